@@ -1,0 +1,176 @@
+//! The traits that a plugin implements.
+
+use std::ffi::CStr;
+
+use crate::extension::NativeHandles;
+use crate::{
+    Address, DeviceFacts, DeviceIdentity, DeviceOptions, Error, Global, KernelFacts, Launch,
+    MemoryKind, Result, Transfer,
+};
+
+/// A loaded driver. It is never dropped, so nothing depends on the order of teardown.
+///
+/// The runtime holds no lock over [`Plugin::load`] and [`Device::start_module`]. Only those two may
+/// use the dynamic loader (`dlopen`, `dlsym`, a `thread_local!` with a destructor, or waiting for a
+/// new thread): elsewhere that can deadlock with a thread that offloads from inside `dlopen`.
+pub trait Plugin: Sized + Send + Sync + 'static {
+    type Device: Device;
+
+    /// Lower case, and the same as in the file's name, `offload-plugin-NAME.so`.
+    const NAME: &'static str;
+
+    /// Whether `image` is for this kind of device; the error says why not. Only reads the bytes.
+    fn accepts(image: &[u8]) -> Result<()>;
+
+    /// Opens the driver's library and resolves its functions. Called only after an image was
+    /// accepted. Threads that race each get an instance, and one of them is kept.
+    ///
+    /// A machine without the driver gives [`Error::unsupported`], which is not shown as a fault.
+    fn load() -> Result<Self>;
+
+    /// Starts the driver and lists its devices, whose positions are their indices. Called once.
+    fn devices(&self) -> Result<Vec<DeviceIdentity>>;
+
+    /// How well device `index` suits an accepted image: of several, the highest is loaded.
+    /// The error says why it cannot run. Calls no driver function that waits or loads.
+    fn rank(&self, index: u32, image: &[u8]) -> Result<u32>;
+
+    /// Initialises a device, at its first use. Called once for each device.
+    fn open(&'static self, index: u32, options: &DeviceOptions) -> Result<Self::Device>;
+}
+
+/// An open device. It is never dropped, and any number of threads use it at once.
+///
+/// Unless the device is [immediate](DeviceFacts::immediate), every call after `facts`, and every
+/// drop of a queue, event, module or kernel, happens between `bind_thread` and `unbind_thread`.
+///
+/// Calls that take a queue may return before the work is done. Work on one queue runs in order.
+/// One thread at a time uses a queue, except that any thread may `record` on it at any time.
+pub trait Device: Sized + Send + Sync + 'static {
+    type Queue: Send + Sync;
+    type Event: Send + Sync;
+    /// A loaded image. Dropped after its kernels, when none of them is running.
+    type Module: Send + Sync;
+    type Kernel: Send + Sync;
+
+    fn facts(&self) -> DeviceFacts;
+
+    /// Makes this the calling thread's current device. The result is passed to `unbind_thread`.
+    fn bind_thread(&self) -> Result<usize> {
+        Ok(0)
+    }
+
+    /// Gives the thread back what it had before the matching `bind_thread`.
+    fn unbind_thread(&self, _previous: usize) -> Result<()> {
+        Ok(())
+    }
+
+    /// Allocates `size` bytes (never zero), aligned to [`crate::ALLOCATION_ALIGNMENT`]. The runtime
+    /// pools memory, so this need not be fast. Exhaustion gives [`Error::out_of_memory`].
+    fn allocate(&self, kind: MemoryKind, size: usize) -> Result<Address>;
+
+    /// # Safety
+    /// The arguments are those of a live allocation that no queued work uses.
+    unsafe fn free(&self, kind: MemoryKind, address: Address, size: usize) -> Result<()>;
+
+    /// Bytes of device memory that nobody has allocated.
+    fn available_memory(&self) -> Result<usize>;
+
+    /// Pins host memory and returns the address at which the device reaches it.
+    ///
+    /// # Safety
+    /// The range is valid until it is unpinned, and overlaps no other pinned range.
+    unsafe fn pin(&self, host: Address, size: usize) -> Result<Address>;
+
+    /// # Safety
+    /// `host` starts a pinned range that no queued work uses.
+    unsafe fn unpin(&self, host: Address) -> Result<()>;
+
+    fn create_queue(&'static self) -> Result<Self::Queue>;
+
+    /// Queues a copy. The host side may be ordinary, pageable memory.
+    ///
+    /// # Safety
+    /// Both sides are valid, and stay so until the queue has been waited for.
+    unsafe fn copy(&self, queue: &Self::Queue, transfer: &Transfer) -> Result<()>;
+
+    /// Queues a copy to this device from another of the same plugin. After
+    /// [`Error::unsupported`] the runtime copies through the host.
+    ///
+    /// # Safety
+    /// As for `copy`.
+    unsafe fn copy_from_peer(
+        &self,
+        _queue: &Self::Queue,
+        _destination: Address,
+        _peer: &Self,
+        _source: Address,
+        _size: usize,
+    ) -> Result<()> {
+        Err(Error::unsupported("no direct copies between devices"))
+    }
+
+    /// Queues setting `size` bytes of device memory to `value`.
+    ///
+    /// # Safety
+    /// As for `copy`.
+    unsafe fn fill(
+        &self,
+        queue: &Self::Queue,
+        start: Address,
+        value: u8,
+        size: usize,
+    ) -> Result<()>;
+
+    /// Queues a kernel. The arguments are read before this returns.
+    ///
+    /// # Safety
+    /// The arguments are those that the kernel expects.
+    unsafe fn launch(
+        &self,
+        queue: &Self::Queue,
+        kernel: &Self::Kernel,
+        launch: &Launch,
+    ) -> Result<()>;
+
+    /// Returns when the queue is empty, with the error of any work that failed.
+    fn wait(&self, queue: &Self::Queue) -> Result<()>;
+
+    /// Whether the queue is empty now.
+    fn poll(&self, queue: &Self::Queue) -> Result<bool>;
+
+    fn create_event(&'static self) -> Result<Self::Event>;
+
+    /// Makes `event` stand for the work now on `queue`. Earlier waits for it are not affected.
+    fn record(&self, queue: &Self::Queue, event: &Self::Event) -> Result<()>;
+
+    /// Makes later work on `queue` wait for `event`, without blocking the caller.
+    fn order_after(&self, queue: &Self::Queue, event: &Self::Event) -> Result<()>;
+
+    /// Returns when the work that `event` stands for is done.
+    fn wait_event(&self, event: &Self::Event) -> Result<()>;
+
+    /// Copies an image to the device. The module has its own variables, and outlives the bytes.
+    fn load_module(&'static self, image: &[u8]) -> Result<Self::Module>;
+
+    /// Finishes loading, where that needs the dynamic loader. It may be called again, from several
+    /// threads at once, and from the module's own constructors; the module still starts once.
+    fn start_module(&self, _module: &Self::Module) -> Result<()> {
+        Ok(())
+    }
+
+    /// Finds a variable of a started module.
+    fn global(&self, module: &Self::Module, name: &CStr) -> Result<Option<Global>>;
+
+    /// Finds a kernel of a started module, by the name that its source gives it.
+    fn kernel(
+        &'static self,
+        module: &Self::Module,
+        name: &CStr,
+    ) -> Result<Option<(Self::Kernel, KernelFacts)>>;
+
+    /// The driver's own handles, for programs that call it or its libraries directly.
+    fn native_handles(&self, _queue: &Self::Queue) -> Result<NativeHandles> {
+        Err(Error::unsupported("no native handles"))
+    }
+}

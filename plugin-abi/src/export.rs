@@ -1,0 +1,172 @@
+//! Derives the vtable from a plugin's traits, and stops panics at the boundary.
+
+use std::any::Any;
+use std::ffi::CStr;
+use std::marker::PhantomData;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+pub use abi_stable::library::LibHeader;
+use abi_stable::library::{CheckTypeLayout, RootModuleResult};
+use abi_stable::prefix_type::{PrefixRefTrait, PrefixTypeTrait};
+use abi_stable::std_types::{ROk, ROption, RSlice, RStr, RVec, Tuple2};
+
+use crate::extension::{NATIVE_HANDLES, NativeHandles, NativeHandlesTable};
+use crate::table::{Handle, Object, Outcome, Root, RootRef, Table};
+use crate::{
+    Address, Device, DeviceFacts, DeviceIdentity, DeviceOptions, Error, ErrorKind, Global,
+    KernelFacts, Launch, MemoryKind, Plugin, Result, Transfer,
+};
+
+/// Makes a `cdylib` crate a plugin: `export_plugin!(MyPlugin);`
+#[macro_export]
+macro_rules! export_plugin {
+    ($plugin:ty) => {
+        #[unsafe(no_mangle)]
+        pub static OFFLOAD_PLUGIN_ABI_VERSION: u32 = $crate::ABI_VERSION;
+        #[unsafe(no_mangle)]
+        pub static OFFLOAD_PLUGIN: $crate::export::LibHeader = $crate::export::header::<$plugin>();
+    };
+}
+
+pub const fn header<P: Plugin>() -> LibHeader {
+    extern "C" fn root<P: Plugin>() -> RootModuleResult {
+        let root: RootRef = Root { table: table::<P>() }.leak_into_prefix();
+        // SAFETY: the loader casts it back to `RootRef`, after checking the layout.
+        ROk(unsafe { root.to_prefix_ref().cast() })
+    }
+    // SAFETY: the constructor returns the module type that is named here.
+    unsafe { LibHeader::from_constructor::<RootRef>(root::<P>, CheckTypeLayout::Yes) }
+}
+
+pub(crate) fn table<P: Plugin>() -> &'static Table {
+    &Exported::<P>::TABLE
+}
+
+#[inline]
+fn barrier<T>(call: impl FnOnce() -> Result<T>) -> Outcome<T> {
+    catch_unwind(AssertUnwindSafe(call)).unwrap_or_else(|panic| Err(panicked(&*panic))).into()
+}
+
+#[cold]
+fn panicked(panic: &(dyn Any + Send)) -> Error {
+    let text = panic.downcast_ref::<String>().map(String::as_str);
+    let text = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message");
+    Error::new(ErrorKind::PANICKED, format_args!("the plugin panicked: {text}"))
+}
+
+fn symbol(name: RSlice<'_, u8>) -> Result<&CStr> {
+    CStr::from_bytes_with_nul(name.as_slice()).map_err(Error::failed)
+}
+
+struct Exported<P>(PhantomData<P>);
+
+/// Defines table functions that turn their first handle back into `$this` and run behind the
+/// barrier.
+macro_rules! forward {
+    ($this:ident: $type:ty; $(fn $name:ident($($arg:ident: $arg_type:ty),*) -> $out:ty = $body:expr;)*) => {$(
+        unsafe extern "C" fn $name(this: Handle, $($arg: $arg_type),*) -> Outcome<$out> {
+            // SAFETY: the client passes only live handles that this table made, each in its own
+            // position, and its callers keep the contract of the trait's unsafe methods.
+            barrier(|| unsafe {
+                let $this: &'static $type = this.get();
+                $body
+            })
+        }
+    )*};
+}
+
+impl<P: Plugin> Exported<P> {
+    const TABLE: Table = Table {
+        name: RStr::from_str(P::NAME),
+        extension: Self::extension,
+        accepts: Self::accepts,
+        load: Self::load,
+        devices: Self::devices,
+        rank: Self::rank,
+        open: Self::open,
+        facts: Self::facts,
+        bind_thread: Self::bind_thread,
+        unbind_thread: Self::unbind_thread,
+        allocate: Self::allocate,
+        free: Self::free,
+        available_memory: Self::available_memory,
+        pin: Self::pin,
+        unpin: Self::unpin,
+        create_queue: Self::create_queue,
+        copy: Self::copy,
+        copy_from_peer: Self::copy_from_peer,
+        fill: Self::fill,
+        launch: Self::launch,
+        wait: Self::wait,
+        poll: Self::poll,
+        create_event: Self::create_event,
+        record: Self::record,
+        order_after: Self::order_after,
+        wait_event: Self::wait_event,
+        load_module: Self::load_module,
+        start_module: Self::start_module,
+        global: Self::global,
+        kernel: Self::kernel,
+    };
+
+    const NATIVE: &'static NativeHandlesTable =
+        &NativeHandlesTable { native_handles: Self::native_handles };
+
+    extern "C" fn extension(id: u32) -> *const () {
+        match id {
+            NATIVE_HANDLES => std::ptr::from_ref(Self::NATIVE).cast(),
+            _ => std::ptr::null(),
+        }
+    }
+
+    extern "C" fn accepts(image: RSlice<'_, u8>) -> Outcome<()> {
+        barrier(|| P::accepts(&image))
+    }
+
+    extern "C" fn load() -> Outcome<Handle> {
+        barrier(|| P::load().map(Handle::leak))
+    }
+
+    forward! { plugin: P;
+        fn devices() -> RVec<DeviceIdentity> = plugin.devices().map(RVec::from);
+        fn rank(index: u32, image: RSlice<'_, u8>) -> u32 = plugin.rank(index, &image);
+        fn open(index: u32, options: &DeviceOptions) -> Handle =
+            plugin.open(index, options).map(Handle::leak);
+    }
+
+    forward! { device: P::Device;
+        fn facts() -> DeviceFacts = Ok(device.facts());
+        fn bind_thread() -> usize = device.bind_thread();
+        fn unbind_thread(previous: usize) -> () = device.unbind_thread(previous);
+        fn allocate(kind: MemoryKind, size: usize) -> Address = device.allocate(kind, size);
+        fn free(kind: MemoryKind, address: Address, size: usize) -> () =
+            device.free(kind, address, size);
+        fn available_memory() -> usize = device.available_memory();
+        fn pin(host: Address, size: usize) -> Address = device.pin(host, size);
+        fn unpin(host: Address) -> () = device.unpin(host);
+        fn create_queue() -> Object = device.create_queue().map(Object::new);
+        fn copy(queue: Handle, transfer: &Transfer) -> () = device.copy(queue.get(), transfer);
+        fn copy_from_peer(queue: Handle, to: Address, peer: Handle, from: Address, size: usize) -> () =
+            device.copy_from_peer(queue.get(), to, peer.get(), from, size);
+        fn fill(queue: Handle, start: Address, value: u8, size: usize) -> () =
+            device.fill(queue.get(), start, value, size);
+        fn launch(queue: Handle, kernel: Handle, launch: &Launch<'_>) -> () =
+            device.launch(queue.get(), kernel.get(), launch);
+        fn wait(queue: Handle) -> () = device.wait(queue.get());
+        fn poll(queue: Handle) -> bool = device.poll(queue.get());
+        fn create_event() -> Object = device.create_event().map(Object::new);
+        fn record(queue: Handle, event: Handle) -> () = device.record(queue.get(), event.get());
+        fn order_after(queue: Handle, event: Handle) -> () =
+            device.order_after(queue.get(), event.get());
+        fn wait_event(event: Handle) -> () = device.wait_event(event.get());
+        fn load_module(image: RSlice<'_, u8>) -> Object = device.load_module(&image).map(Object::new);
+        fn start_module(module: Handle) -> () = device.start_module(module.get());
+        fn global(module: Handle, name: RSlice<'_, u8>) -> ROption<Global> =
+            device.global(module.get(), symbol(name)?).map(ROption::from);
+        fn kernel(module: Handle, name: RSlice<'_, u8>) -> ROption<Tuple2<Object, KernelFacts>> = {
+            let found = device.kernel(module.get(), symbol(name)?)?;
+            Ok(found.map(|(kernel, facts)| Tuple2(Object::new(kernel), facts)).into())
+        };
+        fn native_handles(queue: Handle) -> NativeHandles = device.native_handles(queue.get());
+    }
+}

@@ -1,0 +1,26 @@
+//! The stable interface between the offload-rs runtime and its device plugins.
+//!
+//! The bargain: a plugin is a thin, unchecked driver that knows nothing of OpenMP. It reports
+//! facts and performs primitives. The runtime validates once and decides everything else.
+//!
+//! - A plugin implements [`Plugin`] and [`Device`], and calls [`export_plugin!`].
+//! - The runtime opens it through [`client`].
+//! - [`table`] is what passes between the two. It is frozen for each [`ABI_VERSION`], and grows
+//!   only through [`extension`] tables.
+
+mod backend;
+pub mod client;
+mod error;
+#[doc(hidden)]
+pub mod export;
+pub mod extension;
+mod object;
+pub mod table;
+mod types;
+
+pub use backend::{Device, Plugin};
+pub use error::{Error, ErrorKind, Result};
+pub use types::*;
+
+/// The major version of the interface. Any change to [`table`] or to a type in it raises this.
+pub const ABI_VERSION: u32 = 1;

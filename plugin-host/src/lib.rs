@@ -1,0 +1,194 @@
+//! CPU devices: each has its own memory and its own copy of every image, and runs a kernel as a
+//! call on the thread that launched it.
+
+mod call;
+mod memory;
+mod module;
+
+use std::ffi::CStr;
+
+use goblin::elf::{Elf, header};
+use plugin_abi::{
+    Address, Device, DeviceClass, DeviceFacts, DeviceIdentity, DeviceOptions, Error, Global,
+    KernelFacts, Launch, MemoryKind, Plugin, Result, Transfer,
+};
+
+use crate::module::Module;
+
+plugin_abi::export_plugin!(HostPlugin);
+
+const COUNT_VARIABLE: &str = "OFFLOAD_HOST_DEVICES";
+const DEFAULT_COUNT: u32 = 4;
+const MAX_COUNT: u32 = 128;
+
+pub struct HostPlugin;
+
+impl Plugin for HostPlugin {
+    type Device = HostDevice;
+
+    const NAME: &'static str = "host";
+
+    fn accepts(image: &[u8]) -> Result<()> {
+        match Elf::parse_header(image) {
+            Ok(elf) if elf.e_machine == call::MACHINE && elf.e_type == header::ET_DYN => Ok(()),
+            _ => Err(Error::unsupported(format_args!("it runs only {} code", call::ARCHITECTURE))),
+        }
+    }
+
+    fn load() -> Result<Self> {
+        Ok(Self)
+    }
+
+    fn devices(&self) -> Result<Vec<DeviceIdentity>> {
+        let identity = |index: u32| DeviceIdentity {
+            class: DeviceClass::Cpu,
+            name: "CPU".into(),
+            architecture: call::ARCHITECTURE.into(),
+            uid: index.to_string().into(),
+        };
+        Ok((0..device_count()?).map(identity).collect())
+    }
+
+    fn rank(&self, _index: u32, _image: &[u8]) -> Result<u32> {
+        Ok(0)
+    }
+
+    fn open(&'static self, _index: u32, _options: &DeviceOptions) -> Result<HostDevice> {
+        Ok(HostDevice { _plugin: self })
+    }
+}
+
+fn device_count() -> Result<u32> {
+    let value = std::env::var_os(COUNT_VARIABLE).unwrap_or_default();
+    match value.to_string_lossy().trim() {
+        "" => Ok(DEFAULT_COUNT),
+        text => text.parse().ok().filter(|&count| count <= MAX_COUNT).ok_or_else(|| {
+            Error::failed(format_args!(
+                "{COUNT_VARIABLE} is {text:?}; set it to a number from 0 to {MAX_COUNT}"
+            ))
+        }),
+    }
+}
+
+/// Has no state: what sets one CPU device apart is the memory and modules that it was asked for.
+pub struct HostDevice {
+    _plugin: &'static HostPlugin,
+}
+
+impl Device for HostDevice {
+    type Queue = ();
+    type Event = ();
+    type Module = Module;
+    type Kernel = Address;
+
+    fn facts(&self) -> DeviceFacts {
+        DeviceFacts {
+            immediate: true,
+            reaches_host_memory: true,
+            total_memory: memory::total(),
+            ..DeviceFacts::default()
+        }
+    }
+
+    fn allocate(&self, _kind: MemoryKind, size: usize) -> Result<Address> {
+        memory::allocate(size)
+    }
+
+    unsafe fn free(&self, _kind: MemoryKind, address: Address, size: usize) -> Result<()> {
+        // SAFETY: the caller passes a live allocation.
+        unsafe { memory::free(address, size) }
+    }
+
+    fn available_memory(&self) -> Result<usize> {
+        memory::available()
+    }
+
+    unsafe fn pin(&self, host: Address, _size: usize) -> Result<Address> {
+        Ok(host)
+    }
+
+    unsafe fn unpin(&self, _host: Address) -> Result<()> {
+        Ok(())
+    }
+
+    fn create_queue(&'static self) -> Result<()> {
+        Ok(())
+    }
+
+    #[inline]
+    unsafe fn copy(&self, _queue: &(), transfer: &Transfer) -> Result<()> {
+        // SAFETY: the caller passes valid ranges, and all of them are this process's memory.
+        unsafe { memory::copy(transfer) };
+        Ok(())
+    }
+
+    unsafe fn copy_from_peer(
+        &self,
+        _queue: &(),
+        destination: Address,
+        _peer: &Self,
+        source: Address,
+        size: usize,
+    ) -> Result<()> {
+        // SAFETY: as for `copy`.
+        unsafe { std::ptr::copy(source as *const u8, destination as *mut u8, size) };
+        Ok(())
+    }
+
+    unsafe fn fill(&self, _queue: &(), start: Address, value: u8, size: usize) -> Result<()> {
+        // SAFETY: as for `copy`.
+        unsafe { std::ptr::write_bytes(start as *mut u8, value, size) };
+        Ok(())
+    }
+
+    #[inline]
+    unsafe fn launch(&self, _queue: &(), kernel: &Address, launch: &Launch) -> Result<()> {
+        // SAFETY: the address is a function of a loaded module, and the caller passes its arguments.
+        unsafe { call::call(*kernel, &launch.arguments) };
+        Ok(())
+    }
+
+    fn wait(&self, _queue: &()) -> Result<()> {
+        Ok(())
+    }
+
+    fn poll(&self, _queue: &()) -> Result<bool> {
+        Ok(true)
+    }
+
+    fn create_event(&'static self) -> Result<()> {
+        Ok(())
+    }
+
+    fn record(&self, _queue: &(), _event: &()) -> Result<()> {
+        Ok(())
+    }
+
+    fn order_after(&self, _queue: &(), _event: &()) -> Result<()> {
+        Ok(())
+    }
+
+    fn wait_event(&self, _event: &()) -> Result<()> {
+        Ok(())
+    }
+
+    fn load_module(&'static self, image: &[u8]) -> Result<Module> {
+        Module::new(image)
+    }
+
+    fn start_module(&self, module: &Module) -> Result<()> {
+        module.start()
+    }
+
+    fn global(&self, module: &Module, name: &CStr) -> Result<Option<Global>> {
+        Ok(module.symbol(name))
+    }
+
+    fn kernel(
+        &'static self,
+        module: &Module,
+        name: &CStr,
+    ) -> Result<Option<(Address, KernelFacts)>> {
+        Ok(module.symbol(name).map(|symbol| (symbol.address, KernelFacts::default())))
+    }
+}

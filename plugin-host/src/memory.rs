@@ -1,0 +1,69 @@
+//! Device memory, taken straight from the kernel: the runtime pools it.
+
+use std::ptr;
+
+use plugin_abi::{Address, Error, Result, Transfer};
+use rustix::mm::{self, Advice, MapFlags, ProtFlags};
+
+/// Below this a huge page would cost more to clear than the faults that it saves.
+const HUGE_PAGES_FROM: usize = 4 << 20;
+
+pub fn allocate(size: usize) -> Result<Address> {
+    let protection = ProtFlags::READ | ProtFlags::WRITE;
+    // SAFETY: a new mapping at an address of the kernel's choice.
+    let start = unsafe { mm::mmap_anonymous(ptr::null_mut(), size, protection, MapFlags::PRIVATE) }
+        .map_err(Error::out_of_memory)?;
+    if size >= HUGE_PAGES_FROM {
+        // SAFETY: the advice changes no contents. Without huge pages the memory works all the same.
+        let _ = unsafe { mm::madvise(start, size, Advice::LinuxHugepage) };
+    }
+    Ok(start as Address)
+}
+
+/// # Safety
+/// The range came from [`allocate`] and is no longer used.
+pub unsafe fn free(address: Address, size: usize) -> Result<()> {
+    // SAFETY: the caller's promise.
+    unsafe { mm::munmap(address as *mut _, size) }.map_err(Error::failed)
+}
+
+pub fn total() -> usize {
+    let system = rustix::system::sysinfo();
+    system.totalram as usize * system.mem_unit as usize
+}
+
+/// Counts the page cache that the kernel can drop, which `sysinfo` does not.
+pub fn available() -> Result<usize> {
+    let report = std::fs::read_to_string("/proc/meminfo").map_err(Error::failed)?;
+    let mut words = report.split_whitespace().skip_while(|&word| word != "MemAvailable:");
+    let kib: Option<usize> = words.nth(1).and_then(|number| number.parse().ok());
+    kib.map(|kib| kib << 10).ok_or_else(|| Error::failed("/proc/meminfo has no MemAvailable"))
+}
+
+/// # Safety
+/// Both sides of the transfer are valid.
+#[inline]
+pub unsafe fn copy(transfer: &Transfer) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        // A constant width makes each row one load and one store.
+        match transfer.width {
+            4 => copy_rows(transfer, 4),
+            8 => copy_rows(transfer, 8),
+            16 => copy_rows(transfer, 16),
+            32 => copy_rows(transfer, 32),
+            width => copy_rows(transfer, width),
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn copy_rows(transfer: &Transfer, width: usize) {
+    let Transfer { source, destination, source_pitch, destination_pitch, rows, .. } = *transfer;
+    for row in 0..rows {
+        let from = (source + row * source_pitch) as *const u8;
+        let to = (destination + row * destination_pitch) as *mut u8;
+        // SAFETY: the row lies within the transfer.
+        unsafe { ptr::copy(from, to, width) };
+    }
+}
