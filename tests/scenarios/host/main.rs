@@ -1,0 +1,3 @@
+//! Scenarios that need only the CPU plugin.
+
+mod layout;

@@ -1,0 +1,91 @@
+//! An installed runtime that programs can run on.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use offload_toolchain::dist::{self, Profile};
+use offload_toolchain::process::Tool;
+use offload_toolchain::{Llvm, workspace};
+use once_cell::sync::OnceCell;
+use tempfile::TempDir;
+
+use crate::{Run, settings};
+
+pub struct Runtime {
+    folder: PathBuf,
+    _scratch: Option<TempDir>,
+}
+
+impl Runtime {
+    /// The folder that the runtime under test was built into. Tests leave it as it is.
+    pub fn built() -> Result<&'static Path> {
+        static BUILT: OnceCell<PathBuf> = OnceCell::new();
+        let built = BUILT.get_or_try_init(|| match std::env::var_os(settings::ALREADY_BUILT) {
+            Some(_) => settings::profile()?.lib(),
+            None => dist::build(settings::profile()?, &settings::backends()?),
+        });
+        built.map(PathBuf::as_path)
+    }
+
+    /// Ours, with the plugins of all back ends under test.
+    pub fn new() -> Result<Self> {
+        Self::with_plugins(&settings::backends()?)
+    }
+
+    /// Ours, with these plugins, in a folder of its own to which a test may add files.
+    pub fn with_plugins(backends: &[&str]) -> Result<Self> {
+        let built = Self::built()?;
+        let scratch = workspace::scratch()?;
+        let plugins = backends.iter().map(|backend| dist::plugin_file(backend));
+        for name in plugins.chain([dist::RUNTIME.into()]) {
+            fs::hard_link(built.join(&name), scratch.path().join(&name))
+                .with_context(|| format!("cannot install {name}"))?;
+        }
+        dist::link_names(scratch.path())?;
+        Ok(Self { folder: scratch.path().into(), _scratch: Some(scratch) })
+    }
+
+    pub fn llvm(release: Llvm) -> Result<Self> {
+        release.runtime().map(Self::in_folder)
+    }
+
+    /// The runtime that is already in `folder`.
+    pub fn in_folder(folder: PathBuf) -> Self {
+        Self { folder, _scratch: None }
+    }
+
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    /// Where the plugin called `name` is, or would be.
+    pub fn plugin_path(&self, name: &str) -> PathBuf {
+        self.folder.join(dist::plugin_file(name))
+    }
+
+    /// Prepares to run `program` on this runtime, with offload mandatory.
+    pub fn run(&self, program: impl AsRef<Path>) -> Run {
+        let run = Run::new(program).library_path(&self.folder);
+        run.env("OMP_TARGET_OFFLOAD", "mandatory")
+    }
+
+    /// Checks that the dynamic loader gives `program` this runtime and no other.
+    pub fn check_serves(&self, program: &Path) -> Result<()> {
+        let loaded = self.run(program).env("LD_TRACE_LOADED_OBJECTS", "1").finish()?.stdout;
+        let runtimes: Vec<_> =
+            loaded.lines().filter(|line| line.contains("libomptarget.so")).collect();
+        let folder = self.folder.to_string_lossy();
+        ensure!(
+            matches!(runtimes[..], [only] if only.contains(&*folder)),
+            "the program does not load the runtime in {folder}:\n{loaded}"
+        );
+        Ok(())
+    }
+}
+
+/// Builds a `cdylib` package of the workspace, such as a stand-in driver, and returns its file.
+pub fn cdylib(package: &str) -> Result<PathBuf> {
+    Profile::Debug.cargo("build").args(["--lib", "--package", package]).read()?;
+    Profile::Debug.cdylib(package)
+}

@@ -1,0 +1,49 @@
+//! `cargo xtask`: builds, tests and measures offload-rs, installing what that needs.
+
+mod demo;
+mod test;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+use offload_toolchain::dist::{self, Profile};
+use offload_toolchain::workspace;
+
+/// Builds, tests and measures offload-rs, installing what that needs.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Build the runtime and its plugins into target/dist/lib
+    Dist {
+        /// Build quickly, with debug assertions, into target/dist-debug/lib
+        #[arg(long)]
+        debug: bool,
+    },
+    /// Compile an example and run it on the runtime
+    Demo,
+    /// Run the tests
+    Test(test::Options),
+}
+
+fn main() -> ExitCode {
+    match run(Task::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(task: Task) -> Result<()> {
+    match task {
+        Task::Dist { debug } => {
+            let profile = if debug { Profile::Debug } else { Profile::Release };
+            println!("{}", dist::build(profile, &workspace::backends()?)?.display());
+            Ok(())
+        }
+        Task::Demo => demo::run(),
+        Task::Test(options) => test::run(&options),
+    }
+}

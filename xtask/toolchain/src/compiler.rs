@@ -1,0 +1,152 @@
+//! The compilers, and the LLVM releases that they link against.
+
+use std::fmt;
+use std::os::unix::fs::symlink;
+use std::path::PathBuf;
+use std::process::Command;
+use std::str::FromStr;
+
+use anyhow::{Context, Error, Result};
+
+use crate::setup::{self, Conda};
+use crate::workspace::create_folder;
+
+/// Both clangs with their linkers, LLVM's two runtimes, and libomp.
+pub const CLANG_PACKAGES: &[&str] = &[
+    "clang-19",
+    "clang-tools-19",
+    "lld-19",
+    "libomp-19-dev",
+    "clang-22",
+    "clang-tools-22",
+    "lld-22",
+    "llvm-22",
+    "liboffload-22",
+    "liboffload-22-dev",
+];
+
+const CLANG_23: Conda = Conda {
+    name: "clang-23",
+    packages: &["clang=23"],
+    links: &[],
+    needed_by: "the programs built by clang 23",
+};
+
+/// A release of LLVM that Debian packages with its offload runtime.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Llvm {
+    V19 = 19,
+    V22 = 22,
+}
+
+impl Llvm {
+    /// Where Debian installs it.
+    pub fn prefix(self) -> PathBuf {
+        format!("/usr/lib/llvm-{}", self as u32).into()
+    }
+
+    /// For `LD_LIBRARY_PATH`: a folder in which this runtime answers to its name and to older ones.
+    pub fn runtime(self) -> Result<PathBuf> {
+        setup::apt(CLANG_PACKAGES)?;
+        let soname = |release: Self| format!("libomptarget.so.{}.1", release as u32);
+        setup::toolchain(&format!("runtime-{}", self as u32), "links", |folder| {
+            create_folder(folder.into())?;
+            let library = self.prefix().join("lib").join(soname(self));
+            let mut served =
+                [Self::V19, Self::V22].into_iter().filter(|&r| r as u32 <= self as u32);
+            served.try_for_each(|release| Ok(symlink(&library, folder.join(soname(release)))?))
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Compiler {
+    Clang19,
+    Clang22,
+    Clang23,
+    Flang19,
+    Flang22,
+}
+
+impl Compiler {
+    pub const CLANGS: [Self; 3] = [Self::Clang19, Self::Clang22, Self::Clang23];
+    pub const FLANGS: [Self; 2] = [Self::Flang19, Self::Flang22];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Clang19 => "clang-19",
+            Self::Clang22 => "clang-22",
+            Self::Clang23 => "clang-23",
+            Self::Flang19 => "flang-19",
+            Self::Flang22 => "flang-22",
+        }
+    }
+
+    /// The release that links its programs. conda-forge's clang 23 has no offload linker.
+    pub fn llvm(self) -> Llvm {
+        match self {
+            Self::Clang19 | Self::Flang19 => Llvm::V19,
+            Self::Clang22 | Self::Clang23 | Self::Flang22 => Llvm::V22,
+        }
+    }
+
+    pub fn is_flang(self) -> bool {
+        Self::FLANGS.contains(&self)
+    }
+
+    /// Installs it if need be. False means that it cannot be had, which has been reported.
+    pub fn install(self) -> Result<bool> {
+        Ok(self.driver()?.is_some())
+    }
+
+    fn driver(self) -> Result<Option<PathBuf>> {
+        setup::apt(CLANG_PACKAGES)?;
+        if self.is_flang() {
+            setup::apt(&[self.name()])?;
+        }
+        let in_debian = |name| Some(self.llvm().prefix().join("bin").join(name));
+        Ok(match self {
+            Self::Clang19 | Self::Clang22 => in_debian("clang"),
+            Self::Clang23 => CLANG_23.get()?.map(|folder| folder.join("bin/clang")),
+            Self::Flang19 => in_debian("flang-new"),
+            Self::Flang22 => in_debian("flang"),
+        })
+    }
+
+    /// The compiler, set up to find `omp.h` and its offload tools.
+    pub fn command(self) -> Result<Command> {
+        let driver = self.driver()?.with_context(|| format!("{self} needs micromamba"))?;
+        let mut command = Command::new(driver);
+        let path = std::env::var_os("PATH").unwrap_or_default();
+        let tools = [self.llvm().prefix().join("bin")].into_iter();
+        command.env("PATH", std::env::join_paths(tools.chain(std::env::split_paths(&path)))?);
+        match self {
+            Self::Clang22 => {
+                let package = setup::unpack("libomp-22-dev")?;
+                command.arg("-isystem").arg(package.join("usr/lib/llvm-22/lib/clang/22/include"));
+            }
+            // conda's own configuration would build against its sysroot.
+            Self::Clang23 => {
+                command.args(["--no-default-config", "--target=x86_64-pc-linux-gnu"]);
+            }
+            _ => {}
+        }
+        Ok(command)
+    }
+}
+
+impl fmt::Display for Compiler {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+impl FromStr for Compiler {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        let mut all = Self::CLANGS.into_iter().chain(Self::FLANGS);
+        all.find(|compiler| compiler.name().eq_ignore_ascii_case(name))
+            .with_context(|| format!("no compiler is called {name:?}; one is clang-22"))
+    }
+}

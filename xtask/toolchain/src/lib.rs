@@ -1,0 +1,13 @@
+//! What xtask and the tests share: installing compilers, building the runtime, compiling programs.
+//!
+//! Each tool is installed when it is first needed. Several processes may do all this at once.
+
+mod compile;
+mod compiler;
+pub mod dist;
+pub mod process;
+pub mod setup;
+pub mod workspace;
+
+pub use compile::Build;
+pub use compiler::{Compiler, Llvm};

@@ -1,0 +1,132 @@
+//! Installs what is missing, from Debian and conda-forge, and says so.
+
+use std::collections::BTreeSet;
+use std::io::Write;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::{Mutex, PoisonError};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::process::Tool;
+use crate::workspace::{self, create_folder, fill_once, is_filled, lock};
+
+/// Starts a line that names tests which cannot run on this machine.
+pub const LEFT_OUT: &str = "left out: ";
+
+/// Where toolchains that are not installed system-wide go.
+pub fn toolchains() -> Result<PathBuf> {
+    match std::env::var_os("OFFLOAD_TOOLCHAINS").filter(|path| !path.is_empty()) {
+        // Relative to the repository, since cargo starts each test in its own package's folder.
+        Some(path) => create_folder(workspace::root().join(path)),
+        None => workspace::folder("toolchains"),
+    }
+}
+
+/// Sets up a folder among the toolchains, once for each `recipe`. `fill` creates it.
+pub fn toolchain(
+    name: &str,
+    recipe: &str,
+    fill: impl FnOnce(&Path) -> Result<()>,
+) -> Result<PathBuf> {
+    fill_once(toolchains()?.join(name), recipe, fill)
+}
+
+/// Installs those of these Debian packages that are missing.
+pub fn apt(packages: &[&'static str]) -> Result<()> {
+    static PRESENT: Mutex<BTreeSet<&str>> = Mutex::new(BTreeSet::new());
+    let mut present = PRESENT.lock().unwrap_or_else(PoisonError::into_inner);
+    if packages.iter().all(|package| present.contains(package)) {
+        return Ok(());
+    }
+    let _lock = lock(&toolchains()?.join("apt.lock"))?;
+    let missing = not_installed(packages)?;
+    if !missing.is_empty() {
+        say(&format!("Installing with apt: {}", missing.join(" ")));
+        apt_get(&["update"])?;
+        apt_get(&[&["install", "--yes", "--no-install-recommends"], &missing[..]].concat())?;
+    }
+    present.extend(packages);
+    Ok(())
+}
+
+fn not_installed<'a>(packages: &[&'a str]) -> Result<Vec<&'a str>> {
+    let listing = Command::new("dpkg-query")
+        .args(["--show", "--showformat=${db:Status-Status} ${Package}\n"])
+        .read()
+        .with_context(|| format!("set-up needs Debian 12, for {}", packages.join(" ")))?;
+    let installed: BTreeSet<_> =
+        listing.lines().filter_map(|line| line.strip_prefix("installed ")).collect();
+    Ok(packages.iter().copied().filter(|package| !installed.contains(package)).collect())
+}
+
+fn apt_get(arguments: &[&str]) -> Result<()> {
+    let is_root = Command::new("id").arg("-u").read()?.trim() == "0";
+    let mut command = Command::new(if is_root { "env" } else { "sudo" });
+    command.args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "-oDPkg::Lock::Timeout=600"]);
+    command.args(arguments).read().map(drop)
+}
+
+/// Unpacks a Debian package that conflicts with an installed one, and returns its root.
+pub fn unpack(package: &str) -> Result<PathBuf> {
+    toolchain(package, package, |folder| {
+        say(&format!("Unpacking Debian's {package} into {}", folder.display()));
+        let downloads = workspace::scratch()?;
+        let mut download = Command::new("apt-get");
+        download.args(["download", package]).current_dir(&downloads);
+        // A machine that came with the compilers may have no package lists, or old ones.
+        download.read().or_else(|_| apt_get(&["update"]).and_then(|()| download.read()))?;
+        let archive = downloads.path().read_dir()?.next().context("apt-get fetched nothing")??;
+        Command::new("dpkg").arg("-x").arg(archive.path()).arg(folder).run()
+    })
+}
+
+/// Packages from conda-forge, in a folder of their own.
+pub struct Conda {
+    pub name: &'static str,
+    /// For `micromamba create`: package specifications, and `--no-deps` if that is wanted.
+    pub packages: &'static [&'static str],
+    /// Symbolic links to add, each as its name and what it points at.
+    pub links: &'static [(&'static str, &'static str)],
+    /// The tests that cannot run without it.
+    pub needed_by: &'static str,
+}
+
+impl Conda {
+    /// Its folder. Without micromamba this says what is left out and gives `None`; in CI it fails.
+    pub fn get(&self) -> Result<Option<PathBuf>> {
+        let recipe = format!("{:?} {:?}", self.packages, self.links);
+        if !is_filled(&toolchains()?.join(self.name), &recipe)
+            && Command::new("micromamba").arg("--version").read().is_err()
+        {
+            leave_out(&format!("{} (micromamba is needed for {})", self.needed_by, self.name))?;
+            return Ok(None);
+        }
+        toolchain(self.name, &recipe, |folder| self.install(folder)).map(Some)
+    }
+
+    fn install(&self, folder: &Path) -> Result<()> {
+        let packages = self.packages.join(" ");
+        say(&format!("Installing from conda-forge into {}: {packages}", folder.display()));
+        Command::new("micromamba")
+            .args(["create", "--quiet", "--yes", "--channel", "conda-forge", "--prefix"])
+            .arg(folder)
+            .args(self.packages)
+            .read()?;
+        self.links.iter().try_for_each(|(name, original)| Ok(symlink(original, folder.join(name))?))
+    }
+}
+
+/// Reports tests that cannot run on this machine. In CI that is an error.
+pub fn leave_out(what: &str) -> Result<()> {
+    let in_ci = std::env::var("CI").is_ok_and(|ci| ci.trim().eq_ignore_ascii_case("true"));
+    ensure!(!in_ci, "CI may leave nothing out: {what}");
+    say(&format!("{LEFT_OUT}{what}"));
+    Ok(())
+}
+
+/// Not `println!`, whose output the test runner hides.
+fn say(line: &str) {
+    let _ = writeln!(std::io::stdout(), "{line}");
+}
