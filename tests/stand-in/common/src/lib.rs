@@ -1,0 +1,28 @@
+//! What the stand-in GPU drivers share. A stand-in is a library that a runtime loads in place of
+//! the vendor's. It is strict, and it does queued work as late as it may, so that a missing wait
+//! gives a wrong result.
+//!
+//! | Variable | Effect |
+//! |---|---|
+//! | `STAND_IN_LOG` | file that gets one line for each call, launch and misuse |
+//! | `STAND_IN_FAIL` | `NAME[:N][+][=CODE]`, comma-separated: see [`calls`] |
+//! | `STAND_IN_FAULT` | kernels whose name contains this fault when they run |
+//! | `STAND_IN_TWINS` | colon-separated files whose CPU images give kernels their effect |
+//! | `STAND_IN_MEMORY` | bytes of memory on each device (8 GiB) |
+
+pub mod calls;
+pub mod image;
+pub mod launch;
+pub mod log;
+pub mod memory;
+pub mod queue;
+pub mod twin;
+
+use std::str::FromStr;
+
+/// The value of `STAND_IN_<name>`, if it is set.
+pub fn setting<T: FromStr>(name: &str) -> Option<T> {
+    let text = std::env::var(format!("STAND_IN_{name}")).ok()?;
+    let value = text.trim().parse();
+    Some(value.unwrap_or_else(|_| log::fatal(format_args!("STAND_IN_{name} cannot be {text:?}"))))
+}

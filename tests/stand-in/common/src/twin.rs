@@ -1,0 +1,81 @@
+//! Gives kernels their effect by running the same source as compiled for the CPU.
+//!
+//! Clang gives a kernel the same name and parameters on every target. So a GPU image's twin is the
+//! CPU image that defines its symbols, in this executable or in a file in `STAND_IN_TWINS`.
+
+#[path = "../../../../plugin-host/src/call.rs"]
+#[allow(dead_code, reason = "the CPU plugin uses the rest")]
+mod call;
+#[path = "../../../../plugin-host/src/module.rs"]
+mod module;
+
+use std::ffi::CString;
+use std::sync::LazyLock;
+
+use goblin::elf::Elf;
+
+use crate::image::number;
+use crate::{log, memory};
+
+const CONTAINER_MAGIC: [u8; 8] = [0x10, 0xff, 0x10, 0xad, 1, 0, 0, 0];
+
+static CPU_IMAGES: LazyLock<Vec<Vec<u8>>> = LazyLock::new(|| {
+    let files: String = crate::setting("TWINS").unwrap_or_default();
+    let read = |path| std::fs::read(path).unwrap_or_else(|e| log::fatal(format!("{path}: {e}")));
+    let files = files.split_terminator(':').chain(["/proc/self/exe"]);
+    files.flat_map(|path| cpu_images(&read(path))).collect()
+});
+
+fn cpu_images(file: &[u8]) -> Vec<Vec<u8>> {
+    let elf = Elf::parse(file).expect("a twin is an ELF file");
+    let mut sections = elf.section_headers.iter();
+    let section = sections.find(|s| elf.shdr_strtab.get_at(s.sh_name) == Some(".llvm.offloading"));
+    let mut rest = section.and_then(|section| section.file_range()).map_or(&[][..], |r| &file[r]);
+    let mut images = Vec::new();
+    while let Some(start) = rest.windows(8).position(|bytes| bytes == CONTAINER_MAGIC) {
+        let container = &rest[start..];
+        let entry = &container[number(container, 16, 8)..];
+        let image = &container[number(entry, 24, 8)..][..number(entry, 32, 8)];
+        if Elf::parse_header(image).is_ok_and(|header| header.e_machine == call::MACHINE) {
+            images.push(image.to_vec());
+        }
+        rest = &container[number(container, 8, 8)..];
+    }
+    images
+}
+
+/// One loaded copy of a CPU image, with its own variables. Its constructors run when it loads.
+pub struct Twin(module::Module);
+
+impl Twin {
+    /// Loads the CPU image that defines most of `names`, a GPU image's kernels and variables.
+    pub fn load(names: &[&str]) -> Option<Self> {
+        let shared = |image: &[u8]| {
+            let elf = Elf::parse(image).expect("a CPU image is an ELF file");
+            let defined = elf.dynsyms.iter().filter(|symbol| !symbol.is_import());
+            let defined = defined.filter_map(|symbol| elf.dynstrtab.get_at(symbol.st_name));
+            defined.filter(|name| names.contains(name)).count()
+        };
+        let candidates = CPU_IMAGES.iter().map(|image| (shared(image), image));
+        let (_, image) =
+            candidates.filter(|&(count, _)| count > 0).max_by_key(|&(count, _)| count)?;
+        let module = module::Module::new(image).and_then(|module| module.start().map(|()| module));
+        Some(Self(module.unwrap_or_else(|error| log::fatal(format_args!("twin: {error}")))))
+    }
+
+    /// A variable's address. The driver must give this one out, since the kernels use it.
+    pub fn address(&self, name: &str) -> Option<usize> {
+        self.0.symbol(&CString::new(name).ok()?).map(|symbol| symbol.address)
+    }
+
+    /// Runs a kernel. False if the twin has none of that name.
+    ///
+    /// # Safety
+    /// The arguments are those that the kernel expects.
+    pub(crate) unsafe fn run(&self, name: &str, arguments: &[u64]) -> bool {
+        let Some(kernel) = self.address(name) else { return false };
+        // SAFETY: the caller's promise.
+        memory::with_device_access(|| unsafe { call::call(kernel, arguments) });
+        true
+    }
+}

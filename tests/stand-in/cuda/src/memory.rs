@@ -1,0 +1,179 @@
+//! Allocations and copies. A queued copy reads and writes even pageable memory only when it runs:
+//! the documentation says no more than that it might be synchronous.
+
+use stand_in::log;
+use stand_in::memory::{self, Block, Kind, Span};
+
+use crate::context::{self, CONTEXTS};
+use crate::device::MAX_PITCH;
+use crate::handles::Handle;
+use crate::status::*;
+use crate::stream::Stream;
+
+const HOST: u32 = 1;
+const DEVICE: u32 = 2;
+
+/// One side of a `CUDA_MEMCPY2D`.
+#[repr(C)]
+pub struct Plane {
+    x: usize,
+    y: usize,
+    memory_type: u32,
+    host: usize,
+    device: usize,
+    array: usize,
+    pitch: usize,
+}
+
+#[repr(C)]
+pub struct Rectangle {
+    source: Plane,
+    destination: Plane,
+    width: usize,
+    height: usize,
+}
+
+impl Plane {
+    fn row(&self, row: usize, width: usize) -> Outcome<Span> {
+        require(self.pitch >= self.x + width, INVALID_VALUE, "a pitch is less than the width")?;
+        let offset = (self.y + row) * self.pitch + self.x;
+        match self.memory_type {
+            HOST => host_span(self.host + offset, width),
+            DEVICE => device_span(self.device + offset, width),
+            _ => Err(misuse(INVALID_VALUE, "this memory type is not modelled")),
+        }
+    }
+}
+
+fn allocate(kind: Kind, size: usize) -> Outcome<usize> {
+    let device = context::current()?.device;
+    require(size > 0, INVALID_VALUE, "an allocation of no bytes")?;
+    let start = memory::allocate(kind, device, size).ok_or(OUT_OF_MEMORY)?;
+    log::line(format_args!("allocate {kind:?} device={device} bytes={size}"));
+    Ok(start)
+}
+
+fn release(start: usize, kinds: &[Kind], status: u32) -> Outcome {
+    let known = memory::release(start, kinds);
+    require(known, status, format_args!("{start:#x} does not start a block of {kinds:?}"))
+}
+
+fn device_span(start: usize, size: usize) -> Outcome<Span> {
+    Span::known(start, size).map_err(|cause| misuse(INVALID_VALUE, cause))
+}
+
+fn host_span(start: usize, size: usize) -> Outcome<Span> {
+    let span = Span::new(start, size).map_err(|cause| misuse(INVALID_VALUE, cause))?;
+    let on_host = !matches!(span.kind(), Some(Kind::Device | Kind::Variable));
+    require(on_host, INVALID_VALUE, format_args!("{start:#x} is not host memory"))?;
+    Ok(span)
+}
+
+/// # Safety
+/// Pageable memory stays valid until the stream has been waited for.
+unsafe fn copy(stream: Handle, to: Span, from: Span) -> Outcome {
+    require(!to.overlaps(&from), INVALID_VALUE, "the two sides of a copy overlap")?;
+    let stream = Stream::current(stream)?;
+    log::line(format_args!("copy to={:?} from={:?} bytes={}", to.kind(), from.kind(), to.size()));
+    // SAFETY: the caller's promise.
+    stream.push(move || unsafe { to.copy_from(&from) });
+    Ok(())
+}
+
+api! {
+    fn cuMemGetInfo_v2(free: *mut usize, total: *mut usize) {
+        *free = memory::available(context::current()?.device);
+        *total = memory::capacity();
+    }
+
+    fn cuMemAlloc_v2(start: *mut usize, size: usize) {
+        *start = allocate(Kind::Device, size)?;
+    }
+
+    fn cuMemAllocManaged(start: *mut usize, size: usize, flags: u32) {
+        require(flags == 1 || flags == 2, INVALID_VALUE, "managed memory must be attached")?;
+        *start = allocate(Kind::Managed, size)?;
+    }
+
+    fn cuMemAllocHost_v2(start: *mut usize, size: usize) {
+        *start = allocate(Kind::Pinned, size)?;
+    }
+
+    fn cuMemHostAlloc(start: *mut usize, size: usize, flags: u32) {
+        require(flags <= 7, INVALID_VALUE, "unknown flags for host memory")?;
+        *start = allocate(Kind::Pinned, size)?;
+    }
+
+    #[needs(current)]
+    fn cuMemFree_v2(start: usize) {
+        release(start, &[Kind::Device, Kind::Managed], INVALID_VALUE)?;
+    }
+
+    #[needs(current)]
+    fn cuMemFreeHost(start: usize) {
+        release(start, &[Kind::Pinned], INVALID_VALUE)?;
+    }
+
+    fn cuMemHostRegister_v2(start: usize, size: usize, flags: u32) {
+        let device = context::current()?.device;
+        require(start != 0 && size > 0 && flags <= 15, INVALID_VALUE, "bad range or flags to pin")?;
+        if !memory::register(Block { start, size, kind: Kind::Registered, device }) {
+            let registered = memory::find(start).is_none_or(|block| block.kind == Kind::Registered);
+            return Err(if registered { HOST_MEMORY_ALREADY_REGISTERED } else { INVALID_VALUE });
+        }
+    }
+
+    #[needs(current)]
+    fn cuMemHostUnregister(start: usize) {
+        release(start, &[Kind::Registered], HOST_MEMORY_NOT_REGISTERED)?;
+    }
+
+    #[needs(current)]
+    fn cuMemHostGetDevicePointer_v2(mapped: *mut usize, host: usize, flags: u32) {
+        require(flags == 0, INVALID_VALUE, "cuMemHostGetDevicePointer takes no flags")?;
+        let pinned = |block: &Block| matches!(block.kind, Kind::Pinned | Kind::Registered);
+        memory::find(host).filter(pinned).ok_or(INVALID_VALUE)?;
+        *mapped = host;
+    }
+
+    fn cuMemcpyHtoDAsync_v2(to: usize, from: usize, size: usize, stream: Handle) {
+        copy(stream, device_span(to, size)?, host_span(from, size)?)?;
+    }
+
+    fn cuMemcpyDtoHAsync_v2(to: usize, from: usize, size: usize, stream: Handle) {
+        copy(stream, host_span(to, size)?, device_span(from, size)?)?;
+    }
+
+    fn cuMemcpyDtoDAsync_v2(to: usize, from: usize, size: usize, stream: Handle) {
+        copy(stream, device_span(to, size)?, device_span(from, size)?)?;
+    }
+
+    fn cuMemcpyPeerAsync(
+        to: usize, to_context: Handle, from: usize, from_context: Handle, size: usize, stream: Handle,
+    ) {
+        let side = |start, context| {
+            let (span, device) = (device_span(start, size)?, CONTEXTS.get(context)?.device);
+            let owned = span.block.is_some_and(|b| b.kind != Kind::Device || b.device == device);
+            require(owned, INVALID_VALUE, "the memory is not that context's").map(|()| span)
+        };
+        copy(stream, side(to, to_context)?, side(from, from_context)?)?;
+    }
+
+    fn cuMemcpy2DAsync_v2(rectangle: *const Rectangle, stream: Handle) {
+        let Rectangle { source, destination, width, height } = &*rectangle;
+        let pitches = [source.pitch, destination.pitch];
+        // Within a device the copy may fail for any pitch that the driver did not choose.
+        let within = source.memory_type == DEVICE && destination.memory_type == DEVICE;
+        if pitches.iter().any(|&pitch| pitch > MAX_PITCH as usize || within && pitch % 512 != 0) {
+            return Err(INVALID_VALUE);
+        }
+        for row in 0..*height {
+            copy(stream, destination.row(row, *width)?, source.row(row, *width)?)?;
+        }
+    }
+
+    fn cuMemsetD8Async(start: usize, value: u8, size: usize, stream: Handle) {
+        let span = device_span(start, size)?;
+        Stream::current(stream)?.push(move || span.fill(value));
+    }
+}

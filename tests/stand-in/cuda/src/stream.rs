@@ -1,0 +1,113 @@
+//! Streams and events. There is no default stream: using it would stall other libraries.
+
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
+
+use stand_in::queue::{Mark, Queue};
+
+use crate::context::{self, Context};
+use crate::handles::{Handle, Handles};
+use crate::status::*;
+
+pub struct Stream {
+    pub context: Arc<Context>,
+    queue: Arc<Queue>,
+    /// The first query after new work finds it unfinished. The next one runs it.
+    queried: AtomicBool,
+}
+
+struct Event {
+    context: Arc<Context>,
+    mark: Mutex<Option<Mark>>,
+}
+
+static STREAMS: Handles<Stream> = Handles::new();
+static EVENTS: Handles<Event> = Handles::new();
+
+impl Stream {
+    /// A stream of the current context.
+    pub fn current(handle: Handle) -> Outcome<Arc<Self>> {
+        let (context, stream) = (context::current()?, STREAMS.get(handle)?);
+        context.require_same(&stream.context, "stream").map(|()| stream)
+    }
+
+    /// Work that follows a fault is dropped.
+    pub fn push(&self, work: impl FnOnce() + Send + 'static) {
+        let context = Arc::clone(&self.context);
+        self.queried.store(false, SeqCst);
+        self.queue.push(move || context.check_health().map_or((), |()| work()));
+    }
+
+    pub fn finish(&self) -> Outcome {
+        self.queue.mark().finish();
+        self.context.check_health()
+    }
+}
+
+impl Event {
+    fn mark(&self) -> Option<Mark> {
+        self.mark.lock().unwrap().clone()
+    }
+}
+
+api! {
+    fn cuStreamCreate(stream: *mut Handle, flags: u32) {
+        let context = context::current()?;
+        require(flags <= 1, INVALID_VALUE, "unknown stream flags")?;
+        *stream = STREAMS.insert(Stream { context, queue: Arc::default(), queried: false.into() });
+    }
+
+    #[needs(started)]
+    #[also(cuStreamDestroy)]
+    fn cuStreamDestroy_v2(stream: Handle) {
+        STREAMS.remove(stream)?.finish()?;
+    }
+
+    #[needs(started)]
+    fn cuStreamSynchronize(stream: Handle) {
+        STREAMS.get(stream)?.finish()?;
+    }
+
+    #[needs(started)]
+    fn cuStreamQuery(stream: Handle) {
+        let stream = STREAMS.get(stream)?;
+        if !stream.queue.mark().is_finished() && !stream.queried.swap(true, SeqCst) {
+            return Err(NOT_READY);
+        }
+        stream.finish()?;
+    }
+
+    #[needs(started)]
+    fn cuStreamWaitEvent(stream: Handle, event: Handle, flags: u32) {
+        require(flags == 0, INVALID_VALUE, "these flags are for graph capture")?;
+        let mark = EVENTS.get(event)?.mark();
+        STREAMS.get(stream)?.push(move || mark.iter().for_each(Mark::finish));
+    }
+
+    fn cuEventCreate(event: *mut Handle, flags: u32) {
+        let context = context::current()?;
+        require(flags <= 3, INVALID_VALUE, "unknown event flags")?;
+        *event = EVENTS.insert(Event { context, mark: Mutex::default() });
+    }
+
+    #[needs(started)]
+    #[also(cuEventDestroy)]
+    fn cuEventDestroy_v2(event: Handle) {
+        EVENTS.remove(event)?;
+    }
+
+    #[needs(started)]
+    fn cuEventRecord(event: Handle, stream: Handle) {
+        let (event, stream) = (EVENTS.get(event)?, STREAMS.get(stream)?);
+        stream.context.require_same(&event.context, "event")?;
+        stream.context.check_health()?;
+        *event.mark.lock().unwrap() = Some(stream.queue.mark());
+    }
+
+    #[needs(started)]
+    fn cuEventSynchronize(event: Handle) {
+        let event = EVENTS.get(event)?;
+        event.mark().iter().for_each(Mark::finish);
+        event.context.check_health()?;
+    }
+}
