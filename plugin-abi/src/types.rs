@@ -133,6 +133,8 @@ pub struct Global {
 pub struct KernelFacts {
     /// The largest block that this kernel can run with; zero on a CPU device.
     pub max_threads_per_block: u32,
+    /// The warp size that the kernel was compiled for; zero where only the device's is possible.
+    pub warp_size: u32,
 }
 
 /// One run of a kernel. A CPU device uses only the arguments.
