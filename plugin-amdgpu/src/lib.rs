@@ -1,0 +1,81 @@
+//! AMD GPUs, through ROCm's HSA runtime (ROCr).
+//!
+//! From the bottom up: `hsa` is the loaded library and `topology` its agents and pools. An
+//! `operation` is a copy or kernel with a completion signal, a `ring` a hardware queue, and a
+//! `stream` chains operations into the in-order queue that the runtime expects.
+
+mod code_object;
+mod device;
+mod fault;
+mod hsa;
+mod kernel;
+mod memory;
+mod module;
+mod operation;
+mod ring;
+mod stream;
+mod target;
+mod topology;
+mod transfer;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use plugin_abi::{DeviceIdentity, DeviceOptions, Error, Plugin, Result};
+
+use crate::code_object::CodeObject;
+use crate::device::AmdDevice;
+use crate::hsa::Hsa;
+use crate::operation::Operations;
+use crate::topology::Topology;
+
+plugin_abi::export_plugin!(AmdPlugin);
+
+pub struct AmdPlugin {
+    hsa: &'static Hsa,
+    operations: &'static Operations,
+    topology: Topology,
+}
+
+impl Plugin for AmdPlugin {
+    type Device = AmdDevice;
+
+    const NAME: &'static str = "amdgpu";
+
+    fn accepts(image: &[u8]) -> Result<()> {
+        code_object::accept(image)
+    }
+
+    fn load() -> Result<Self> {
+        let hsa = leak(Hsa::start()?);
+        Ok(Self {
+            hsa,
+            operations: leak(Operations::new(hsa)?),
+            topology: Topology::discover(hsa)?,
+        })
+    }
+
+    fn devices(&self) -> Result<Vec<DeviceIdentity>> {
+        fault::watch(self.operations)?;
+        self.topology.gpus.iter().map(|gpu| gpu.identity(self.hsa)).collect()
+    }
+
+    fn rank(&self, index: u32, image: &[u8]) -> Result<u32> {
+        let gpu = &self.topology.gpus[index as usize];
+        CodeObject::parse(image)?.target.rank(&gpu.isas).map_err(Error::unsupported)
+    }
+
+    fn open(&'static self, index: u32, options: &DeviceOptions) -> Result<AmdDevice> {
+        let gpu = &self.topology.gpus[index as usize];
+        AmdDevice::open(self.operations, gpu, self.topology.pools(self.hsa, gpu)?, options)
+    }
+}
+
+/// Keeps `value` for the life of the process, as plugins and devices are kept.
+fn leak<T>(value: T) -> &'static T {
+    Box::leak(Box::new(value))
+}
+
+/// A panic is reported at the plugin's boundary, and need not spread to other threads.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
