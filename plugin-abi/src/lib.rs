@@ -16,6 +16,8 @@ pub mod export;
 pub mod extension;
 mod object;
 pub mod table;
+#[cfg(test)]
+mod tests;
 mod types;
 
 pub use backend::{Device, Plugin};
