@@ -11,5 +11,5 @@ pub mod settings;
 
 pub use offload_toolchain::{Build, Compiler};
 pub use outcome::Outcome;
-pub use run::Run;
+pub use run::{Run, TimedOut};
 pub use runtime::{Runtime, cdylib};

@@ -1,12 +1,13 @@
 //! Runs a program in a clean environment and an empty folder, with a time limit.
 
 use std::ffi::OsStr;
+use std::fmt;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow};
 use offload_toolchain::workspace;
 use wait_timeout::ChildExt;
 
@@ -14,6 +15,16 @@ use crate::Outcome;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
+
+/// The error of a run that passed its time limit.
+#[derive(Debug)]
+pub struct TimedOut(Duration);
+
+impl fmt::Display for TimedOut {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "it was still running after {:?}", self.0)
+    }
+}
 
 pub struct Run {
     command: Command,
@@ -108,7 +119,7 @@ impl Run {
         let status = child.wait()?;
         let outcome = Outcome { command, status, stdout: read(&stdout)?, stderr: read(&stderr)? };
         if timed_out {
-            bail!("it was still running after {:?}\n{outcome}", self.timeout);
+            return Err(anyhow!("{outcome}").context(TimedOut(self.timeout)));
         }
         Ok(outcome)
     }

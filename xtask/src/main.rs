@@ -1,5 +1,6 @@
 //! `cargo xtask`: builds, tests and measures offload-rs, installing what that needs.
 
+mod bench;
 mod demo;
 mod test;
 
@@ -24,6 +25,8 @@ enum Task {
     Demo,
     /// Run the tests
     Test(test::Options),
+    /// Time the same programs on the runtime and on LLVM's
+    Bench(bench::Options),
 }
 
 fn main() -> ExitCode {
@@ -44,6 +47,7 @@ fn run(task: Task) -> Result<()> {
             Ok(())
         }
         Task::Demo => demo::run(),
+        Task::Bench(options) => bench::run(&options),
         Task::Test(options) => test::run(&options),
     }
 }

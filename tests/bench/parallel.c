@@ -1,0 +1,40 @@
+// Regions whose time on the CPU device is mostly libomp's.
+#include "support/bench.h"
+
+// SIZE regions, each waiting for the one before.
+static void nowait_chain(struct bench *b) {
+  long count = 0;
+  b->items = b->size;
+#pragma omp target data map(count)
+  TIMED(b) {
+    for (long i = 0; i < b->size; i++) {
+#pragma omp target map(count) nowait depend(inout : count)
+      count++;
+    }
+#pragma omp taskwait
+  }
+  CHECK_EQ(count, b->iterations * b->size);
+}
+
+// A parallel loop over a present array of SIZE doubles.
+static void teams_loop(struct bench *b) {
+  long length = b->size;
+  double *values = calloc(length, sizeof *values);
+#pragma omp target data map(values[0 : length])
+  TIMED(b) {
+#pragma omp target teams distribute parallel for
+    for (long i = 0; i < length; i++)
+      values[i]++;
+  }
+  for (long i = 0; i < length; i++)
+    CHECK_EQ(values[i], b->iterations);
+}
+
+int main(int argc, char **argv) {
+  static const struct bench_case cases[] = {
+      {"nowait-chain", nowait_chain, "ns/region", "100 1000"},
+      {"teams-loop", teams_loop, "ns/region", "256 2560"},
+      {0},
+  };
+  return bench_main(argc, argv, cases);
+}
