@@ -12,6 +12,9 @@ fn main() -> Result<ExitCode> {
     let arguments = Arguments::from_args();
     let mut trials = Vec::new();
     for program in program::all()?.into_iter().map(Arc::new) {
+        if settings::on_llvm() && program.cases.iter().all(|case| case.llvm_differs) {
+            continue;
+        }
         for &compiler in &program.compilers {
             let name = format!("{}::{compiler}", program.name);
             let program = Arc::clone(&program);

@@ -46,6 +46,18 @@ impl Runtime {
         Ok(Self { folder: scratch.path().into(), _scratch: Some(scratch) })
     }
 
+    /// Adds the plugin in `tests/probe`, whose opening comment lists its settings.
+    pub fn with_probe(self) -> Result<Self> {
+        fs::copy(Self::probe()?, self.plugin_path("probe"))?;
+        Ok(self)
+    }
+
+    /// The file of the plugin in `tests/probe`.
+    pub fn probe() -> Result<&'static Path> {
+        static PROBE: OnceCell<PathBuf> = OnceCell::new();
+        PROBE.get_or_try_init(|| cdylib("probe-plugin")).map(PathBuf::as_path)
+    }
+
     pub fn llvm(release: Llvm) -> Result<Self> {
         release.runtime().map(Self::in_folder)
     }
@@ -67,7 +79,11 @@ impl Runtime {
     /// Prepares to run `program` on this runtime, with offload mandatory.
     pub fn run(&self, program: impl AsRef<Path>) -> Run {
         let run = Run::new(program).library_path(&self.folder);
-        run.env("OMP_TARGET_OFFLOAD", "mandatory")
+        let probe_setting = self.plugin_path("probe").exists().then(|| {
+            let built = Self::built().expect("a runtime with the probe was installed from there");
+            ("PROBE_HOST_PLUGIN", built.join(dist::plugin_file("host")))
+        });
+        run.envs(probe_setting).env("OMP_TARGET_OFFLOAD", "mandatory")
     }
 
     /// Checks that the dynamic loader gives `program` this runtime and no other.

@@ -7,8 +7,10 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use goblin::elf::section_header::{SHN_ABS, SHN_UNDEF};
 use goblin::elf::{Elf, dynamic};
-use offload_tests::{Run, Runtime, settings};
+use offload_tests::{Build, Compiler, Run, Runtime, settings};
 use offload_toolchain::dist;
+
+use crate::fixtures::{RAN_ON_DEVICE, build, source};
 
 #[test]
 fn every_name_leads_to_one_file_that_is_never_unloaded() -> Result<()> {
@@ -55,6 +57,25 @@ fn nothing_loads_llvm_or_a_driver_by_being_linked() -> Result<()> {
         for unwanted in ["libLLVM", "libcuda", "libhsa", "not found"] {
             loaded.check(!loaded.stdout.contains(unwanted), format_args!("no {unwanted}"))?;
         }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_program_and_a_library_from_different_clangs_share_the_runtime() -> Result<()> {
+    let library = Build::new(Compiler::Clang19, source("library")).shared("liblibrary.so");
+    let program = build("with_library").source(library.compile()?).compile()?;
+    let runtime = Runtime::new()?;
+    runtime.check_serves(&program)?;
+    runtime.run(&program).finish()?.succeeds_quietly().map(drop)
+}
+
+#[test]
+fn programs_link_against_the_runtime_itself() -> Result<()> {
+    for compiler in [Compiler::Clang19, Compiler::Clang22] {
+        let program = Build::new(compiler, source("one_region")).runtime(Runtime::built()?);
+        let outcome = Runtime::new()?.run(program.compile()?).finish()?;
+        outcome.succeeds()?.stdout_has(RAN_ON_DEVICE)?.check(outcome.stderr.is_empty(), "quiet")?;
     }
     Ok(())
 }

@@ -1,3 +1,8 @@
 //! Scenarios that need only the CPU plugin.
 
+mod deferred_registration;
+mod fixtures;
 mod layout;
+mod lazy_start;
+mod plugin_failures;
+mod system_calls;
