@@ -86,6 +86,12 @@ pub trait Device: Sized + Send + Sync + 'static {
     /// `host` starts a pinned range that no queued work uses.
     unsafe fn unpin(&self, host: Address) -> Result<()>;
 
+    /// Whether the driver knows the memory at `host` as pinned or its own, whoever made it so. The
+    /// runtime then does not stage a large copy.
+    fn is_pinned(&self, _host: Address) -> Result<bool> {
+        Ok(false)
+    }
+
     fn create_queue(&'static self) -> Result<Self::Queue>;
 
     /// Queues a copy. The host side may be ordinary, pageable memory.

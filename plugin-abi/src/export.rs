@@ -92,6 +92,7 @@ impl<P: Plugin> Exported<P> {
         available_memory: Self::available_memory,
         pin: Self::pin,
         unpin: Self::unpin,
+        is_pinned: Self::is_pinned,
         create_queue: Self::create_queue,
         copy: Self::copy,
         copy_from_peer: Self::copy_from_peer,
@@ -144,6 +145,7 @@ impl<P: Plugin> Exported<P> {
         fn available_memory() -> usize = device.available_memory();
         fn pin(host: Address, size: usize) -> Address = device.pin(host, size);
         fn unpin(host: Address) -> () = device.unpin(host);
+        fn is_pinned(host: Address) -> bool = device.is_pinned(host);
         fn create_queue() -> Object = device.create_queue().map(Object::new);
         fn copy(queue: Handle, transfer: &Transfer) -> () = device.copy(queue.get(), transfer);
         fn copy_from_peer(queue: Handle, to: Address, peer: Handle, from: Address, size: usize) -> () =

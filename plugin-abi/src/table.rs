@@ -58,6 +58,7 @@ pub struct Table {
     pub available_memory: unsafe extern "C" fn(Handle) -> Outcome<usize>,
     pub pin: unsafe extern "C" fn(Handle, host: Address, size: usize) -> Outcome<Address>,
     pub unpin: unsafe extern "C" fn(Handle, host: Address) -> Outcome<()>,
+    pub is_pinned: unsafe extern "C" fn(Handle, host: Address) -> Outcome<bool>,
 
     pub create_queue: unsafe extern "C" fn(Handle) -> Outcome<Object>,
     pub copy: unsafe extern "C" fn(Handle, queue: Handle, &Transfer) -> Outcome<()>,

@@ -170,6 +170,10 @@ impl Device for CudaDevice {
         unsafe { self.plugin.pinned.unpin(self.driver(), host) }
     }
 
+    fn is_pinned(&self, host: Address) -> Result<bool> {
+        memory::is_pinned(self.driver(), host)
+    }
+
     fn create_queue(&'static self) -> Result<Stream> {
         Stream::new(self.driver())
     }

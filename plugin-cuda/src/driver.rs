@@ -89,6 +89,10 @@ functions! {
     cuMemHostRegister_v2(host: *mut c_void, size: usize, flags: c_uint);
     cuMemHostGetDevicePointer_v2(address: *mut CUdeviceptr, host: *mut c_void, flags: c_uint);
     cuMemHostUnregister(host: *mut c_void);
+    cuPointerGetAttributes(
+        count: c_uint, attributes: *mut CUpointer_attribute, values: *mut *mut c_void,
+        address: CUdeviceptr
+    );
 
     cuMemcpyHtoDAsync_v2(to: CUdeviceptr, from: *const c_void, size: usize, stream: CUstream);
     cuMemcpyDtoHAsync_v2(to: *mut c_void, from: CUdeviceptr, size: usize, stream: CUstream);

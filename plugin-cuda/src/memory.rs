@@ -6,6 +6,7 @@ use std::sync::{Mutex, PoisonError};
 
 use cudarc::driver::sys::CUmemAttach_flags::CU_MEM_ATTACH_GLOBAL;
 use cudarc::driver::sys::CUmemorytype::{CU_MEMORYTYPE_DEVICE, CU_MEMORYTYPE_HOST};
+use cudarc::driver::sys::CUpointer_attribute::CU_POINTER_ATTRIBUTE_MEMORY_TYPE;
 use cudarc::driver::sys::CUresult::*;
 use cudarc::driver::sys::{
     CU_MEMHOSTALLOC_DEVICEMAP, CU_MEMHOSTALLOC_PORTABLE, CU_MEMHOSTREGISTER_DEVICEMAP,
@@ -43,6 +44,15 @@ pub unsafe fn free(driver: &Driver, kind: MemoryKind, start: Address) -> Result<
             MemoryKind::Host => driver.cuMemFreeHost(start as _),
         }
     }?)
+}
+
+pub fn is_pinned(driver: &Driver, host: Address) -> Result<bool> {
+    // Unlike the call for one attribute, this one answers zero for memory that it does not know.
+    let (mut attribute, mut memory_type) = (CU_POINTER_ATTRIBUTE_MEMORY_TYPE, 0u32);
+    let mut value = (&raw mut memory_type).cast();
+    // SAFETY: this attribute's value is an unsigned int.
+    unsafe { driver.cuPointerGetAttributes(1, &mut attribute, &mut value, host as _) }?;
+    Ok(memory_type != 0)
 }
 
 /// The driver pins a range once for all GPUs, so this counts the devices that asked for each.

@@ -68,7 +68,7 @@ impl Module {
             max_dynamic_bytes: max_shared_bytes.saturating_sub(static_bytes),
         };
         let max_threads_per_block = attribute(CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?;
-        Ok(Some((kernel, KernelFacts { max_threads_per_block })))
+        Ok(Some((kernel, KernelFacts { max_threads_per_block, ..KernelFacts::default() })))
     }
 }
 

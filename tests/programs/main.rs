@@ -1,4 +1,5 @@
 //! Builds each program in this folder with each of its compilers, and runs it on the CPU device.
+//! Those that suit a GPU also run on each stand-in driver.
 
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -6,27 +7,44 @@ use std::sync::Arc;
 use anyhow::Result;
 use libtest_mimic::{Arguments, Trial};
 use offload_tests::program::{self, Program};
-use offload_tests::{Compiler, Runtime, settings};
+use offload_tests::stand_in::{GpuProgram, StandIn};
+use offload_tests::{Compiler, Run, Runtime, settings};
+use offload_toolchain::gpu::{Gpu, VENDORS, Vendor};
 
 fn main() -> Result<ExitCode> {
     let arguments = Arguments::from_args();
+    let backends = settings::backends()?;
     let mut trials = Vec::new();
     for program in program::all()?.into_iter().map(Arc::new) {
         if settings::on_llvm() && program.cases.iter().all(|case| case.llvm_differs) {
             continue;
         }
-        for &compiler in &program.compilers {
-            let name = format!("{}::{compiler}", program.name);
-            let program = Arc::clone(&program);
-            let trial = Trial::test(name, move || {
-                test(&program, compiler).map_err(|error| format!("{error:#}").into())
-            });
+        for &compiler in program.compilers.iter().filter(|_| backends.contains(&"host")) {
+            let trial = trial(&program, compiler.name(), move |program| test(program, compiler));
             if !arguments.is_filtered_out(&trial) && can_test(compiler)? {
+                trials.push(trial);
+            }
+        }
+        for vendor in VENDORS.into_iter().filter(|vendor| backends.contains(&vendor.backend)) {
+            let test = move |program: &Program| test_on_stand_in(program, vendor);
+            let trial = trial(&program, vendor.usual_architecture, test);
+            if program.suits_gpus() && !arguments.is_filtered_out(&trial) && vendor.install()? {
                 trials.push(trial);
             }
         }
     }
     Ok(libtest_mimic::run(&arguments, trials).exit_code())
+}
+
+fn trial(
+    program: &Arc<Program>,
+    variant: &str,
+    test: impl FnOnce(&Program) -> Result<()> + Send + 'static,
+) -> Trial {
+    let program = Arc::clone(program);
+    Trial::test(format!("{}::{variant}", program.name), move || {
+        test(&program).map_err(|error| format!("{error:#}").into())
+    })
 }
 
 fn can_test(compiler: Compiler) -> Result<bool> {
@@ -45,9 +63,22 @@ fn test(program: &Program, compiler: Compiler) -> Result<()> {
     }
     let executable = build.compile()?;
     runtime.check_serves(&executable)?;
+    check_cases(program, || runtime.run(&executable))
+}
 
+fn test_on_stand_in(program: &Program, vendor: &'static Vendor) -> Result<()> {
+    let stand_in = StandIn::new(vendor)?;
+    let runtime =
+        if settings::on_llvm() { Runtime::llvm(Gpu::COMPILER.llvm()) } else { stand_in.runtime() }?;
+    let built = GpuProgram::new(&program.build(Gpu::COMPILER), &vendor.usual_gpu())?;
+    runtime.check_serves(&built.executable)?;
+    check_cases(program, || stand_in.run(&runtime, &built))
+}
+
+fn check_cases(program: &Program, start: impl Fn() -> Run) -> Result<()> {
+    let on_llvm = settings::on_llvm();
     for case in program.cases.iter().filter(|case| !(on_llvm && case.llvm_differs)) {
-        let run = || case.configure(runtime.run(&executable));
+        let run = || case.configure(start());
         for _ in 0..case.repeat.unwrap_or(1) {
             let outcome = run().finish()?;
             // LLVM words its errors differently.

@@ -8,6 +8,7 @@ pub mod program;
 mod run;
 mod runtime;
 pub mod settings;
+pub mod stand_in;
 
 pub use offload_toolchain::{Build, Compiler};
 pub use outcome::Outcome;

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use offload_toolchain::gpu::Gpu;
 use offload_toolchain::{Build, Compiler, workspace};
 use walkdir::WalkDir;
 
@@ -65,6 +66,11 @@ impl Program {
     /// Its build for the CPU device, against LLVM's runtime.
     pub fn build(&self, compiler: Compiler) -> Build {
         Build::new(compiler, &self.source).flags(&self.flags)
+    }
+
+    /// Whether it can be built for a GPU, and must pass on one.
+    pub fn suits_gpus(&self) -> bool {
+        !self.cpu_only && self.compilers.contains(&Gpu::COMPILER)
     }
 
     fn read_header(&mut self, text: &str, comment: &str) -> Result<()> {

@@ -51,8 +51,7 @@ fn select_backend<'a>(cargo: &mut Command, backends: &[&'a str], name: &str) -> 
     })?;
     let others = backends.iter().filter(|&&backend| backend != chosen);
     cargo.args(others.map(|other| format!("--exclude=plugin-{other}")));
-    cargo.env(settings::BACKEND, chosen).args(["--lib", "--test", chosen]);
-    cargo.args((chosen == "host").then_some("--test=programs"));
+    cargo.env(settings::BACKEND, chosen).args(["--lib", "--test=programs", "--test", chosen]);
     Ok(chosen)
 }
 

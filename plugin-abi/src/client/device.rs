@@ -64,6 +64,10 @@ impl Device {
         call!(self, unpin(host))
     }
 
+    pub fn is_pinned(&self, host: Address) -> Result<bool> {
+        call!(self, is_pinned(host))
+    }
+
     pub fn create_queue(&self) -> Result<Queue> {
         call!(self, create_queue()).map(|object| Queue { device: *self, object })
     }

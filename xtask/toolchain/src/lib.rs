@@ -5,6 +5,7 @@
 mod compile;
 mod compiler;
 pub mod dist;
+pub mod gpu;
 pub mod process;
 pub mod setup;
 pub mod workspace;

@@ -136,6 +136,16 @@ api! {
         *mapped = host;
     }
 
+    #[needs(started)]
+    fn cuPointerGetAttributes(count: u32, attribute: *const u32, value: *const *mut u32, address: usize) {
+        require(count == 1 && *attribute == 2, NOT_SUPPORTED, "only the memory type is modelled")?;
+        **value = match memory::find(address).map(|block| block.kind) {
+            None => 0,
+            Some(Kind::Pinned | Kind::Registered) => HOST,
+            Some(_) => DEVICE,
+        };
+    }
+
     fn cuMemcpyHtoDAsync_v2(to: usize, from: usize, size: usize, stream: Handle) {
         copy(stream, device_span(to, size)?, host_span(from, size)?)?;
     }

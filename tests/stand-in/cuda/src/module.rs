@@ -212,6 +212,15 @@ api! {
     }
 
     #[needs(started)]
+    fn cuFuncGetParamInfo(function: Handle, index: usize, offset: *mut usize, size: *mut usize) {
+        // Each parameter of an OpenMP kernel is one word.
+        if index >= FUNCTIONS.get(function)?.signature.parameter_bytes / 8 {
+            return Err(INVALID_VALUE);
+        }
+        (*offset, *size) = (index * 8, 8);
+    }
+
+    #[needs(started)]
     fn cuFuncSetAttribute(function: Handle, attribute: u32, value: u32) {
         let function = FUNCTIONS.get(function)?;
         require(attribute == 8, INVALID_VALUE, "this kernel attribute cannot be set")?;
