@@ -1,1 +1,26 @@
+//! The offload-rs runtime: a replacement for LLVM's libomptarget.
+//!
+//! Its only interface is the C one in `ffi`. `docs/architecture.md` is the map.
 
+mod config;
+mod construct;
+mod device;
+mod ffi;
+mod gpu;
+mod hints;
+mod image;
+mod item;
+mod libomp;
+mod lifecycle;
+mod mapping;
+mod memory;
+mod observe;
+mod platform;
+mod pool;
+mod registry;
+mod report;
+mod source;
+mod span;
+mod summary;
+mod sync;
+mod transfer;

@@ -1,0 +1,106 @@
+//! Settings from the environment, read once. `docs/environment.md` describes them.
+
+use std::sync::LazyLock;
+
+use plugin_abi::DeviceOptions;
+
+use crate::report;
+
+pub static CONFIG: LazyLock<Config> = LazyLock::new(Config::from_environment);
+
+pub struct Config {
+    pub info: u32,
+    pub device_options: DeviceOptions,
+    pub largest_pooled: usize,
+    pub always_attach: bool,
+    pub gpu: GpuConfig,
+}
+
+pub struct GpuConfig {
+    pub runtime_debug: u32,
+    pub least_shared_bytes: u32,
+    pub max_teams: Option<u32>,
+    pub max_threads: Option<u32>,
+    pub least_threads: u32,
+    pub reuse_blocks: bool,
+    pub teams_per_unit: u32,
+    pub apu_maps: bool,
+}
+
+impl Config {
+    fn from_environment() -> Self {
+        let positive = |name| read::<u32>(name).filter(|&value| value > 0);
+        Self {
+            // -1 is the usual way to ask for every bit.
+            info: read::<i64>("LIBOMPTARGET_INFO").unwrap_or(0) as u32,
+            device_options: DeviceOptions {
+                stack_size: read("LIBOMPTARGET_STACK_SIZE").unwrap_or(0),
+                heap_size: read("LIBOMPTARGET_HEAP_SIZE").unwrap_or(0),
+            },
+            largest_pooled: read("LIBOMPTARGET_MEMORY_MANAGER_THRESHOLD").unwrap_or(usize::MAX),
+            always_attach: read("LIBOMPTARGET_TREAT_ATTACH_AUTO_AS_ALWAYS").unwrap_or(false),
+            gpu: GpuConfig {
+                runtime_debug: read("LIBOMPTARGET_DEVICE_RTL_DEBUG").unwrap_or(0),
+                least_shared_bytes: read("LIBOMPTARGET_SHARED_MEMORY_SIZE").unwrap_or(0),
+                max_teams: positive("OMP_NUM_TEAMS"),
+                max_threads: positive("OMP_TEAMS_THREAD_LIMIT"),
+                least_threads: positive("LIBOMPTARGET_MIN_THREADS_FOR_LOW_TRIP_COUNT")
+                    .unwrap_or(32),
+                reuse_blocks: read("LIBOMPTARGET_REUSE_BLOCKS_FOR_HIGH_TRIP_COUNT").unwrap_or(true),
+                teams_per_unit: positive("LIBOMPTARGET_AMDGPU_TEAMS_PER_CU").unwrap_or(4),
+                apu_maps: read("OMPX_APU_MAPS").unwrap_or(false),
+            },
+        }
+    }
+}
+
+/// An empty value counts as unset, and a bad one is ignored with a warning.
+pub fn read<T: Setting>(name: &str) -> Option<T> {
+    let value = std::env::var_os(name)?;
+    let text = value.to_string_lossy().trim().to_ascii_lowercase();
+    let setting = T::parse(&text);
+    if setting.is_none() && !text.is_empty() {
+        report::warn(format_args!("{name}={value:?} is ignored: expected {}", T::EXPECTED));
+    }
+    setting
+}
+
+pub trait Setting: Sized {
+    const EXPECTED: &'static str;
+
+    /// `text` is trimmed and in lower case.
+    fn parse(text: &str) -> Option<Self>;
+}
+
+impl Setting for bool {
+    const EXPECTED: &'static str = "true or false";
+
+    fn parse(text: &str) -> Option<Self> {
+        match text {
+            "1" | "true" | "on" | "yes" => Some(true),
+            "0" | "false" | "off" | "no" => Some(false),
+            _ => None,
+        }
+    }
+}
+
+macro_rules! integer_settings {
+    ($($type:ty: $expected:literal),*) => {$(
+        impl Setting for $type {
+            const EXPECTED: &'static str = $expected;
+
+            fn parse(text: &str) -> Option<Self> {
+                match text.strip_prefix("0x") {
+                    Some(digits) => Self::from_str_radix(digits, 16).ok(),
+                    None => text.parse().ok(),
+                }
+            }
+        }
+    )*};
+}
+
+integer_settings! {
+    i64: "a whole number",
+    u32: "a whole number from 0 to 4294967295",
+    usize: "a number of bytes, without a unit"
+}

@@ -1,0 +1,124 @@
+//! Runs a construct whose list items are in a lane.
+
+use anyhow::{Context, Result};
+use plugin_abi::{Address, Launch};
+
+use crate::config::CONFIG;
+use crate::device::{Kernel, Lane};
+use crate::gpu::{GpuKernel, Sizes};
+use crate::item::MapType;
+use crate::observe::{self, Construct, Event};
+
+/// How a kernel takes its parameters.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Convention {
+    /// Before clang 18: the items, and nothing else.
+    Plain,
+    /// Up to clang 22: the launch environment, then the items.
+    EnvironmentFirst,
+    /// From clang 23: the last item stands for the launch environment, and a CPU kernel takes one
+    /// pointer to an array of pointers to the values.
+    EnvironmentLast,
+}
+
+pub struct Region {
+    pub id: Address,
+    pub sizes: Sizes,
+    pub trips: u64,
+    pub convention: Convention,
+}
+
+/// Passed for the launch environment of a kernel that needs none.
+const NO_ENVIRONMENT: u64 = u64::MAX;
+
+/// Runs one construct's `work`, and tells observers of it.
+#[inline(always)]
+pub fn run(
+    lane: &mut Lane,
+    construct: Construct,
+    work: impl FnOnce(&mut Lane) -> Result<()>,
+) -> Result<()> {
+    let device = lane.data.rules.device;
+    observe::note(device, || Event::ConstructBegins(construct, &lane.list));
+    work(lane)?;
+    if observe::wants_tables() {
+        let table = lane.data.summaries();
+        observe::note(device, || Event::Table(&table));
+    }
+    Ok(())
+}
+
+#[inline(always)]
+pub fn target(lane: &mut Lane, region: &Region) -> Result<()> {
+    let kernel = lane.kernel(region.id)?;
+    lane.data.enter_region(&mut lane.list)?;
+    let ran = match &kernel.gpu {
+        None => run_on_cpu(lane, kernel, region),
+        Some(gpu) => run_on_gpu(lane, kernel, gpu, region),
+    };
+    ran.with_context(|| format!("kernel {} failed on {}", kernel.name, lane.device.port))?;
+    lane.data.exit_region(&lane.list)
+}
+
+#[inline(always)]
+fn run_on_cpu(lane: &mut Lane, kernel: &Kernel, region: &Region) -> Result<()> {
+    gather_arguments(lane, region.convention, NO_ENVIRONMENT);
+    let mut first = 0;
+    if region.convention == Convention::EnvironmentLast {
+        let arguments = &mut lane.arguments;
+        let count = arguments.len();
+        arguments.reserve(count + 1);
+        let start = arguments.as_ptr() as u64;
+        arguments.extend((0..=count as u64).map(|position| start + 8 * position));
+        first = 2 * count;
+    }
+    launch(lane, kernel, Sizes { blocks: [1; 3], threads: [1; 3], shared_bytes: 0 }, first)
+}
+
+fn run_on_gpu(lane: &mut Lane, kernel: &Kernel, gpu: &GpuKernel, region: &Region) -> Result<()> {
+    let buffer_first = region.convention == Convention::EnvironmentLast;
+    let environment =
+        gpu.launch_environment(buffer_first, &mut lane.data.memory, &mut lane.data.channel)?;
+    let address = environment.as_ref().map_or(NO_ENVIRONMENT, |storage| storage.address as u64);
+    gather_arguments(lane, region.convention, address);
+    let sizes = gpu.geometry(region.sizes, region.trips, &lane.device.facts, &CONFIG.gpu);
+    launch(lane, kernel, sizes, 0)?;
+    environment.map_or(Ok(()), |storage| lane.data.memory.release(storage))
+}
+
+#[inline(always)]
+fn gather_arguments(lane: &mut Lane, convention: Convention, environment: u64) {
+    let arguments = &mut lane.arguments;
+    arguments.clear();
+    if convention == Convention::EnvironmentFirst {
+        arguments.push(environment);
+    }
+    for item in lane.list.items.iter().filter(|item| item.is(MapType::PARAMETER)) {
+        arguments.push(item.device_base as u64);
+    }
+    if let Some(last) = arguments.last_mut().filter(|_| convention == Convention::EnvironmentLast) {
+        *last = environment;
+    }
+}
+
+/// Runs the kernel on the lane's arguments from `first` on, and waits for it.
+#[inline(always)]
+fn launch(lane: &mut Lane, kernel: &Kernel, sizes: Sizes, first: usize) -> Result<()> {
+    let arguments = &lane.arguments[first..];
+    let launch = Launch {
+        blocks: sizes.blocks,
+        threads: sizes.threads,
+        dynamic_shared_bytes: sizes.shared_bytes,
+        arguments: arguments.into(),
+        argument_bytes: size_of_val(arguments),
+    };
+    let (port, data) = (lane.device.port, &mut lane.data);
+    let event = || {
+        let mode = kernel.gpu.map_or("Generic", |gpu| gpu.mode_name());
+        Event::Launch { kernel: &kernel.name, mode, on: port.identity, launch: &launch }
+    };
+    observe::during(data.rules.device, event, || {
+        data.channel.launch(&kernel.handle, &launch)?;
+        data.wait_for_region()
+    })
+}

@@ -1,0 +1,92 @@
+//! All that one thread needs to work on one device, so that threads share nothing that they write.
+
+use anyhow::Result;
+use plugin_abi::{Address, MemoryKind};
+use rustc_hash::FxHashMap;
+
+use super::{Device, Kernel};
+use crate::config::CONFIG;
+use crate::item::ItemList;
+use crate::mapping::{Accessor, Rules};
+use crate::pool::Allocator;
+use crate::transfer::Channel;
+
+/// Lanes are recycled and never freed. Their lists keep their capacity between constructs.
+#[repr(align(64))]
+pub struct Lane {
+    pub device: &'static Device,
+    /// The registry's generation for which the device is ready and `kernels` is right.
+    pub(super) generation: u64,
+    /// What the thread was bound to before it took this lane.
+    pub(super) previous_binding: usize,
+    kernels: FxHashMap<Address, KernelPointer>,
+    pub list: ItemList,
+    pub arguments: Vec<u64>,
+    pub data: Accessor,
+    /// For pinned and for shared memory.
+    other_memory: [Option<Box<Allocator>>; 2],
+}
+
+struct KernelPointer(*const Kernel);
+
+// SAFETY: kernels are immutable, and usable from any thread.
+unsafe impl Send for KernelPointer {}
+
+impl Lane {
+    pub(super) fn new(device: &'static Device) -> Result<Self> {
+        let rules = Rules {
+            device: device.port.number,
+            unified: false,
+            reaches_host_memory: device.facts.reaches_host_memory,
+            always_attach: CONFIG.always_attach,
+        };
+        let channel = Channel::new(device.driver, device.facts.immediate)?;
+        let memory = Allocator::new(&device.pools[MemoryKind::Device as usize]);
+        Ok(Self {
+            device,
+            generation: 0,
+            previous_binding: 0,
+            kernels: FxHashMap::default(),
+            list: ItemList::default(),
+            arguments: Vec::new(),
+            data: Accessor::new(&device.table, rules, channel, memory),
+            other_memory: [None, None],
+        })
+    }
+
+    pub(super) fn catch_up(&mut self) -> Result<()> {
+        self.kernels.clear();
+        self.generation = self.device.catch_up(&mut self.data)?;
+        Ok(())
+    }
+
+    /// The result lives until its library is closed, which a program may not do during a launch.
+    #[inline]
+    pub fn kernel<'launch>(&mut self, id: Address) -> Result<&'launch Kernel> {
+        let kernel = match self.kernels.get(&id) {
+            Some(kernel) => kernel.0,
+            None => self.find_kernel(id)?,
+        };
+        // SAFETY: the kernel's library is open, as its code is the caller. Had the id belonged to
+        // a library that was closed since, the generation would have changed and emptied the cache.
+        Ok(unsafe { &*kernel })
+    }
+
+    #[cold]
+    fn find_kernel(&mut self, id: Address) -> Result<*const Kernel> {
+        let kernel = self.device.find_kernel(id)?;
+        self.kernels.insert(id, KernelPointer(kernel));
+        Ok(kernel)
+    }
+
+    #[inline]
+    pub fn allocator(&mut self, kind: MemoryKind) -> &mut Allocator {
+        let pool = &self.device.pools[kind as usize];
+        match (kind as usize).checked_sub(1) {
+            None => &mut self.data.memory,
+            Some(other) => {
+                self.other_memory[other].get_or_insert_with(|| Box::new(Allocator::new(pool)))
+            }
+        }
+    }
+}

@@ -1,0 +1,156 @@
+//! An open device: its memory, its data environment, and the programs loaded on it.
+//! A device is never closed, so nothing depends on the order in which libraries end.
+
+mod lane;
+mod lease;
+mod pins;
+mod program;
+
+use std::fmt;
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use plugin_abi::{Address, DeviceClass, DeviceFacts, DeviceIdentity, MemoryKind, client};
+
+pub use self::lane::Lane;
+pub use self::lease::Lease;
+use self::pins::Pins;
+pub use self::program::Kernel;
+use self::program::Program;
+use crate::config::CONFIG;
+use crate::mapping::{Accessor, Table};
+use crate::pool::Pool;
+use crate::registry::{self, Binary};
+use crate::span::Span;
+use crate::sync::{Mutex, Rank};
+
+pub const MAX_DEVICES: usize = crate::image::CONSTANTS;
+
+/// The way to a device, open or not.
+pub struct Port {
+    pub number: usize,
+    pub plugin: client::Plugin,
+    pub driver: client::Driver,
+    pub index: u32,
+    pub identity: &'static DeviceIdentity,
+}
+
+impl Port {
+    pub fn rank(&self, image: &[u8]) -> plugin_abi::Result<u32> {
+        self.plugin.accepts(image)?;
+        self.driver.rank(self.index, image)
+    }
+
+    pub fn is_gpu(&self) -> bool {
+        self.identity.class == DeviceClass::Gpu
+    }
+}
+
+impl fmt::Display for Port {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "device {} ({}, {})", self.number, self.identity.name, self.identity.architecture)
+    }
+}
+
+pub struct Device {
+    pub port: &'static Port,
+    pub driver: client::Device,
+    pub facts: DeviceFacts,
+    pub pins: Pins,
+    /// How many devices there were when this one was opened.
+    peers: usize,
+    table: Table,
+    /// By `MemoryKind`.
+    pools: [Pool; 3],
+    programs: Mutex<Vec<Arc<Program>>>,
+    /// Left by threads that have ended, and by nested calls.
+    idle_lanes: Mutex<Vec<&'static mut Lane>>,
+}
+
+const MEMORY_KINDS: [MemoryKind; 3] = [MemoryKind::Device, MemoryKind::Host, MemoryKind::Shared];
+
+impl Device {
+    pub fn open(port: &'static Port, peers: usize) -> Result<Self> {
+        let driver = port.driver.open(port.index, &CONFIG.device_options)?;
+        let facts = driver.facts()?;
+        Ok(Self {
+            port,
+            driver,
+            facts,
+            pins: Pins::new(driver),
+            peers,
+            table: Table::default(),
+            pools: MEMORY_KINDS
+                .map(|kind| Pool::new(driver, kind, facts.total_memory, CONFIG.largest_pooled)),
+            programs: Mutex::new(Rank::Programs, Vec::new()),
+            idle_lanes: Mutex::new(Rank::Leaf, Vec::new()),
+        })
+    }
+
+    /// Whether kernels can use these addresses as they are.
+    pub fn reaches(&self, span: Span) -> bool {
+        self.facts.reaches_host_memory
+            || self.pins.covers(span)
+            || self.pools.iter().any(|pool| pool.has_lent(span))
+    }
+
+    /// Loads whatever has been registered, and returns the generation that this brings it to.
+    fn catch_up(&'static self, data: &mut Accessor) -> Result<u64> {
+        let (generation, binaries) = registry::snapshot();
+        let required = registry::requires_unified_memory(&binaries)?;
+        ensure!(
+            !required || self.facts.reaches_host_memory,
+            "the program requires unified_shared_memory, which {} does not have\n  \
+             help: remove the `requires` directive and map the data, or use another device",
+            self.port
+        );
+        data.rules.unified = required
+            || self.facts.reaches_host_memory
+                && (self.facts.prefers_host_memory || CONFIG.gpu.apu_maps && self.port.is_gpu());
+        for binary in &binaries {
+            if let Some(program) = binary.while_open(|_| self.program_of(binary)) {
+                program.install(self, data)?;
+            }
+        }
+        Ok(generation)
+    }
+
+    fn program_of(&self, binary: &Arc<Binary>) -> Arc<Program> {
+        let mut programs = self.programs.lock();
+        programs.iter().find(|program| program.is_of(binary)).cloned().unwrap_or_else(|| {
+            let program = Arc::new(Program::new(binary.clone()));
+            programs.push(program.clone());
+            program
+        })
+    }
+
+    fn find_kernel(&self, id: Address) -> Result<*const Kernel> {
+        let programs = self.programs.lock().clone();
+        let mut found = programs.iter().filter_map(|program| program.kernel(self, id).transpose());
+        found.next().unwrap_or_else(|| {
+            Err(anyhow::anyhow!(
+                "this target region is in no registered device image\n  \
+                 help: compile and link every file that has one with the same offload options"
+            ))
+        })
+    }
+
+    /// Takes an unregistered binary off the device. Whoever is last to be using it unloads it.
+    pub fn unload(&'static self, binary: &Arc<Binary>) -> Result<()> {
+        let program = self.programs.lock().extract_if(.., |program| program.is_of(binary)).next();
+        let Some(program) = program else { return Ok(()) };
+        let mut lease = Lease::without_loading(self)?;
+        let result = program.uninstall(self, &mut lease.data);
+        drop(program);
+        result
+    }
+
+    /// Runs a binary's device destructors at exit, and leaves it loaded.
+    pub fn finalise(&'static self, binary: &Arc<Binary>) -> Result<()> {
+        let program = self.programs.lock().iter().find(|program| program.is_of(binary)).cloned();
+        match program.filter(|program| program.has_destructors()) {
+            Some(program) => program.finalise(self, &mut Lease::without_loading(self)?.data),
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,261 @@
+//! A registered binary as it exists on one device: its module, variables and kernels.
+
+use std::collections::hash_map;
+use std::ffi::CStr;
+use std::sync::{Arc, OnceLock};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use plugin_abi::{Address, client};
+use rustc_hash::FxHashMap;
+
+use super::Device;
+use crate::gpu::{self, GpuImage, GpuKernel};
+use crate::image::{self, Entry, EntryKind};
+use crate::mapping::Accessor;
+use crate::pool::Storage;
+use crate::registry::Binary;
+use crate::span::Span;
+use crate::summary::Lifetime;
+use crate::sync::{Mutex, Rank};
+use crate::transfer::Site;
+
+pub struct Kernel {
+    pub handle: client::Kernel,
+    pub name: String,
+    pub gpu: Option<GpuKernel>,
+}
+
+pub struct Program {
+    binary: Arc<Binary>,
+    /// Declared before the module, because kernels must go first.
+    state: Mutex<State>,
+    /// `None` inside if the binary has no image for this device.
+    loaded: OnceLock<Result<Option<Loaded>>>,
+}
+
+struct Loaded {
+    module: client::Module,
+    gpu: Option<GpuImage>,
+}
+
+#[derive(Default)]
+struct State {
+    stage: Stage,
+    /// Found at first launch. Boxed, because lanes point at them.
+    kernels: FxHashMap<Address, Box<Kernel>>,
+    mapped_globals: Vec<Address>,
+    /// What the device's own runtime was given.
+    memory: Vec<Storage>,
+}
+
+#[derive(Clone, Default, PartialEq, Eq)]
+enum Stage {
+    #[default]
+    New,
+    Running,
+    Failed(String),
+    Ended,
+}
+
+impl Program {
+    pub fn new(binary: Arc<Binary>) -> Self {
+        Self {
+            binary,
+            state: Mutex::new(Rank::Installation, State::default()),
+            loaded: OnceLock::new(),
+        }
+    }
+
+    pub fn is_of(&self, binary: &Arc<Binary>) -> bool {
+        Arc::ptr_eq(&self.binary, binary)
+    }
+
+    /// Loads the image, maps its variables and runs its constructors, unless that has been done.
+    pub fn install(&self, device: &Device, data: &mut Accessor) -> Result<()> {
+        self.try_install(device, data)
+            .with_context(|| format!("cannot load the program on {}", device.port))
+    }
+
+    fn try_install(&self, device: &Device, data: &mut Accessor) -> Result<()> {
+        let loaded = self.loaded.get_or_init(|| self.load(device));
+        let Some(loaded) = loaded.as_ref().map_err(|error| anyhow!("{error:#}"))? else {
+            return Ok(());
+        };
+        if self.state.lock().stage == Stage::New {
+            // Takes the loader's lock, so it runs under none of ours.
+            loaded.module.start()?;
+        }
+        let mut state = self.state.lock();
+        if state.stage == Stage::New {
+            state.stage = match self.initialise(loaded, &mut state, device, data) {
+                Ok(()) => Stage::Running,
+                Err(error) => Stage::Failed(format!("{error:#}")),
+            };
+        }
+        match &state.stage {
+            Stage::Failed(why) => bail!("{why}"),
+            _ => Ok(()),
+        }
+    }
+
+    fn load(&self, device: &Device) -> Result<Option<Loaded>> {
+        // A copy, because the library may be closed at any moment.
+        let best = self.binary.while_open(|descriptor| {
+            let ranked = descriptor
+                .images()
+                .filter_map(|image| Some((device.port.rank(image).ok()?, image)));
+            ranked.max_by_key(|(rank, _)| *rank).map(|(_, image)| image.to_vec())
+        });
+        let Some(mut image) = best.flatten() else { return Ok(None) };
+        let gpu = if device.port.is_gpu() { GpuImage::parse(&image)? } else { None };
+        if gpu.is_none() {
+            image::bind_device_queries(&mut image, device.port.number)?;
+        }
+        Ok(Some(Loaded { module: device.driver.load_module(&image)?, gpu }))
+    }
+
+    fn initialise(
+        &self,
+        loaded: &Loaded,
+        state: &mut State,
+        device: &Device,
+        data: &mut Accessor,
+    ) -> Result<()> {
+        let mut indirect = Vec::new();
+        for entry in &self.binary.contents()?.globals {
+            // The optimiser drops a variable that no kernel uses, and there is then nothing to map.
+            let Some(global) = loaded.module.global(&entry.name)? else { continue };
+            let (host, address) = match entry.kind {
+                EntryKind::Variable => {
+                    ensure!(
+                        global.size >= entry.size,
+                        "`{}` has {} bytes on the host but {} on the device",
+                        entry.name.to_string_lossy(),
+                        entry.size,
+                        global.size
+                    );
+                    self.share_host_variable(entry, global.address, data)?;
+                    (Span::new(entry.address, entry.size), global.address)
+                }
+                EntryKind::Indirect => {
+                    let function = data.channel.read_word(global.address)?;
+                    indirect.push([entry.address, function]);
+                    (Span::new(entry.address, 1), function)
+                }
+            };
+            // Two libraries may both define an inline variable. The first keeps it, as on the host.
+            if data.install(host, address, Lifetime::Declared).is_ok() {
+                state.mapped_globals.push(host.start);
+            }
+        }
+        match &loaded.gpu {
+            Some(image) => image.start(&mut context(loaded, state, device, data), indirect),
+            None => Ok(()),
+        }
+    }
+
+    /// With unified memory the device reaches a variable through a pointer to the host's.
+    fn share_host_variable(
+        &self,
+        entry: &Entry,
+        address: Address,
+        data: &mut Accessor,
+    ) -> Result<()> {
+        if !data.rules.unified || !entry.name.to_bytes().ends_with(b"_decl_tgt_ref_ptr") {
+            return Ok(());
+        }
+        let copy = |_: &_| {
+            data.channel.upload(Site::lone(address), entry.address, entry.size)?;
+            data.channel.finish()
+        };
+        self.binary.while_open(copy).unwrap_or(Ok(()))
+    }
+
+    /// `None` if the kernel is not this binary's.
+    pub fn kernel(&self, device: &Device, id: Address) -> Result<Option<*const Kernel>> {
+        let Some(name) = self.binary.contents()?.kernels.get(&id) else { return Ok(None) };
+        let Some(loaded) = self.loaded() else {
+            bail!(
+                "this target region was built for {}, and cannot run on {}\n  \
+                 help: add this device's architecture to the offload options, or choose another device",
+                self.binary.image_descriptions().join(", "),
+                device.port
+            );
+        };
+        Ok(Some(match self.state.lock().kernels.entry(id) {
+            hash_map::Entry::Occupied(known) => &raw const **known.get(),
+            hash_map::Entry::Vacant(place) => {
+                &raw const **place.insert(Box::new(loaded.kernel(name)?))
+            }
+        }))
+    }
+
+    fn loaded(&self) -> Option<&Loaded> {
+        self.loaded.get()?.as_ref().ok()?.as_ref()
+    }
+
+    pub fn has_destructors(&self) -> bool {
+        self.loaded()
+            .is_some_and(|loaded| loaded.gpu.as_ref().is_some_and(GpuImage::has_destructors))
+    }
+
+    /// Runs the device destructors, once. Nothing is installed after this.
+    pub fn finalise(&self, device: &Device, data: &mut Accessor) -> Result<()> {
+        let mut state = self.state.lock();
+        let was_running = std::mem::replace(&mut state.stage, Stage::Ended) == Stage::Running;
+        match self.loaded() {
+            Some(loaded @ Loaded { gpu: Some(image), .. }) if was_running => {
+                image.stop(&mut context(loaded, &mut state, device, data))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub fn uninstall(&self, device: &Device, data: &mut Accessor) -> Result<()> {
+        let finalised = self.finalise(device, data);
+        let mut state = self.state.lock();
+        // flang lists some variables twice, so one may be gone already.
+        state
+            .mapped_globals
+            .drain(..)
+            .for_each(|host| drop(data.uninstall(host, Lifetime::Declared)));
+        state.memory.drain(..).try_for_each(|storage| data.memory.release(storage))?;
+        finalised
+    }
+}
+
+impl Loaded {
+    fn kernel(&self, symbol: &CStr) -> Result<Kernel> {
+        let name = symbol.to_string_lossy().into_owned();
+        let handle =
+            self.module.kernel(symbol).with_context(|| format!("cannot find kernel {name}"))?;
+        let handle = handle.with_context(|| {
+            format!(
+                "the device image has no kernel {name}\n  \
+                 help: rebuild the program, so that host and device code come from the same source"
+            )
+        })?;
+        Ok(Kernel {
+            gpu: self.gpu.as_ref().map(|image| image.kernel(&name, handle.facts())),
+            handle,
+            name,
+        })
+    }
+}
+
+fn context<'a>(
+    loaded: &'a Loaded,
+    state: &'a mut State,
+    device: &'a Device,
+    data: &'a mut Accessor,
+) -> gpu::Context<'a> {
+    gpu::Context {
+        module: &loaded.module,
+        facts: &device.facts,
+        number: device.port.number,
+        devices: device.peers,
+        channel: &mut data.channel,
+        allocator: &mut data.memory,
+        memory: &mut state.memory,
+    }
+}

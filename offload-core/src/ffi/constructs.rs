@@ -1,0 +1,196 @@
+//! The calls that compilers make for constructs.
+//!
+//! A `nowait` construct arrives inside a task whose dependences libomp has resolved, normally on a
+//! hidden helper thread with a lane of its own. Finishing it there overlaps it with everything else.
+
+use std::ffi::{c_char, c_void};
+
+use anyhow::{Result, bail};
+use plugin_abi::Address;
+
+use super::items::{Arrays, NON_CONTIGUOUS};
+use super::{FAILURE, or_abort, strided};
+use crate::construct::{self, Convention, Region};
+use crate::device::Lane;
+use crate::gpu::Sizes;
+use crate::item::MapType;
+use crate::observe::Construct;
+use crate::platform;
+use crate::source::{Ident, Location};
+
+#[repr(C)]
+pub struct KernelArgs {
+    pub version: u32,
+    pub count: u32,
+    pub arrays: Arrays,
+    pub trips: u64,
+    // Version 1 ends here.
+    pub flags: u64,
+    pub teams: [u32; 3],
+    pub threads: [u32; 3],
+    pub shared_bytes: u32,
+}
+
+/// Passed for the number of teams where there is no `teams` construct.
+const NO_TEAMS: i32 = -1;
+
+/// Returns zero if the region ran on a device. Otherwise the program runs it on the host.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn __tgt_target_kernel(
+    ident: *const Ident,
+    device: i64,
+    teams: i32,
+    threads: i32,
+    id: Address,
+    arguments: *const KernelArgs,
+) -> i32 {
+    // SAFETY: the compiler passes a valid `ident_t` or null, and arguments of the stated version.
+    unsafe {
+        let location = Location::new(ident);
+        or_abort(Some(location), || {
+            let Some(mut lane) = platform::for_construct(device)? else { return Ok(FAILURE) };
+            let region = decode_region(id, teams, threads, arguments)?;
+            (*arguments).arrays.decode(
+                (*arguments).count as usize,
+                location,
+                true,
+                &mut lane.list,
+            )?;
+            construct::run(&mut lane, Construct::Target, |lane| construct::target(lane, &region))?;
+            Ok(0)
+        })
+    }
+}
+
+#[inline(always)]
+unsafe fn decode_region(
+    id: Address,
+    teams: i32,
+    threads: i32,
+    arguments: *const KernelArgs,
+) -> Result<Region> {
+    // SAFETY: only the fields that this version has are read.
+    unsafe {
+        let version = (*arguments).version;
+        let convention = match version {
+            1 | 2 => Convention::Plain,
+            3 => Convention::EnvironmentFirst,
+            5 => Convention::EnvironmentLast,
+            _ => bail!(
+                "the program passes kernel arguments of version {version}, and this runtime knows \
+                 versions 1, 2, 3 and 5\n  help: use a newer offload-rs, or a release of clang from 19 to 23"
+            ),
+        };
+        let mut sizes = match version {
+            1 => Sizes {
+                blocks: [teams.max(0) as u32, 0, 0],
+                threads: [threads.max(0) as u32, 0, 0],
+                shared_bytes: 0,
+            },
+            _ => Sizes {
+                blocks: (*arguments).teams,
+                threads: (*arguments).threads,
+                shared_bytes: (*arguments).shared_bytes,
+            },
+        };
+        if teams == NO_TEAMS {
+            sizes.blocks[0] = 1;
+        }
+        Ok(Region { id, sizes, trips: (*arguments).trips, convention })
+    }
+}
+
+/// # Safety
+/// The arguments are a compiler's.
+#[inline(always)]
+pub unsafe fn data_construct(
+    construct: Construct,
+    ident: *const Ident,
+    device: i64,
+    count: i32,
+    arrays: &Arrays,
+) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let (location, count) = (Location::new(ident), count.max(0) as usize);
+        or_abort(Some(location), || {
+            let Some(mut lane) = platform::for_construct(device)? else { return Ok(()) };
+            let strided = arrays.decode(
+                count,
+                location,
+                construct == Construct::EnterData,
+                &mut lane.list,
+            )?;
+            construct::run(&mut lane, construct, |lane| match construct {
+                Construct::ExitData => lane.data.exit_data(&mut lane.list),
+                Construct::Update => {
+                    lane.data.update(&mut lane.list)?;
+                    if strided { update_strided(lane, arrays, count) } else { Ok(()) }
+                }
+                _ => {
+                    lane.data.enter_data(&mut lane.list)?;
+                    if lane.list.has(MapType::RETURNED) {
+                        arrays.return_addresses(count, &lane.list);
+                    }
+                    Ok(())
+                }
+            })
+        });
+    }
+}
+
+#[inline(never)]
+unsafe fn update_strided(lane: &mut Lane, arrays: &Arrays, count: usize) -> Result<()> {
+    // SAFETY: the arrays are a compiler's, of length `count`.
+    unsafe {
+        for index in (0..count).filter(|&index| arrays.get(index).bits & NON_CONTIGUOUS != 0) {
+            let (item, grid) = strided::decode(arrays, count, index)?;
+            if !item.host.is_empty() {
+                lane.data.update_strided(&item, &grid, &mut lane.list)?;
+            }
+        }
+    }
+    Ok(())
+}
+
+/// The `nowait` forms take four more arguments, always zero, which C lets a callee ignore.
+macro_rules! data_constructs {
+    ($($construct:ident: $name:ident, $nowait:ident;)*) => {$(
+        data_constructs!(@one $name, |ident, device, count, arrays| {
+            data_construct(Construct::$construct, ident, device, count, &arrays)
+        });
+        data_constructs!(@one $nowait, |ident, device, count, arrays| {
+            let Arrays { bases, begins, sizes, types, names, mappers } = arrays;
+            $name(ident, device, count, bases, begins, sizes, types, names, mappers)
+        });
+    )*};
+    (@one $name:ident, |$ident:ident, $device:ident, $count:ident, $arrays:ident| $body:block) => {
+        #[unsafe(no_mangle)]
+        pub unsafe extern "C" fn $name(
+            $ident: *const Ident,
+            $device: i64,
+            $count: i32,
+            bases: *mut Address,
+            begins: *const Address,
+            sizes: *const i64,
+            types: *const u64,
+            names: *const *const c_char,
+            mappers: *const *const c_void,
+        ) {
+            let $arrays = Arrays { bases, begins, sizes, types, names, mappers };
+            // SAFETY: the arguments are a compiler's.
+            unsafe { $body }
+        }
+    };
+}
+
+data_constructs! {
+    EnterData: __tgt_target_data_begin_mapper, __tgt_target_data_begin_nowait_mapper;
+    ExitData: __tgt_target_data_end_mapper, __tgt_target_data_end_nowait_mapper;
+    Update: __tgt_target_data_update_mapper, __tgt_target_data_update_nowait_mapper;
+}
+
+/// libomp polls this for a task that left a handle behind. Constructs here finish before they
+/// return and leave none.
+#[unsafe(no_mangle)]
+extern "C" fn __tgt_target_nowait_query(_handle: *mut *mut c_void) {}

@@ -1,0 +1,79 @@
+//! Questions about devices.
+
+use std::ffi::{CStr, CString, c_char};
+use std::sync::OnceLock;
+
+use anyhow::Context;
+
+use super::{or_abort, or_warn};
+use crate::device::MAX_DEVICES;
+use crate::observe;
+use crate::platform::{self, Numbered};
+
+const INVALID_DEVICE: i32 = -2;
+const HOST_UID: &CStr = c"HOST";
+
+#[unsafe(no_mangle)]
+extern "C" fn omp_get_num_devices() -> i32 {
+    __tgt_get_num_devices()
+}
+
+/// libomp looks for this name first, and in every library.
+#[unsafe(no_mangle)]
+extern "C" fn __tgt_get_num_devices() -> i32 {
+    or_abort(None, || Ok(platform::count() as i32))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn omp_get_initial_device() -> i32 {
+    __tgt_get_num_devices()
+}
+
+/// Only host code gets here: each CPU device's image is bound to its own answer.
+#[unsafe(no_mangle)]
+extern "C" fn omp_get_device_num() -> i32 {
+    __tgt_get_num_devices()
+}
+
+fn uid(device: &Numbered) -> &'static CStr {
+    static UIDS: [OnceLock<CString>; MAX_DEVICES] = [const { OnceLock::new() }; MAX_DEVICES];
+    let port = &device.port;
+    UIDS[port.number].get_or_init(|| {
+        CString::new(format!("{}-{}", port.plugin.name(), port.identity.uid)).unwrap_or_default()
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn omp_get_uid_from_device(device: i32) -> *const c_char {
+    if device == INVALID_DEVICE {
+        return std::ptr::null();
+    }
+    or_warn("omp_get_uid_from_device", std::ptr::null(), || {
+        Ok(platform::resolve(device.into())?.map_or(HOST_UID, uid).as_ptr())
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn omp_get_device_from_uid(wanted: *const c_char) -> i32 {
+    or_warn("omp_get_device_from_uid", INVALID_DEVICE, || {
+        // SAFETY: the program passes a C string or null.
+        let wanted = (!wanted.is_null())
+            .then(|| unsafe { CStr::from_ptr(wanted) })
+            .context("the UID is null")?;
+        let host = platform::count();
+        let number = if wanted == HOST_UID {
+            Some(host)
+        } else {
+            platform::numbered().position(|device| uid(device) == wanted)
+        };
+        Ok(number.map_or(INVALID_DEVICE, |number| number as i32))
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn __tgt_set_info_flag(level: u32) {
+    or_abort(None, || {
+        observe::set_info_level(level);
+        Ok(())
+    });
+}

@@ -1,0 +1,252 @@
+//! The device memory routines.
+
+use anyhow::{Context, Result, bail, ensure};
+use plugin_abi::{Address, MemoryKind};
+
+use super::{or_abort, or_warn, status};
+use crate::memory;
+use crate::platform::{self, for_routine};
+use crate::span::Span;
+use crate::summary::Lifetime;
+use crate::transfer::{Axis, Grid, MAX_AXES};
+
+#[inline(always)]
+fn allocate(routine: &str, kind: MemoryKind, size: usize, device: i32) -> Address {
+    or_warn(routine, 0, || match for_routine(device)? {
+        _ if size == 0 => Ok(0),
+        Some(mut lane) => lane.allocator(kind).lend(size),
+        // SAFETY: any size may be asked for.
+        None => Ok(unsafe { libc::malloc(size) } as Address),
+    })
+}
+
+/// A bad pointer means that the program's idea of its memory is wrong, so it is not allowed to go on.
+#[inline(always)]
+unsafe fn free(routine: &'static str, kind: MemoryKind, address: Address, device: i32) {
+    let work = || {
+        match for_routine(device)? {
+            Some(mut lane) => memory::free(&mut lane, kind, address)?,
+            // SAFETY: the program passes what `allocate` gave it for the host.
+            None => unsafe { libc::free(address as *mut _) },
+        }
+        anyhow::Ok(())
+    };
+    if address != 0 {
+        or_abort(None, || work().with_context(|| format!("{routine} on device {device}")));
+    }
+}
+
+macro_rules! allocators {
+    ($($kind:ident: $allocate:ident, $free:ident;)*) => {$(
+        #[unsafe(no_mangle)]
+        extern "C" fn $allocate(size: usize, device: i32) -> Address {
+            allocate(stringify!($allocate), MemoryKind::$kind, size, device)
+        }
+
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $free(address: Address, device: i32) {
+            // SAFETY: the program passes what it was given.
+            unsafe { free(stringify!($free), MemoryKind::$kind, address, device) }
+        }
+    )*};
+}
+
+allocators! {
+    Device: omp_target_alloc, omp_target_free;
+    Device: llvm_omp_target_alloc_device, llvm_omp_target_free_device;
+    Host: llvm_omp_target_alloc_host, llvm_omp_target_free_host;
+    Shared: llvm_omp_target_alloc_shared, llvm_omp_target_free_shared;
+}
+
+/// Only GPU code has dynamic shared memory.
+#[unsafe(no_mangle)]
+extern "C" fn llvm_omp_target_dynamic_shared_alloc() -> Address {
+    0
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn llvm_omp_target_lock_mem(host: Address, size: usize, device: i32) -> Address {
+    or_warn("llvm_omp_target_lock_mem", 0, || match for_routine(device)? {
+        _ if size == 0 => Ok(0),
+        Some(lane) => lane.device.pins.pin(range(host, 0, size)?),
+        None => Ok(host),
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn llvm_omp_target_unlock_mem(host: Address, device: i32) {
+    status("llvm_omp_target_unlock_mem", || {
+        for_routine(device)?.map_or(Ok(()), |lane| lane.device.pins.unpin(host))
+    });
+}
+
+#[inline(always)]
+fn translate(host: Address, device: i32) -> Result<Option<Address>> {
+    match for_routine(device)? {
+        _ if host == 0 => Ok(None),
+        Some(mut lane) => lane.data.translate(host),
+        None => Ok(Some(host)),
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn omp_target_is_present(host: Address, device: i32) -> i32 {
+    or_warn("omp_target_is_present", 0, || Ok(translate(host, device)?.is_some().into()))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn omp_get_mapped_ptr(host: Address, device: i32) -> Address {
+    or_warn("omp_get_mapped_ptr", 0, || Ok(translate(host, device)?.unwrap_or(0)))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn omp_target_is_accessible(host: Address, size: usize, device: i32) -> i32 {
+    or_warn("omp_target_is_accessible", 0, || {
+        let reachable = match platform::resolve(device.into())? {
+            Some(device) => device.open()?.reaches(Span::new(host, size)),
+            None => true,
+        };
+        Ok((reachable && host != 0).into())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn omp_target_associate_ptr(
+    host: Address,
+    target: Address,
+    size: usize,
+    offset: usize,
+    device: i32,
+) -> i32 {
+    status("omp_target_associate_ptr", || {
+        let mut lane = for_routine(device)?.context("the host is not a target device")?;
+        ensure!(size > 0, "the size is zero");
+        lane.data.install(
+            range(host, 0, size)?,
+            range(target, offset, size)?.start,
+            Lifetime::Associated,
+        )
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn omp_target_disassociate_ptr(host: Address, device: i32) -> i32 {
+    status("omp_target_disassociate_ptr", || {
+        let mut lane = for_routine(device)?.context("the host is not a target device")?;
+        lane.data.uninstall(host, Lifetime::Associated).map(drop)
+    })
+}
+
+/// Checks that a pointer, offset and size could name memory.
+#[inline(always)]
+fn range(pointer: Address, offset: usize, size: usize) -> Result<Span> {
+    ensure!(pointer != 0, "a pointer is null");
+    let start = pointer.wrapping_add(offset);
+    match start.checked_add(size) {
+        Some(end) if isize::try_from(end).is_ok() => Ok(Span { start, end }),
+        _ => bail!("{size} bytes at offset {offset} from {pointer:#x} run past the end of memory"),
+    }
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn omp_target_memcpy(
+    destination: Address,
+    source: Address,
+    size: usize,
+    destination_offset: usize,
+    source_offset: usize,
+    destination_device: i32,
+    source_device: i32,
+) -> i32 {
+    status("omp_target_memcpy", || {
+        let start = |pointer, offset| {
+            if size == 0 { Ok(0) } else { range(pointer, offset, size).map(|span| span.start) }
+        };
+        let grid =
+            Grid::new(start(destination, destination_offset)?, start(source, source_offset)?, size);
+        memory::copy(&grid, destination_device, source_device)
+    })
+}
+
+/// With two null pointers it returns the number of dimensions that it supports.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn omp_target_memcpy_rect(
+    destination: Address,
+    source: Address,
+    element_size: usize,
+    dimensions: i32,
+    volume: *const usize,
+    destination_offsets: *const usize,
+    source_offsets: *const usize,
+    destination_dimensions: *const usize,
+    source_dimensions: *const usize,
+    destination_device: i32,
+    source_device: i32,
+) -> i32 {
+    if destination == 0 && source == 0 {
+        return MAX_AXES as i32;
+    }
+    status("omp_target_memcpy_rect", || {
+        ensure!(
+            (1..=MAX_AXES as i32).contains(&dimensions),
+            "it supports 1 to {MAX_AXES} dimensions, not {dimensions}"
+        );
+        let read = |array: *const usize| {
+            ensure!(!array.is_null(), "an array of sizes or offsets is null");
+            // SAFETY: the program passes one value for each dimension.
+            Ok(unsafe { std::slice::from_raw_parts(array, dimensions as usize) })
+        };
+        let volume = read(volume)?;
+        let sides = [
+            (destination, read(destination_offsets)?, read(destination_dimensions)?),
+            (source, read(source_offsets)?, read(source_dimensions)?),
+        ];
+        let mut grid = Grid::new(0, 0, element_size);
+        let (mut starts, mut pitches) = ([destination, source], [element_size; 2]);
+        for (axis, &count) in volume.iter().enumerate().rev() {
+            let [destination_pitch, source_pitch] = pitches;
+            for (side, (pointer, offsets, lengths)) in sides.into_iter().enumerate() {
+                let (offset, length) = (offsets[axis], lengths[axis]);
+                let end = offset.saturating_add(count);
+                // The outermost length is never needed, and programs leave it loose.
+                ensure!(
+                    end <= length || axis == 0,
+                    "{count} elements from {offset} do not fit dimension {axis}, which has {length}"
+                );
+                let pitch = pitches[side];
+                pitches[side] =
+                    range(pointer, 0, pitch.saturating_mul(if axis == 0 { end } else { length }))?
+                        .size();
+                starts[side] += offset * pitch;
+            }
+            grid.repeat(Axis { count, destination_pitch, source_pitch });
+        }
+        [grid.destination, grid.source] = starts;
+        memory::copy(&grid, destination_device, source_device)
+    })
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn omp_target_memset(
+    start: Address,
+    value: i32,
+    size: usize,
+    device: i32,
+) -> Address {
+    status("omp_target_memset", || {
+        let lane = for_routine(device)?;
+        if size > 0 {
+            range(start, 0, size)?;
+            match lane {
+                Some(mut lane) => {
+                    let queued = lane.data.channel.fill(start, value as u8, size);
+                    lane.data.channel.finish().and(queued)?;
+                }
+                // SAFETY: the program passes a range of its own memory.
+                None => unsafe { std::ptr::write_bytes(start as *mut u8, value as u8, size) },
+            }
+        }
+        Ok(())
+    });
+    start
+}

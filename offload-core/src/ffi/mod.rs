@@ -1,0 +1,47 @@
+//! The exported C functions: decode, delegate, report. `exports` lists them.
+//!
+//! Pointers from the program are trusted here, as C trusts them, and nowhere checked again.
+
+mod constructs;
+mod devices;
+mod items;
+mod memory;
+mod registration;
+mod strided;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use anyhow::{Result, anyhow};
+
+use crate::report;
+use crate::source::Location;
+
+/// What routines that return an `int` return on failure.
+const FAILURE: i32 = !0;
+
+/// Runs a construct or a call that has no way to fail, so that a failure ends the program.
+#[inline(always)]
+fn or_abort<T>(construct: Option<Location>, work: impl FnOnce() -> Result<T>) -> T {
+    match catch_unwind(AssertUnwindSafe(work)) {
+        Ok(Ok(value)) => value,
+        Ok(Err(error)) => report::fatal(construct, &error),
+        Err(_) => {
+            report::fatal(construct, &anyhow!("the runtime panicked, which is a bug in offload-rs"))
+        }
+    }
+}
+
+/// Runs a routine that tells its caller of a failure by returning `failed`.
+#[inline(always)]
+fn or_warn<T>(routine: &str, failed: T, work: impl FnOnce() -> Result<T>) -> T {
+    or_abort(None, || Ok(work())).unwrap_or_else(|error| {
+        report::warn(format_args!("{routine} failed: {error:#}"));
+        failed
+    })
+}
+
+/// Runs a routine that returns zero for success.
+#[inline(always)]
+fn status(routine: &str, work: impl FnOnce() -> Result<()>) -> i32 {
+    or_warn(routine, FAILURE, || work().map(|()| 0))
+}

@@ -1,0 +1,78 @@
+//! Chooses how many blocks and threads a kernel runs with.
+
+use plugin_abi::DeviceFacts;
+
+use super::{GpuKernel, Mode, Vendor};
+use crate::config::GpuConfig;
+
+/// As a program asks for them, where zero leaves the choice to the runtime, or as they are chosen.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Sizes {
+    pub blocks: [u32; 3],
+    pub threads: [u32; 3],
+    pub shared_bytes: u32,
+}
+
+impl GpuKernel {
+    /// `trips` is the loop's number of iterations, or zero if that is unknown.
+    pub fn geometry(
+        &self,
+        asked: Sizes,
+        trips: u64,
+        facts: &DeviceFacts,
+        config: &GpuConfig,
+    ) -> Sizes {
+        let shared_bytes = asked.shared_bytes.max(config.least_shared_bytes);
+        let mode = self.environment.mode;
+        if mode == Mode::Bare {
+            let at_least_one = |sizes: [u32; 3]| sizes.map(|size| size.max(1));
+            return Sizes {
+                blocks: at_least_one(asked.blocks),
+                threads: at_least_one(asked.threads),
+                shared_bytes,
+            };
+        }
+        let (usual_threads, usual_blocks) = match self.vendor {
+            Vendor::Nvidia => (128, 3200),
+            Vendor::Amd => (256, config.teams_per_unit.saturating_mul(facts.compute_units).max(1)),
+        };
+        let limits =
+            [self.environment.max_threads, self.block_limit, config.max_threads.unwrap_or(0)];
+        let thread_limit = limits
+            .into_iter()
+            .filter(|&limit| limit > 0)
+            .fold(facts.max_threads_per_block, u32::min);
+        let mut threads = match asked.threads[0] {
+            0 => usual_threads,
+            threads if mode == Mode::Generic => threads.saturating_add(facts.warp_size),
+            threads => threads,
+        }
+        .min(thread_limit)
+        .max(1);
+
+        let spread = matches!(mode, Mode::Spmd | Mode::SpmdNoLoop);
+        let blocks = if asked.blocks[0] > 0 {
+            asked.blocks[0].into()
+        } else if trips == 0 {
+            usual_blocks.into()
+        } else {
+            // A short loop gets smaller blocks, so that it reaches more of the device.
+            if mode == Mode::Spmd && asked.threads[0] == 0 {
+                let enough = trips.div_ceil(usual_blocks.into()).min(threads.into()) as u32;
+                threads = threads.min(enough.next_power_of_two().max(config.least_threads));
+            }
+            let needed = if spread { trips.div_ceil(threads.into()) } else { trips };
+            if config.reuse_blocks && mode != Mode::SpmdNoLoop {
+                needed.min(usual_blocks.into())
+            } else {
+                needed
+            }
+        };
+        // OMP_NUM_TEAMS sets an ICV, which a clause overrides; a kernel with no loop needs them all.
+        let capped = asked.blocks[0] == 0 && mode != Mode::SpmdNoLoop;
+        let block_limit =
+            config.max_teams.filter(|_| capped).unwrap_or(u32::MAX).min(facts.max_blocks[0]);
+        let blocks = blocks.min(block_limit.into()) as u32;
+        Sizes { blocks: [blocks, 1, 1], threads: [threads, 1, 1], shared_bytes }
+    }
+}

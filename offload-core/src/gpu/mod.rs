@@ -1,0 +1,130 @@
+//! What LLVM's device runtime expects of the host, on every GPU.
+
+mod geometry;
+mod reduction;
+mod startup;
+
+use anyhow::{Context as _, Result};
+use goblin::elf::{Elf, header};
+use plugin_abi::KernelFacts;
+use rustc_hash::FxHashMap;
+
+pub use self::geometry::Sizes;
+pub use self::startup::Context;
+use self::startup::Routines;
+use crate::image;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Vendor {
+    Nvidia,
+    Amd,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+enum Mode {
+    /// An `ompx_bare` kernel, which has no environment.
+    #[default]
+    Bare,
+    /// One thread runs the region, with a warp to itself, and wakes the others for parallel parts.
+    Generic,
+    /// Written as generic, with a team for each iteration, but optimised to need no extra warp.
+    GenericSpmd,
+    Spmd,
+    /// Each thread runs at most one iteration.
+    SpmdNoLoop,
+}
+
+/// The compiler's `KERNEL_kernel_environment`. A limit of zero is no limit.
+#[derive(Clone, Copy, Debug, Default)]
+struct Environment {
+    mode: Mode,
+    max_threads: u32,
+    reduction_bytes: usize,
+}
+
+impl Environment {
+    fn parse(bytes: &[u8]) -> Option<Self> {
+        let number =
+            |at: usize| Some(i32::from_le_bytes(*bytes.get(at..)?.first_chunk()?).max(0) as u32);
+        let mode = match bytes.get(2)? {
+            1 => Mode::Generic,
+            2 => Mode::Spmd,
+            3 => Mode::GenericSpmd,
+            6 => Mode::SpmdNoLoop,
+            _ => return None,
+        };
+        Some(Self {
+            mode,
+            max_threads: number(8)?,
+            reduction_bytes: number(20)? as usize * number(24)? as usize,
+        })
+    }
+}
+
+/// What the runtime keeps of a GPU image once it is loaded.
+pub struct GpuImage {
+    vendor: Vendor,
+    environments: FxHashMap<String, Environment>,
+    constructors: Routines,
+    destructors: Routines,
+}
+
+impl GpuImage {
+    /// `None` if the image was not built against LLVM's GPU runtime.
+    pub fn parse(bytes: &[u8]) -> Result<Option<Self>> {
+        let vendor = match Elf::parse_header(bytes).map(|header| header.e_machine) {
+            Ok(header::EM_CUDA) => Vendor::Nvidia,
+            Ok(header::EM_AMDGPU) => Vendor::Amd,
+            _ => return Ok(None),
+        };
+        let elf = Elf::parse(bytes).context("the image is damaged")?;
+        let (symbols, names) = match elf.syms.is_empty() {
+            true => (&elf.dynsyms, &elf.dynstrtab),
+            false => (&elf.syms, &elf.strtab),
+        };
+        let mut image = Self {
+            vendor,
+            environments: FxHashMap::default(),
+            constructors: Routines::new(vendor, "init"),
+            destructors: Routines::new(vendor, "fini"),
+        };
+        for symbol in symbols {
+            let name = names.get_at(symbol.st_name).unwrap_or_default();
+            if let Some(kernel) = name.strip_suffix("_kernel_environment") {
+                let environment =
+                    image::symbol_bytes(&elf, bytes, &symbol).and_then(Environment::parse);
+                let environment =
+                    environment.with_context(|| format!("cannot understand {name}"))?;
+                image.environments.insert(kernel.into(), environment);
+            }
+            image.constructors.notice(name);
+            image.destructors.notice(name);
+        }
+        Ok(Some(image))
+    }
+
+    pub fn kernel(&self, name: &str, facts: &KernelFacts) -> GpuKernel {
+        let environment = self.environments.get(name).copied().unwrap_or_default();
+        GpuKernel { vendor: self.vendor, environment, block_limit: facts.max_threads_per_block }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct GpuKernel {
+    vendor: Vendor,
+    environment: Environment,
+    /// The driver's limit for this kernel.
+    block_limit: u32,
+}
+
+impl GpuKernel {
+    pub fn mode_name(&self) -> &'static str {
+        match self.environment.mode {
+            Mode::Bare => "BARE",
+            Mode::Generic => "Generic",
+            Mode::GenericSpmd => "Generic-SPMD",
+            Mode::Spmd => "SPMD",
+            Mode::SpmdNoLoop => "SPMD-No-Loop",
+        }
+    }
+}

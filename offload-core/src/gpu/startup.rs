@@ -1,0 +1,178 @@
+//! Starts and stops a loaded image: the device environment, heap, constructors and destructors.
+
+use std::ffi::{CStr, CString};
+
+use anyhow::{Context as _, Result, ensure};
+use plugin_abi::{Address, DeviceFacts, Launch, client};
+
+use super::{GpuImage, Vendor};
+use crate::config::CONFIG;
+use crate::pool::{Allocator, Shape, Storage};
+use crate::transfer::Channel;
+
+const DEFAULT_HEAP_SIZE: usize = 512 << 20;
+
+/// A module, and the means to work on its device.
+pub struct Context<'a> {
+    pub module: &'a client::Module,
+    pub facts: &'a DeviceFacts,
+    pub number: usize,
+    pub devices: usize,
+    pub channel: &'a mut Channel,
+    pub allocator: &'a mut Allocator,
+    /// Lives as long as the module.
+    pub memory: &'a mut Vec<Storage>,
+}
+
+impl Context<'_> {
+    fn allocate(&mut self, size: usize) -> Result<Address> {
+        let storage = self.allocator.allocate(Shape::of_size(size))?;
+        let address = storage.address;
+        self.memory.push(storage);
+        Ok(address)
+    }
+
+    /// Null if there are no values.
+    fn upload<T>(&mut self, values: &[T]) -> Result<Address> {
+        if values.is_empty() {
+            return Ok(0);
+        }
+        let address = self.allocate(size_of_val(values))?;
+        self.channel.write(address, values).map(|()| address)
+    }
+
+    /// Does nothing if the image has no such variable.
+    fn set<T>(&mut self, name: &CStr, value: T) -> Result<()> {
+        let Some(global) = self.module.global(name)? else { return Ok(()) };
+        let (found, expected) = (global.size, size_of::<T>());
+        ensure!(found >= expected, "{name:?} has {found} bytes, where {expected} were expected");
+        self.channel.write(global.address, &[value])
+    }
+}
+
+#[repr(C)]
+struct DeviceEnvironment {
+    debug: u32,
+    devices: u32,
+    number: u32,
+    dynamic_shared_bytes: u32,
+    clock_frequency: u64,
+    indirect_table: Address,
+    indirect_count: usize,
+    resident_warps: u64,
+}
+
+impl GpuImage {
+    /// `indirect` pairs each indirect function's host address with its device address.
+    pub fn start(&self, context: &mut Context, mut indirect: Vec<[Address; 2]>) -> Result<()> {
+        indirect.sort_unstable();
+        let facts = context.facts;
+        let warps_per_unit = facts.max_threads_per_unit / facts.warp_size.max(1);
+        let environment = DeviceEnvironment {
+            debug: CONFIG.gpu.runtime_debug,
+            devices: context.devices as u32,
+            number: context.number as u32,
+            dynamic_shared_bytes: CONFIG.gpu.least_shared_bytes,
+            clock_frequency: facts.clock_frequency,
+            indirect_table: context.upload(&indirect)?,
+            indirect_count: indirect.len(),
+            resident_warps: u64::from(facts.compute_units) * u64::from(warps_per_unit),
+        };
+        context.set(c"__omp_rtl_device_environment", environment)?;
+        if self.vendor == Vendor::Amd {
+            give_heap(context).context("cannot set up the device heap")?;
+        }
+        self.constructors.run(context).context("a device constructor failed")
+    }
+
+    pub fn has_destructors(&self) -> bool {
+        self.destructors.present
+    }
+
+    pub fn stop(&self, context: &mut Context) -> Result<()> {
+        self.destructors.run(context).context("a device destructor failed")
+    }
+}
+
+/// clang 19's `malloc` for AMD takes from a range that the host provides.
+fn give_heap(context: &mut Context) -> Result<()> {
+    const POOL: &CStr = c"__omp_rtl_device_memory_pool";
+    if context.module.global(POOL)?.is_none() {
+        return Ok(());
+    }
+    let size =
+        Some(CONFIG.device_options.heap_size).filter(|&size| size > 0).unwrap_or(DEFAULT_HEAP_SIZE);
+    let heap = context.allocate(size)?;
+    context.set(POOL, [heap, size])?;
+    context.set(c"__omp_rtl_device_memory_pool_tracker", [0, 0, u64::from(u32::MAX), 0])
+}
+
+/// An image's constructors or its destructors, and the kernel that calls them.
+pub struct Routines {
+    /// `init` or `fini`.
+    stem: &'static str,
+    kernel: String,
+    present: bool,
+    /// NVIDIA's linker builds no array of them, so the host does: priorities and symbols.
+    object_prefix: String,
+    objects: Vec<(u32, String)>,
+}
+
+impl Routines {
+    pub(super) fn new(vendor: Vendor, stem: &'static str) -> Self {
+        let kernel = match vendor {
+            Vendor::Nvidia => format!("nvptx$device${stem}"),
+            Vendor::Amd => format!("amdgcn.device.{stem}"),
+        };
+        Self {
+            stem,
+            kernel,
+            present: false,
+            object_prefix: format!("__{stem}_array_object_"),
+            objects: Vec::new(),
+        }
+    }
+
+    pub(super) fn notice(&mut self, symbol: &str) {
+        self.present |= symbol.strip_suffix(".kd").unwrap_or(symbol) == self.kernel;
+        if let Some(rest) = symbol.strip_prefix(&self.object_prefix)
+            && let Some(priority) = rest.rsplit('_').next().and_then(|digits| digits.parse().ok())
+        {
+            let position = self.objects.partition_point(|&(earlier, _)| earlier <= priority);
+            self.objects.insert(position, (priority, symbol.into()));
+        }
+    }
+
+    fn run(&self, context: &mut Context) -> Result<()> {
+        if !self.present {
+            return Ok(());
+        }
+        if !self.objects.is_empty() {
+            self.build_array(context)?;
+        }
+        let kernel = context.module.kernel(&CString::new(&*self.kernel)?)?;
+        let kernel = kernel.with_context(|| format!("the image has no kernel {}", self.kernel))?;
+        let launch = Launch {
+            blocks: [1; 3],
+            threads: [1; 3],
+            dynamic_shared_bytes: 0,
+            arguments: Default::default(),
+            argument_bytes: 0,
+        };
+        context.channel.launch(&kernel, &launch)?;
+        context.channel.finish()
+    }
+
+    fn build_array(&self, context: &mut Context) -> Result<()> {
+        let mut functions = Vec::new();
+        for (_, symbol) in &self.objects {
+            let object = context.module.global(&CString::new(&**symbol)?)?;
+            let object = object.with_context(|| format!("the image has no {symbol}"))?;
+            functions.push(context.channel.read_word(object.address)?);
+        }
+        let start = context.upload(&functions)?;
+        let bound = |which| CString::new(format!("__{}_array_{which}", self.stem));
+        context.set(&bound("start")?, start)?;
+        context.set(&bound("end")?, start + size_of_val(&*functions))
+    }
+}

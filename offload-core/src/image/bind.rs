@@ -1,0 +1,65 @@
+//! Makes a CPU device's copy of an image know which device it is on.
+//!
+//! libomp answers `omp_get_device_num` as the host does, on whichever thread asks. So those imports
+//! are turned into absolute symbols, before loading, that lead to functions with the right answer.
+
+use anyhow::{Context, Result};
+use goblin::elf::section_header::{SHN_ABS, SHN_UNDEF};
+use goblin::elf::{Elf, sym};
+use goblin::elf64::sym::SIZEOF_SYM;
+use plugin_abi::Address;
+
+/// How many numbers [`constant_function`] can return.
+pub const CONSTANTS: usize = 256;
+const FUNCTION_SIZE: usize = 16;
+
+pub fn bind_device_queries(image: &mut [u8], device: usize) -> Result<()> {
+    for (offset, answer) in imports(image, device).context("the image is damaged")? {
+        let symbol = image.get_mut(offset..offset + SIZEOF_SYM).context("the image is damaged")?;
+        // The loader does not look up a hidden symbol, and does not relocate an absolute one.
+        symbol[5] = sym::STV_HIDDEN;
+        symbol[6..8].copy_from_slice(&(SHN_ABS as u16).to_le_bytes());
+        symbol[8..16].copy_from_slice(&constant_function(answer).to_le_bytes());
+    }
+    Ok(())
+}
+
+/// The file offset of each such import's symbol, and what it should return.
+fn imports(image: &[u8], device: usize) -> goblin::error::Result<Vec<(usize, usize)>> {
+    let elf = Elf::parse(image)?;
+    let table = elf.dynamic.as_ref().map_or(0, |dynamic| dynamic.info.symtab);
+    let undefined =
+        elf.dynsyms.iter().enumerate().filter(|(_, symbol)| symbol.st_shndx == SHN_UNDEF as usize);
+    let answers = undefined.filter_map(|(index, symbol)| {
+        let answer = match elf.dynstrtab.get_at(symbol.st_name)?.trim_end_matches('_') {
+            "omp_get_device_num" => device,
+            "omp_is_initial_device" => 0,
+            _ => return None,
+        };
+        Some((table + index * SIZEOF_SYM, answer))
+    });
+    Ok(answers.collect())
+}
+
+/// The address of a C function that returns `value`.
+fn constant_function(value: usize) -> Address {
+    assert!(value < CONSTANTS);
+    constant_functions as *const () as Address + value * FUNCTION_SIZE
+}
+
+#[unsafe(naked)]
+extern "C" fn constant_functions() {
+    std::arch::naked_asm!(
+        ".set .Loffload_constant, 0",
+        ".rept {count}",
+        "endbr64",
+        "movl $.Loffload_constant, %eax",
+        "ret",
+        ".fill {size} - 10, 1, 0xcc",
+        ".set .Loffload_constant, .Loffload_constant + 1",
+        ".endr",
+        count = const CONSTANTS,
+        size = const FUNCTION_SIZE,
+        options(att_syntax),
+    )
+}

@@ -1,0 +1,49 @@
+//! Questions about an image's bytes.
+
+use goblin::elf::section_header::SHT_NOBITS;
+use goblin::elf::{Elf, SectionHeader, Sym, header};
+
+/// What an image is for, in words.
+pub fn describe(image: &[u8]) -> String {
+    let Ok(elf) = Elf::parse_header(image) else {
+        let bitcode = image.starts_with(b"BC\xc0\xde");
+        return if bitcode { "LLVM bitcode" } else { "unknown format" }.into();
+    };
+    match elf.e_machine {
+        header::EM_X86_64 => "x86_64".into(),
+        header::EM_CUDA => {
+            // CUDA 13 moved the number up a byte.
+            let shift = if elf.e_ident[header::EI_ABIVERSION] >= 8 { 8 } else { 0 };
+            format!("NVIDIA sm_{}", elf.e_flags >> shift & 0xff)
+        }
+        header::EM_AMDGPU => {
+            let target =
+                text_after(image, b"amdgcn-amd-amdhsa--", |byte| byte.is_ascii_alphanumeric());
+            format!("AMD {}", target.unwrap_or("GPU"))
+        }
+        machine => header::machine_to_str(machine).into(),
+    }
+}
+
+/// The major version of the clang or flang that made an image, if the image says.
+pub fn compiler_version(image: &[u8]) -> Option<u32> {
+    let elf = Elf::parse(image).ok()?;
+    let is_comment =
+        |section: &&SectionHeader| elf.shdr_strtab.get_at(section.sh_name) == Some(".comment");
+    let comment = image.get(elf.section_headers.iter().find(is_comment)?.file_range()?)?;
+    text_after(comment, b"lang version ", |byte| byte.is_ascii_digit())?.parse().ok()
+}
+
+fn text_after<'a>(bytes: &'a [u8], marker: &[u8], belongs: fn(&u8) -> bool) -> Option<&'a str> {
+    let rest =
+        &bytes[bytes.windows(marker.len()).position(|window| window == marker)? + marker.len()..];
+    str::from_utf8(&rest[..rest.iter().take_while(|byte| belongs(byte)).count()]).ok()
+}
+
+/// A variable's initial value, if the image stores one.
+pub fn symbol_bytes<'a>(elf: &Elf, image: &'a [u8], symbol: &Sym) -> Option<&'a [u8]> {
+    let section =
+        elf.section_headers.get(symbol.st_shndx).filter(|section| section.sh_type != SHT_NOBITS)?;
+    let offset = symbol.st_value.checked_sub(section.sh_addr)?.checked_add(section.sh_offset)?;
+    image.get(offset as usize..)?.get(..symbol.st_size as usize)
+}

@@ -1,0 +1,12 @@
+//! What the compiler embeds in a program: device images, and the table of what is in them.
+
+mod bind;
+mod container;
+mod descriptor;
+mod elf;
+mod entries;
+
+pub use bind::{CONSTANTS, bind_device_queries};
+pub use descriptor::{Descriptor, RawDescriptor};
+pub use elf::{compiler_version, describe, symbol_bytes};
+pub use entries::{Contents, Entry, EntryKind};

@@ -1,0 +1,381 @@
+//! The mappings that one construct holds, and how it finds, creates and ends them.
+
+use std::collections::VecDeque;
+use std::ops::{Index, IndexMut};
+
+use plugin_abi::Address;
+
+use super::index::{SLOT_BATCH, Table};
+use super::slot::{Mapping, Phase, Slot};
+use crate::hints::Hints;
+use crate::item::HeldIndex;
+use crate::pool::Storage;
+use crate::span::Span;
+use crate::summary::{Lifetime, Summary};
+use crate::sync::{Attempt, Backoff, Claim, Claimant};
+
+/// Vacant slots that a thread leaves in the index.
+const VACANCIES: usize = 256;
+
+/// Another thread has this slot. Everything must be released before waiting for it.
+pub struct Blocked(&'static Slot);
+
+impl Blocked {
+    pub fn wait(self, backoff: &mut Backoff) {
+        backoff.pause();
+        while !self.0.is_free() {
+            backoff.pause();
+        }
+    }
+}
+
+bitflags::bitflags! {
+    /// What the construct does with a mapping.
+    #[derive(Clone, Copy, Default, PartialEq, Eq)]
+    pub struct Marks: u8 {
+        const COUNTED = 1;
+        const HOLD = 2;
+        const DELETE = 4;
+        const CREATED = 8;
+        const ENDING = 16;
+        /// It has copies pending, so the claim lasts until they are sent.
+        const COPYING = 32;
+    }
+}
+
+pub struct Held {
+    slot: &'static Slot,
+    /// A region lets go while its kernel runs, and keeps the rest.
+    claim: Option<Claim<Mapping>>,
+    pub serial: u32,
+    pub marks: Marks,
+}
+
+impl Held {
+    #[inline]
+    pub fn mapping(&mut self) -> &mut Mapping {
+        self.claim.as_mut().expect("the mapping is claimed")
+    }
+
+    #[inline]
+    pub fn is(&self, marks: Marks) -> bool {
+        self.marks.intersects(marks)
+    }
+
+    pub fn blocked(&self) -> Blocked {
+        Blocked(self.slot)
+    }
+}
+
+pub struct Claims {
+    table: &'static Table,
+    claimant: Claimant,
+    held: Vec<Held>,
+    /// Oldest first. Only through here do slots become spare again.
+    vacancies: VecDeque<&'static Slot>,
+    spare: Vec<&'static Slot>,
+    hints: Hints<Slot, 1024>,
+}
+
+impl Index<HeldIndex> for Claims {
+    type Output = Mapping;
+
+    #[inline]
+    fn index(&self, index: HeldIndex) -> &Mapping {
+        self.held[index.0 as usize].claim.as_ref().expect("the mapping is claimed")
+    }
+}
+
+impl IndexMut<HeldIndex> for Claims {
+    #[inline]
+    fn index_mut(&mut self, index: HeldIndex) -> &mut Mapping {
+        self.held(index).mapping()
+    }
+}
+
+impl Claims {
+    pub fn new(table: &'static Table) -> Self {
+        Self {
+            table,
+            claimant: Claimant::new(),
+            held: Vec::new(),
+            vacancies: VecDeque::new(),
+            spare: Vec::new(),
+            hints: Hints::default(),
+        }
+    }
+
+    pub fn claimant(&self) -> Claimant {
+        self.claimant
+    }
+
+    #[inline]
+    pub fn held(&mut self, index: HeldIndex) -> &mut Held {
+        &mut self.held[index.0 as usize]
+    }
+
+    #[inline]
+    pub fn claimed(&mut self) -> impl Iterator<Item = &mut Held> {
+        self.held.iter_mut().filter(|held| held.claim.is_some())
+    }
+
+    /// Begins a new attempt.
+    #[inline]
+    pub fn clear(&mut self) {
+        self.held.clear();
+    }
+
+    /// Claims a mapping that overlaps `span`, which is not empty.
+    #[inline]
+    pub fn find(&mut self, span: Span) -> Result<Option<HeldIndex>, Blocked> {
+        Ok(self.locate(span)?.filter(|&index| self[index].is_live()))
+    }
+
+    /// Claims the mapping that a pointer matches: the one that contains the address, or else a
+    /// section that has it between itself and its base.
+    #[inline]
+    pub fn find_pointee(&mut self, address: Address) -> Result<Option<HeldIndex>, Blocked> {
+        // Null, and the all-ones value that some programs use in its place.
+        if address.wrapping_add(1) <= 1 {
+            return Ok(None);
+        }
+        match self.find(Span::new(address, 1))? {
+            None => self.find_extension(address),
+            found => Ok(found),
+        }
+    }
+
+    fn find_extension(&mut self, address: Address) -> Result<Option<HeldIndex>, Blocked> {
+        while let Some(slot) = self.table.extension_over(address) {
+            let index = self.claim(slot)?;
+            let Mapping { host, base, phase, .. } = self[index];
+            match phase {
+                Phase::Vacant => self.unlist(index),
+                Phase::Unlisted => {}
+                _ if (base.min(host.start)..=base.max(host.end)).contains(&address) => {
+                    return Ok(Some(index));
+                }
+                _ => {}
+            }
+        }
+        Ok(None)
+    }
+
+    /// Claims a mapping that overlaps `span`, or else reserves one for it and marks that `CREATED`.
+    #[inline(always)]
+    pub fn find_or_reserve(&mut self, span: Span, base: Address) -> Result<HeldIndex, Blocked> {
+        let index = match self.locate(span)? {
+            Some(index) if self[index].is_live() => return Ok(index),
+            Some(index) if self[index].host == span && self[index].base == base => index,
+            misfit => self.list(span, base, misfit)?,
+        };
+        let claimant = self.claimant;
+        let held = self.held(index);
+        let mapping = held.mapping();
+        if !mapping.is_live() {
+            mapping.phase = Phase::Reserved;
+            mapping.lifetime = Lifetime::Counted;
+            mapping.creator = claimant;
+            mapping.shared = false;
+            held.marks = Marks::CREATED;
+        }
+        Ok(index)
+    }
+
+    /// Lists a vacant slot for `span`, or claims the mapping with which another thread got there first.
+    fn list(
+        &mut self,
+        span: Span,
+        base: Address,
+        mut misfit: Option<HeldIndex>,
+    ) -> Result<HeldIndex, Blocked> {
+        loop {
+            match misfit {
+                Some(index) if self[index].is_live() => return Ok(index),
+                Some(index) => self.unlist(index),
+                None => {}
+            }
+            let slot = loop {
+                match self.spare.last() {
+                    Some(&slot) => break slot,
+                    None => self.table.supply(&mut self.spare),
+                }
+            };
+            let index = self.claim(slot)?;
+            if self.table.insert(span, base, slot) {
+                self.spare.pop();
+                self.hints.set(span.start, slot);
+                let mapping = &mut self[index];
+                (mapping.host, mapping.base, mapping.phase) = (span, base, Phase::Vacant);
+                return Ok(index);
+            }
+            misfit = self.search(span)?;
+        }
+    }
+
+    /// Claims a mapping that overlaps `span`, or a vacant slot that proves that there is none.
+    #[inline(always)]
+    fn locate(&mut self, span: Span) -> Result<Option<HeldIndex>, Blocked> {
+        // A stale hint may lead to a slot that is none of our business, so it is not waited for.
+        if let Some(slot) = self.hints.get(span.start) {
+            let covers =
+                |mapping: &Mapping| mapping.phase != Phase::Unlisted && mapping.host.contains(span);
+            match slot.try_claim(self.claimant, self.held.len() as u32) {
+                Attempt::Claimed(claim) if covers(&claim) => {
+                    return Ok(Some(self.keep(slot, claim)));
+                }
+                Attempt::Mine(ticket) if covers(&self[HeldIndex(ticket)]) => {
+                    return Ok(Some(HeldIndex(ticket)));
+                }
+                _ => {}
+            }
+        }
+        self.search(span)
+    }
+
+    fn search(&mut self, span: Span) -> Result<Option<HeldIndex>, Blocked> {
+        while let Some(slot) = self.table.overlap(span) {
+            let index = self.claim(slot)?;
+            let mapping = &self[index];
+            if mapping.phase == Phase::Unlisted || !mapping.host.overlaps(span) {
+                continue;
+            }
+            if mapping.is_live() || mapping.host.contains(span) {
+                self.hints.set(span.start, slot);
+                return Ok(Some(index));
+            }
+            self.unlist(index);
+        }
+        Ok(None)
+    }
+
+    fn claim(&mut self, slot: &'static Slot) -> Result<HeldIndex, Blocked> {
+        match slot.claim(self.claimant, self.held.len() as u32) {
+            Attempt::Claimed(claim) => Ok(self.keep(slot, claim)),
+            Attempt::Mine(ticket) => Ok(HeldIndex(ticket)),
+            Attempt::HeldBy(_) => Err(Blocked(slot)),
+        }
+    }
+
+    #[inline(always)]
+    fn keep(&mut self, slot: &'static Slot, claim: Claim<Mapping>) -> HeldIndex {
+        let index = HeldIndex(self.held.len() as u32);
+        let serial = claim.serial;
+        self.held.push(Held { slot, claim: Some(claim), serial, marks: Marks::empty() });
+        index
+    }
+
+    fn unlist(&mut self, index: HeldIndex) {
+        let table = self.table;
+        unlist(table, &mut self[index]);
+    }
+
+    /// Claims again the slots that bear one of `marks`. A mapping that has ended meanwhile, which
+    /// takes a `delete`, loses its marks.
+    #[inline]
+    pub fn reclaim(&mut self, marks: Marks) -> Result<(), Blocked> {
+        for (ticket, held) in self.held.iter_mut().enumerate().filter(|(_, held)| held.is(marks)) {
+            let Attempt::Claimed(claim) = held.slot.claim(self.claimant, ticket as u32) else {
+                return Err(held.blocked());
+            };
+            if claim.serial == held.serial {
+                held.claim = Some(claim);
+            } else {
+                held.marks = Marks::empty();
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub fn release_all(&mut self) {
+        self.held.iter_mut().for_each(|held| held.claim = None);
+    }
+
+    /// Lets other threads at the mappings that have no part in a slow step.
+    pub fn release_unless(&mut self, marks: Marks) {
+        self.held.iter_mut().filter(|held| !held.is(marks)).for_each(|held| held.claim = None);
+    }
+
+    /// Gives up an attempt.
+    pub fn roll_back(&mut self) {
+        for held in &mut self.held {
+            if let Some(mut claim) = held.claim.take()
+                && claim.phase == Phase::Reserved
+            {
+                vacate(&mut self.vacancies, held.slot, &mut claim);
+            }
+        }
+    }
+
+    /// Ends the mappings marked `ENDING`, passing each to `dispose` with its memory, and releases all.
+    #[inline]
+    pub fn end_marked<E>(
+        &mut self,
+        mut dispose: impl FnMut(&Mapping, Option<Storage>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        for held in self.held.iter_mut().rev() {
+            if let Some(mut claim) = held.claim.take()
+                && held.is(Marks::ENDING)
+            {
+                let storage = vacate(&mut self.vacancies, held.slot, &mut claim);
+                dispose(&claim, storage)?;
+            }
+        }
+        if self.vacancies.len() > VACANCIES {
+            self.retire_vacancies();
+        }
+        Ok(())
+    }
+
+    fn retire_vacancies(&mut self) {
+        for _ in VACANCIES..self.vacancies.len() {
+            let Some(slot) = self.vacancies.pop_front() else { break };
+            let Attempt::Claimed(mut mapping) = slot.try_claim(self.claimant, 0) else {
+                self.vacancies.push_back(slot);
+                continue;
+            };
+            mapping.queued = false;
+            if mapping.phase == Phase::Vacant {
+                unlist(self.table, &mut mapping);
+            }
+            if mapping.phase == Phase::Unlisted {
+                self.spare.push(slot);
+            }
+        }
+        // Otherwise a thread that unmaps what another maps would gather every slot.
+        if self.spare.len() > 2 * SLOT_BATCH {
+            self.table.take_back(self.spare.drain(SLOT_BATCH..));
+        }
+    }
+
+    /// Looks at one slot at a time, so nothing may be held.
+    pub fn summaries(&self) -> Vec<Summary> {
+        let summarise = |slot: &'static Slot| loop {
+            match slot.claim(self.claimant, 0) {
+                Attempt::Claimed(mapping) => break mapping.is_live().then(|| mapping.summary()),
+                _ => Blocked(slot).wait(&mut Backoff::default()),
+            }
+        };
+        let mut summaries: Vec<_> = self.table.all_slots().filter_map(summarise).collect();
+        summaries.sort_by_key(|summary| summary.host.start);
+        summaries
+    }
+}
+
+fn unlist(table: &Table, mapping: &mut Mapping) {
+    table.remove(mapping.host, mapping.base);
+    mapping.phase = Phase::Unlisted;
+}
+
+#[inline]
+fn vacate(
+    queue: &mut VecDeque<&'static Slot>,
+    slot: &'static Slot,
+    mapping: &mut Mapping,
+) -> Option<Storage> {
+    if !std::mem::replace(&mut mapping.queued, true) {
+        queue.push_back(slot);
+    }
+    mapping.vacate()
+}

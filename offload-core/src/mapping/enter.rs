@@ -1,0 +1,348 @@
+//! Entry to a construct: `target`, `target data` and `target enter data`.
+
+use anyhow::{Context, Result, anyhow};
+use plugin_abi::{Address, Direction};
+
+use super::claims::Marks;
+use super::copy::{POINTER_SIZE, write_pointer};
+use super::slot::{Attachment, Label, Phase};
+use super::{Accessor, Stop};
+use crate::item::{HeldIndex, Item, ItemList, MapType};
+use crate::observe::{self, Change, Event};
+use crate::pool::Shape;
+use crate::span::Span;
+use crate::summary::{Lifetime, Summary};
+use crate::transfer::Site;
+
+/// Packing new items together saves a CPU device only memory, which matters from about here.
+const PACK_FROM: usize = 32;
+
+/// A new mapping counts even if nothing is copied to it: a packed upload may cross it.
+const UNSETTLED: Marks = Marks::COPYING.union(Marks::CREATED);
+
+const HAS_POINTER: MapType =
+    MapType::POINTER_AND_OBJECT.union(MapType::ATTACH).union(MapType::CAPTURE);
+
+impl Accessor {
+    /// Maps the items, and returns when their data is on the device.
+    pub fn enter_data(&mut self, list: &mut ItemList) -> Result<()> {
+        self.enter(list)?;
+        if self.channel.has_work() {
+            self.claims.release_unless(UNSETTLED);
+            self.channel.finish()?;
+        }
+        self.claims.release_all();
+        Ok(())
+    }
+
+    /// Maps the items for a kernel that is about to be queued. [`Self::exit_region`] must follow.
+    #[inline]
+    pub fn enter_region(&mut self, list: &mut ItemList) -> Result<()> {
+        self.enter(list)?;
+        if !self.channel.is_immediate() {
+            self.note_likely_results(list);
+        }
+        if self.channel.has_work() {
+            self.send_for_region()?;
+        }
+        self.claims.release_all();
+        Ok(())
+    }
+
+    fn note_likely_results(&mut self, list: &ItemList) {
+        for item in list.items.iter().filter(|item| item.is(MapType::FROM) && item.has_storage()) {
+            if let Some(index) =
+                item.held.filter(|&index| self.claims.held(index).is(Marks::CREATED))
+            {
+                let mapping = &self.claims[index];
+                let span = item.host.within(mapping.host);
+                self.likely_results.push((mapping.site(span.start, false), span.size()));
+            }
+        }
+    }
+
+    fn send_for_region(&mut self) -> Result<()> {
+        self.claims.release_unless(UNSETTLED);
+        // A thread that follows this queue waits for the kernel too. Beside a long copy one more
+        // wait here costs nothing, and lets threads that share the data run side by side.
+        if self.channel.flush()? {
+            self.channel.finish()?;
+        }
+        let ticket = self.channel.ticket();
+        self.claims.claimed().for_each(|held| held.mapping().filling = ticket);
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn enter(&mut self, list: &mut ItemList) -> Result<()> {
+        let created = self.transact(|this| this.claim_for_entry(list))?;
+        self.follow_fills()?;
+        if created > 0 || list.has(MapType::PRIVATE) {
+            self.allocate_mappings(list, created)?;
+        }
+        self.count_references(list);
+        if list.has(MapType::PRIVATE) {
+            self.make_private_copies(&mut list.items)?;
+        }
+        // Attachments come first, so that the copies know what to leave alone.
+        if list.has(HAS_POINTER) {
+            list.items.iter().try_for_each(|item| self.attach(item))?;
+        }
+        if created > 0 || list.has(MapType::ALWAYS) {
+            for item in list.items.iter().filter(|item| item.is(MapType::TO) && item.has_storage())
+            {
+                if let Some(index) = item.held
+                    && (item.is(MapType::ALWAYS) || self.claims.held(index).is(Marks::CREATED))
+                {
+                    self.upload(index, item.host, item.name)
+                        .with_context(|| format!("cannot map {item}"))?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns the number of mappings that were reserved.
+    #[inline(always)]
+    fn claim_for_entry(&mut self, list: &mut ItemList) -> Result<usize, Stop> {
+        self.claims.clear();
+        let location = list.location;
+        let mut created = 0;
+        for item in list.items.iter_mut().filter(|item| item.has_storage()) {
+            item.held = if self.rules.unified && !item.is(MapType::CLOSE) {
+                self.claims.find(item.host)?
+            } else {
+                Some(self.claims.find_or_reserve(item.host, item.base)?)
+            };
+            if let Some(index) = item.held {
+                let held = self.claims.held(index);
+                let first = held.marks == Marks::CREATED;
+                held.marks |= reference(item);
+                let mapping = held.mapping();
+                if first {
+                    mapping.label = Label::new(item.name, location);
+                    created += 1;
+                } else if !mapping.host.contains(item.host) && !item.is(MapType::IMPLICIT) {
+                    return Err(Stop::Fault(runs_past(item, mapping.summary())));
+                }
+            }
+        }
+        if list.has(MapType::LOOKUP | HAS_POINTER) {
+            for item in &mut list.items {
+                self.claim_pointee_and_pointer(item, &mut created)?;
+            }
+        }
+        if list.has(MapType::PRESENT) {
+            list.items.iter().try_for_each(|item| self.check_present(item))?;
+        }
+        Ok(created)
+    }
+
+    #[inline(always)]
+    fn claim_pointee_and_pointer(
+        &mut self,
+        item: &mut Item,
+        created: &mut usize,
+    ) -> Result<(), Stop> {
+        if item.is(MapType::ATTACH) && !item.is(MapType::PRIVATE) {
+            // It acts only if the pointer is on the device too, and mostly it is a local variable.
+            let possible = *created > 0 || item.is(MapType::ALWAYS) || self.rules.always_attach;
+            let pointer = Span::new(item.pointer, item.host.size());
+            item.pointer_held = if possible { self.find_whole(pointer)? } else { None };
+            item.held = match item.pointer_held {
+                Some(_) => self.claims.find_pointee(item.host.start)?,
+                None => None,
+            };
+            return Ok(());
+        }
+        if item.is(MapType::LOOKUP) {
+            item.held = if item.is(MapType::EXPANDED) && !item.host.is_empty() {
+                self.claims.find(item.host)?
+            } else {
+                self.claims.find_pointee(item.host.start)?
+            };
+            if let Some(index) = item.held.filter(|_| item.counts()) {
+                self.claims.held(index).marks |= reference(item);
+            }
+        }
+        if item.is(MapType::POINTER_AND_OBJECT | MapType::CAPTURE) {
+            item.pointer_held = self.claim_base_pointer(item, created)?;
+        }
+        Ok(())
+    }
+
+    /// Older compilers use one item for `map(p, p[0:n])`, so its pointer is given room if it has none.
+    fn claim_base_pointer(
+        &mut self,
+        item: &Item,
+        created: &mut usize,
+    ) -> Result<Option<HeldIndex>, Stop> {
+        let pointer = Span::new(item.pointer, POINTER_SIZE);
+        if self.rules.unified || item.is(MapType::CAPTURE | MapType::RETURNED) || !item.is_mapped()
+        {
+            return self.find_whole(pointer);
+        }
+        let index = self.claims.find_or_reserve(pointer, pointer.start)?;
+        let held = self.claims.held(index);
+        if held.marks == Marks::CREATED {
+            held.mapping().lifetime = Lifetime::Incidental;
+            held.mapping().label = Label::default();
+            *created += 1;
+        }
+        if held.mapping().lifetime == Lifetime::Incidental {
+            held.marks |= reference(item);
+        }
+        Ok(held.mapping().host.contains(pointer).then_some(index))
+    }
+
+    pub(super) fn find_whole(&mut self, span: Span) -> Result<Option<HeldIndex>, Stop> {
+        Ok(self.claims.find(span)?.filter(|&index| self.claims[index].host.contains(span)))
+    }
+
+    pub(super) fn check_present(&mut self, item: &Item) -> Result<(), Stop> {
+        let exempt =
+            self.rules.unified || item.is(MapType::ATTACH | MapType::LITERAL | MapType::PRIVATE);
+        let present = item.held.is_some_and(|index| !self.claims.held(index).is(Marks::CREATED));
+        if present || exempt || !item.is(MapType::PRESENT) {
+            return Ok(());
+        }
+        Err(Stop::Fault(anyhow!(
+            "{item} has the `present` modifier, but is not mapped on device {}\n  \
+             help: map it first, with `target data` or `target enter data`",
+            self.rules.device
+        )))
+    }
+
+    fn allocate_mappings(&mut self, list: &ItemList, created: usize) -> Result<()> {
+        if !self.channel.is_immediate() || created >= PACK_FROM {
+            let mappings = self.claims.claimed().filter(|held| held.is(Marks::CREATED));
+            let mappings =
+                mappings.map(|held| Shape::like(held.mapping().host, held.mapping().base));
+            self.memory.plan(mappings.chain(list.items.iter().filter_map(private_shape)));
+        }
+        for held in self.claims.claimed().filter(|held| held.is(Marks::CREATED)) {
+            let mapping = held.mapping();
+            let storage = self.memory.allocate(Shape::like(mapping.host, mapping.base));
+            let storage =
+                storage.with_context(|| format!("cannot map {}", Item::from(mapping.summary())))?;
+            mapping.device = storage.address;
+            mapping.storage = Some(storage);
+            mapping.phase = Phase::Mapped;
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn count_references(&mut self, list: &mut ItemList) {
+        for held in self.claims.claimed().filter(|held| held.is(Marks::COUNTED)) {
+            let (hold, created) = (held.is(Marks::HOLD), held.is(Marks::CREATED));
+            let mapping = held.mapping();
+            if hold {
+                mapping.counts.hold += 1;
+            } else {
+                mapping.counts.dynamic += 1;
+            }
+            let change = if created { Change::Created } else { Change::Referenced { hold } };
+            observe::note(self.rules.device, || Event::Mapping(change, mapping.summary()));
+        }
+        for item in &mut list.items {
+            if let Some(index) = item.held {
+                item.device_base = self.claims[index].translate(item.base);
+            }
+        }
+    }
+
+    fn make_private_copies(&mut self, items: &mut [Item]) -> Result<()> {
+        for position in 0..items.len() {
+            let item = &mut items[position];
+            let Some(shape) = private_shape(item) else { continue };
+            let storage =
+                self.memory.allocate(shape).with_context(|| format!("cannot copy {item}"))?;
+            let site =
+                Site { address: storage.address, allocation: storage.block_id(), blank: true };
+            let (device, host) = (self.rules.device, item.host);
+            self.privates.push(storage);
+            if item.is(MapType::ATTACH) {
+                let pointer = Attachment { value: item.device_base, size: host.size() };
+                write_pointer(&mut self.channel, device, site, item, pointer)?;
+                item.device_base = site.address;
+                continue;
+            }
+            item.device_base = site.address.wrapping_add(item.base.wrapping_sub(host.start));
+            if item.is(MapType::TO) {
+                let event = || Event::Copy {
+                    direction: Direction::ToDevice,
+                    host,
+                    device: site.address,
+                    name: item.name,
+                };
+                observe::during(device, event, || {
+                    self.channel.upload(site, host.start, host.size())
+                })?;
+            }
+            self.patch_captures(items, position, site)?;
+        }
+        Ok(())
+    }
+
+    /// Points a private lambda's captures, which follow it in the list, at the device's copies.
+    fn patch_captures(&mut self, items: &mut [Item], lambda: usize, site: Site) -> Result<()> {
+        let (earlier, later) = items.split_at_mut(lambda + 1);
+        let host = earlier[lambda].host;
+        for capture in later.iter_mut().take_while(|item| item.is(MapType::CAPTURE)) {
+            if !host.contains(Span::new(capture.pointer, POINTER_SIZE)) {
+                continue;
+            }
+            capture.pointer_held = None;
+            // A captured scalar becomes firstprivate. The original serves better if it is in reach,
+            // because the lambda's writes then last, as they would without `target`.
+            let value = match capture.held {
+                Some(_) => Some(capture.device_base),
+                None if self.rules.reaches_host_memory => None,
+                None => private_address(earlier, capture.base),
+            };
+            if let Some(value) = value {
+                let site = site.offset(capture.pointer - host.start);
+                let pointer = Attachment { value, size: POINTER_SIZE };
+                write_pointer(&mut self.channel, self.rules.device, site, capture, pointer)?;
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub(super) fn free_private_copies(&mut self) -> Result<()> {
+        while let Some(storage) = self.privates.pop() {
+            self.memory.release(storage)?;
+        }
+        Ok(())
+    }
+}
+
+#[inline]
+pub fn reference(item: &Item) -> Marks {
+    if item.is(MapType::HOLD) { Marks::COUNTED | Marks::HOLD } else { Marks::COUNTED }
+}
+
+fn private_shape(item: &Item) -> Option<Shape> {
+    let original = if item.is(MapType::ATTACH) { item.pointer } else { item.host.start };
+    let needed = item.is(MapType::PRIVATE) && !item.is(MapType::LITERAL) && !item.host.is_empty();
+    needed.then(|| Shape::like(Span::new(original, item.host.size()), original))
+}
+
+fn private_address(items: &[Item], host: Address) -> Option<Address> {
+    let is_copy = |item: &&Item| item.is(MapType::PRIVATE) && !item.is(MapType::ATTACH);
+    let item = items.iter().filter(is_copy).find(|item| item.host.contains(Span::new(host, 1)))?;
+    Some(item.device_base.wrapping_add(host.wrapping_sub(item.base)))
+}
+
+#[cold]
+pub fn runs_past(item: &Item, existing: Summary) -> anyhow::Error {
+    let made = existing.location.place().map(|place| format!(", mapped at {place}"));
+    anyhow!(
+        "{item} runs past the mapping of {}{}\n  \
+         help: a mapping cannot grow; map the whole range the first time, or name only what is mapped",
+        Item::from(existing),
+        made.unwrap_or_default()
+    )
+}

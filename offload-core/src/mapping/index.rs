@@ -1,0 +1,176 @@
+//! The shared part of a data environment: slots by host address, in shards.
+//!
+//! Listed ranges never overlap. Nothing here looks inside a slot, so what it returns is a lead
+//! that the caller checks once it holds the claim.
+
+use std::collections::BTreeMap;
+
+use arrayvec::ArrayVec;
+use plugin_abi::Address;
+
+use super::slot::{Mapping, Slot};
+use crate::hints::scatter;
+use crate::span::Span;
+use crate::sync::{AtomicU64, AtomicUsize, Mutex, MutexGuard, Ordering, Rank};
+
+const SHARDS: usize = u64::BITS as usize;
+/// A range is listed in the shard of each granule that it touches.
+const GRANULE_BITS: u32 = 20;
+/// Sections looked at on each side of a pointer that lies in no mapping.
+const NEIGHBOURS: usize = 64;
+pub const SLOT_BATCH: usize = 64;
+
+pub struct Table {
+    shards: [Padded; SHARDS],
+    /// The shards that have held a section with its base outside it, and the furthest such base.
+    extended_shards: AtomicU64,
+    longest_extension: AtomicUsize,
+    supply: Mutex<Supply>,
+}
+
+#[repr(align(64))]
+struct Padded(Mutex<Shard>);
+
+#[derive(Default)]
+struct Shard {
+    /// Start to end.
+    ranges: BTreeMap<Address, (Address, &'static Slot)>,
+    /// Start to base, for sections that do not contain their base.
+    extended: BTreeMap<Address, (Address, &'static Slot)>,
+}
+
+#[derive(Default)]
+struct Supply {
+    batches: Vec<&'static [Slot]>,
+    spare: Vec<&'static Slot>,
+}
+
+impl Default for Table {
+    fn default() -> Self {
+        Self {
+            shards: std::array::from_fn(|_| Padded(Mutex::new(Rank::Shard, Shard::default()))),
+            extended_shards: AtomicU64::new(0),
+            longest_extension: AtomicUsize::new(0),
+            supply: Mutex::new(Rank::Leaf, Supply::default()),
+        }
+    }
+}
+
+impl Shard {
+    /// The last range that overlaps `span`.
+    #[inline]
+    fn overlap(&self, span: Span) -> Option<&'static Slot> {
+        let (_, &(end, slot)) = self.ranges.range(..span.end).next_back()?;
+        (end > span.start).then_some(slot)
+    }
+}
+
+impl Table {
+    /// Any one of the listed slots that overlap `span`.
+    pub fn overlap(&self, span: Span) -> Option<&'static Slot> {
+        self.lock_each(shards_of(span)).find_map(|shard| shard.overlap(span))
+    }
+
+    /// The nearest section that would contain `address` if it reached to its base.
+    pub fn extension_over(&self, address: Address) -> Option<&'static Slot> {
+        let reach = self.longest_extension.load(Ordering::Relaxed);
+        let window =
+            Span { start: address.saturating_sub(reach), end: address.saturating_add(reach) };
+        let shards = self.extended_shards.load(Ordering::Relaxed);
+        if shards == 0 {
+            return None;
+        }
+        let nearest = |shard: MutexGuard<Shard>| {
+            let after = shard.extended.range(address..=window.end).take(NEIGHBOURS);
+            let before = shard.extended.range(window.start..address).rev().take(NEIGHBOURS);
+            let after = after.filter(|(_, (base, _))| *base <= address);
+            let before = before.filter(|(_, (base, _))| *base >= address);
+            after.chain(before).next().map(|(start, (_, slot))| (start.abs_diff(address), *slot))
+        };
+        let window = Span::new(window.start, window.size() + 1);
+        let found = self.lock_each(shards & shards_of(window)).filter_map(nearest);
+        found.min_by_key(|(distance, _)| *distance).map(|(_, slot)| slot)
+    }
+
+    /// Lists the slot, unless something overlaps it.
+    pub fn insert(&self, span: Span, base: Address, slot: &'static Slot) -> bool {
+        let shards = shards_of(span);
+        let mut locked: ArrayVec<_, SHARDS> = self.lock_each(shards).collect();
+        if locked.iter().any(|shard| shard.overlap(span).is_some()) {
+            return false;
+        }
+        let extended = extends(span, base);
+        for shard in &mut locked {
+            shard.ranges.insert(span.start, (span.end, slot));
+            if extended {
+                shard.extended.insert(span.start, (base, slot));
+            }
+        }
+        // Written only when they change, as all threads read them.
+        if extended && self.extended_shards.load(Ordering::Relaxed) & shards != shards {
+            self.extended_shards.fetch_or(shards, Ordering::Relaxed);
+        }
+        let extension = base.abs_diff(span.start);
+        if extended && self.longest_extension.load(Ordering::Relaxed) < extension {
+            self.longest_extension.fetch_max(extension, Ordering::Relaxed);
+        }
+        true
+    }
+
+    pub fn remove(&self, span: Span, base: Address) {
+        // All at once, or a neighbour could be listed at the same start in between.
+        let locked: ArrayVec<_, SHARDS> = self.lock_each(shards_of(span)).collect();
+        for mut shard in locked {
+            shard.ranges.remove(&span.start);
+            if extends(span, base) {
+                shard.extended.remove(&span.start);
+            }
+        }
+    }
+
+    /// Moves a batch of unlisted slots to `spare`.
+    pub fn supply(&self, spare: &mut Vec<&'static Slot>) {
+        let mut supply = self.supply.lock();
+        if let Some(from) = supply.spare.len().checked_sub(SLOT_BATCH) {
+            spare.extend(supply.spare.drain(from..));
+        } else {
+            let batch: Vec<_> = (0..SLOT_BATCH).map(|_| Slot::new(Mapping::unlisted())).collect();
+            let batch = &*batch.leak();
+            supply.batches.push(batch);
+            spare.extend(batch.iter().rev());
+        }
+    }
+
+    pub fn take_back(&self, slots: impl Iterator<Item = &'static Slot>) {
+        self.supply.lock().spare.extend(slots);
+    }
+
+    pub fn all_slots(&self) -> impl Iterator<Item = &'static Slot> + use<> {
+        self.supply.lock().batches.clone().into_iter().flatten()
+    }
+
+    /// Locks the shards of a set, lazily and in ascending order.
+    #[inline]
+    fn lock_each(&self, mut shards: u64) -> impl Iterator<Item = MutexGuard<'_, Shard>> {
+        std::iter::from_fn(move || {
+            let shard = self.shards.get(shards.trailing_zeros() as usize)?;
+            shards &= shards - 1;
+            Some(shard.0.lock())
+        })
+    }
+}
+
+#[inline]
+fn extends(span: Span, base: Address) -> bool {
+    !(span.start..span.end).contains(&base)
+}
+
+/// One bit for each shard that a range, which is not empty, is listed in.
+#[inline]
+fn shards_of(span: Span) -> u64 {
+    let (first, last) = (span.start >> GRANULE_BITS, (span.end - 1) >> GRANULE_BITS);
+    if last - first >= 2 * SHARDS {
+        return u64::MAX;
+    }
+    (first..last + 1).fold(0, |shards, granule| shards | 1 << scatter(granule, SHARDS))
+}

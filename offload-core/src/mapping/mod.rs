@@ -1,0 +1,128 @@
+//! A device's data environment: which host storage has a copy there, and OpenMP's rules for
+//! creating, copying and removing those copies.
+//!
+//! A construct is a transaction. It first claims every mapping that it touches, changing nothing
+//! that others can see; if it loses a race it lets go and starts again. Then it counts, copies and
+//! attaches, and releases its claims. So no thread ever meets a half-made mapping, and each count
+//! changes once for a construct, however many of its list items share the mapping.
+
+#![forbid(unsafe_code)]
+
+mod claims;
+mod copy;
+mod enter;
+mod exit;
+mod index;
+mod permanent;
+mod slot;
+mod update;
+
+use anyhow::Result;
+use plugin_abi::Address;
+
+use self::claims::{Blocked, Claims};
+pub use self::index::Table;
+pub use self::slot::forget_labels;
+use crate::pool::{Allocator, Storage};
+use crate::span::Span;
+use crate::summary::Summary;
+use crate::sync::Backoff;
+use crate::transfer::{Channel, Site};
+
+/// What a data environment needs to know of its device and of the program.
+#[derive(Clone, Copy, Default)]
+pub struct Rules {
+    pub device: usize,
+    /// Data is used where it is on the host, unless a clause says `close`.
+    pub unified: bool,
+    pub reaches_host_memory: bool,
+    pub always_attach: bool,
+}
+
+/// One thread's access to a data environment. It serves one construct at a time.
+pub struct Accessor {
+    pub rules: Rules,
+    pub channel: Channel,
+    pub memory: Allocator,
+    claims: Claims,
+    /// The running region's private copies.
+    privates: Vec<Storage>,
+    /// What the running region created and will copy back, unless another thread maps it too.
+    likely_results: Vec<(Site, usize)>,
+}
+
+/// Why an attempt to claim a construct's mappings ended early.
+enum Stop {
+    Blocked(Blocked),
+    Fault(anyhow::Error),
+}
+
+impl From<Blocked> for Stop {
+    fn from(blocked: Blocked) -> Self {
+        Self::Blocked(blocked)
+    }
+}
+
+impl Accessor {
+    pub fn new(table: &'static Table, rules: Rules, channel: Channel, memory: Allocator) -> Self {
+        let claims = Claims::new(table);
+        Self { rules, channel, memory, claims, privates: Vec::new(), likely_results: Vec::new() }
+    }
+
+    /// Where the byte at `host` is on the device, if it is mapped.
+    pub fn translate(&mut self, host: Address) -> Result<Option<Address>> {
+        let found = self.transact(|this| {
+            this.claims.clear();
+            Ok(this.claims.find(Span::new(host, 1))?)
+        })?;
+        let address = found.map(|held| self.claims[held].translate(host));
+        let ordered = self.follow_fills();
+        self.claims.release_all();
+        ordered.and_then(|()| self.channel.finish()).map(|()| address)
+    }
+
+    /// Every mapping, in order of host address.
+    pub fn summaries(&mut self) -> Vec<Summary> {
+        self.claims.summaries()
+    }
+
+    /// Repeats `attempt` until it holds all its claims.
+    #[inline(always)]
+    fn transact<T>(&mut self, mut attempt: impl FnMut(&mut Self) -> Result<T, Stop>) -> Result<T> {
+        let mut backoff = Backoff::default();
+        loop {
+            match attempt(self) {
+                Ok(value) => return Ok(value),
+                Err(stop) => self.back_out(stop, &mut backoff)?,
+            }
+        }
+    }
+
+    #[cold]
+    fn back_out(&mut self, stop: Stop, backoff: &mut Backoff) -> Result<()> {
+        self.claims.roll_back();
+        match stop {
+            Stop::Fault(error) => Err(error),
+            Stop::Blocked(blocked) => {
+                blocked.wait(backoff);
+                Ok(())
+            }
+        }
+    }
+
+    /// A region does not wait for its uploads, so another thread may claim a mapping whose data is
+    /// still on its way. That thread's work has to come after.
+    #[inline]
+    fn follow_fills(&mut self) -> Result<()> {
+        if !self.channel.is_immediate() {
+            let claimant = self.claims.claimant();
+            for mapping in self.claims.claimed().map(|held| held.mapping()) {
+                mapping.shared |= mapping.creator != claimant;
+                if let Some(ticket) = mapping.filling {
+                    self.channel.follow(ticket)?;
+                }
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,58 @@
+//! Mappings that no construct creates or ends: declared variables and associated pointers.
+
+use anyhow::{Result, anyhow};
+use plugin_abi::Address;
+
+use super::claims::Marks;
+use super::slot::{Label, Phase};
+use super::{Accessor, Stop};
+use crate::span::Span;
+use crate::summary::Lifetime;
+
+impl Accessor {
+    /// Maps `host` on to device memory that belongs to someone else. Doing so again changes nothing.
+    pub fn install(&mut self, host: Span, device: Address, lifetime: Lifetime) -> Result<()> {
+        self.transact(|this| {
+            this.claims.clear();
+            let index = this.claims.find_or_reserve(host, host.start)?;
+            let mapping = &mut this.claims[index];
+            if mapping.phase == Phase::Reserved {
+                (mapping.phase, mapping.lifetime, mapping.device) =
+                    (Phase::Mapped, lifetime, device);
+                mapping.label = Label::default();
+            } else if (mapping.host, mapping.device, mapping.lifetime) != (host, device, lifetime) {
+                return Err(Stop::Fault(anyhow!(
+                    "{host} overlap the existing mapping of {}",
+                    mapping.host
+                )));
+            }
+            Ok(())
+        })?;
+        self.claims.release_all();
+        Ok(())
+    }
+
+    /// Ends the mapping that `install` made at `host`, and returns its device address.
+    pub fn uninstall(&mut self, host: Address, lifetime: Lifetime) -> Result<Address> {
+        let device = self.transact(|this| {
+            this.claims.clear();
+            let found = this.claims.find(Span::new(host, 1))?;
+            let installed = |&index: &_| {
+                (this.claims[index].host.start, this.claims[index].lifetime) == (host, lifetime)
+            };
+            let Some(index) = found.filter(installed) else {
+                return Err(Stop::Fault(anyhow!("{host:#x} is not associated with device memory")));
+            };
+            let held = this.claims.held(index);
+            if held.mapping().counts.hold > 0 && lifetime == Lifetime::Associated {
+                return Err(Stop::Fault(anyhow!("{host:#x} is held by an `ompx_hold` region")));
+            }
+            if held.mapping().readers > 0 {
+                return Err(held.blocked().into());
+            }
+            held.marks |= Marks::ENDING;
+            Ok(held.mapping().device)
+        })?;
+        self.claims.end_marked(|_, _| Ok(())).map(|()| device)
+    }
+}

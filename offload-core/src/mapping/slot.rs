@@ -1,0 +1,152 @@
+//! One mapping, and the slot in which it lives.
+
+use std::collections::BTreeMap;
+
+use plugin_abi::Address;
+
+use crate::pool::Storage;
+use crate::source::{Location, Name};
+use crate::span::Span;
+use crate::summary::{Counts, Lifetime, Summary};
+use crate::sync::{AtomicU32, Claimable, Claimant, Ordering};
+use crate::transfer::{Site, Ticket};
+
+/// Slots are recycled within their table and never freed, so anyone may keep a reference to one,
+/// claim it later, and see whether it still describes the same storage.
+pub type Slot = Claimable<Mapping>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    /// Not in the index.
+    Unlisted,
+    /// In the index, with nothing on the device. Mapping the same storage again, as loops do, then
+    /// touches nothing that other threads use.
+    Vacant,
+    /// Being created by the construct that holds the claim.
+    Reserved,
+    Mapped,
+}
+
+/// A pointer or descriptor whose device copy points at device memory. Copies leave it alone.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Attachment {
+    pub value: Address,
+    pub size: usize,
+}
+
+/// The fields that every construct reads come first, to share a cache line with the lock.
+#[repr(C)]
+pub struct Mapping {
+    pub host: Span,
+    pub device: Address,
+    pub counts: Counts,
+    /// Tells this mapping from earlier ones in the same slot.
+    pub serial: u32,
+    /// Updates in progress, which copy without holding the claim.
+    pub readers: u32,
+    pub phase: Phase,
+    pub lifetime: Lifetime,
+    /// Some thread has this slot in its queue of vacancies.
+    pub queued: bool,
+    /// A thread other than the creator has used it. Kept only on devices that queue work.
+    pub shared: bool,
+    pub creator: Claimant,
+    /// The base address, which extends the range that a pointer can match.
+    pub base: Address,
+    pub storage: Option<Storage>,
+    /// By host address.
+    pub attachments: BTreeMap<Address, Attachment>,
+    /// The queued work that last wrote to it on entry to a region.
+    pub filling: Option<Ticket>,
+    pub label: Label,
+}
+
+impl Mapping {
+    pub fn unlisted() -> Self {
+        Self {
+            host: Span::default(),
+            device: 0,
+            counts: Counts::default(),
+            serial: 0,
+            readers: 0,
+            phase: Phase::Unlisted,
+            lifetime: Lifetime::Counted,
+            queued: false,
+            shared: false,
+            creator: Claimant::OLDEST,
+            base: 0,
+            storage: None,
+            attachments: BTreeMap::new(),
+            filling: None,
+            label: Label::default(),
+        }
+    }
+
+    #[inline]
+    pub fn is_live(&self) -> bool {
+        matches!(self.phase, Phase::Reserved | Phase::Mapped)
+    }
+
+    #[inline]
+    pub fn is_permanent(&self) -> bool {
+        matches!(self.lifetime, Lifetime::Declared | Lifetime::Associated)
+    }
+
+    /// Also for addresses outside the mapping, such as its base.
+    #[inline]
+    pub fn translate(&self, host: Address) -> Address {
+        self.device.wrapping_add(host.wrapping_sub(self.host.start))
+    }
+
+    #[inline]
+    pub fn site(&self, host: Address, blank: bool) -> Site {
+        let allocation = self.storage.as_ref().map_or(self.device, Storage::block_id);
+        Site { address: self.translate(host), allocation, blank }
+    }
+
+    /// Ends the mapping, and returns its device memory.
+    #[inline]
+    pub fn vacate(&mut self) -> Option<Storage> {
+        self.phase = Phase::Vacant;
+        self.serial = self.serial.wrapping_add(1);
+        self.counts = Counts::default();
+        self.filling = None;
+        // Unlike `clear`, this keeps the tree's root for the next mapping.
+        while !self.attachments.is_empty() {
+            self.attachments.pop_last();
+        }
+        self.storage.take()
+    }
+
+    pub fn summary(&self) -> Summary {
+        let Label { name, location, .. } = self.label.checked();
+        let Self { host, base, device, counts, lifetime, .. } = *self;
+        Summary { host, base, device, counts, lifetime, name, location }
+    }
+}
+
+static UNLOADS: AtomicU32 = AtomicU32::new(0);
+
+/// Called when a library is closed: its mappings may stay, but its strings go.
+pub fn forget_labels() {
+    UNLOADS.fetch_add(1, Ordering::Relaxed);
+}
+
+/// Who made a mapping.
+#[derive(Clone, Copy, Default)]
+pub struct Label {
+    name: Name,
+    location: Location,
+    unloads: u32,
+}
+
+impl Label {
+    #[inline]
+    pub fn new(name: Name, location: Location) -> Self {
+        Self { name, location, unloads: UNLOADS.load(Ordering::Relaxed) }
+    }
+
+    fn checked(self) -> Self {
+        if self.unloads == UNLOADS.load(Ordering::Relaxed) { self } else { Self::default() }
+    }
+}

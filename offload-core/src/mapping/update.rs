@@ -1,0 +1,152 @@
+//! `target update`.
+
+use anyhow::{Context, Result};
+use plugin_abi::{Direction, Transfer};
+
+use super::claims::Marks;
+use super::enter::runs_past;
+use super::{Accessor, Stop};
+use crate::item::{HeldIndex, Item, ItemList, MapType};
+use crate::observe::{self, Event};
+use crate::report;
+use crate::span::Span;
+use crate::transfer::Grid;
+
+impl Accessor {
+    #[inline]
+    pub fn update(&mut self, list: &mut ItemList) -> Result<()> {
+        self.transact(|this| this.claim_for_update(list))?;
+        self.follow_fills()?;
+        for item in list.items.iter().filter(|item| item.has_storage()) {
+            let Some(index) = item.held else { continue };
+            let failed = || format!("cannot update {item}");
+            if item.is(MapType::TO) {
+                self.upload(index, item.host, item.name).with_context(failed)?;
+            } else if item.is(MapType::FROM) {
+                self.download(index, item.host, item.name).with_context(failed)?;
+            }
+        }
+        self.finish_update()
+    }
+
+    /// Updates a strided section. Both sides of `grid` describe it on the host, and `item` spans it.
+    pub fn update_strided(
+        &mut self,
+        item: &Item,
+        grid: &Grid,
+        scratch: &mut ItemList,
+    ) -> Result<()> {
+        let found = self.transact(|this| {
+            this.claims.clear();
+            this.find_whole(item.host)
+        })?;
+        if let Some(index) = found.filter(|&index| self.claims[index].attachments.is_empty()) {
+            self.follow_fills()?;
+            self.copy_grid(index, item, grid).with_context(|| format!("cannot update {item}"))?;
+            return self.finish_update();
+        }
+        // Its runs may lie in different mappings, or hold attached pointers.
+        self.claims.release_all();
+        grid.for_each_plane(Direction::ToHost, |plane| {
+            scratch.restart(scratch.location);
+            for row in 0..plane.rows {
+                let run = Span::new(plane.source + row * plane.source_pitch, plane.width);
+                scratch.push(Item::new(item.kind, item.base, run, 0, item.name));
+            }
+            self.update(scratch)
+        })
+    }
+
+    fn copy_grid(&mut self, index: HeldIndex, item: &Item, grid: &Grid) -> Result<()> {
+        let held = self.claims.held(index);
+        held.marks |= Marks::COPYING;
+        let mapping = &*held.mapping();
+        let direction = if item.is(MapType::TO) { Direction::ToDevice } else { Direction::ToHost };
+        grid.for_each_plane(direction, |plane| {
+            let device = mapping.translate(plane.source);
+            let host = Span::new(plane.source, plane.rows * plane.width);
+            let plane = match direction {
+                Direction::ToDevice => Transfer { destination: device, ..*plane },
+                _ => Transfer { source: device, ..*plane },
+            };
+            let event = || Event::Copy { direction, host, device, name: item.name };
+            observe::during(self.rules.device, event, || self.channel.add_plane(&plane))
+        })
+    }
+
+    #[inline(always)]
+    fn claim_for_update(&mut self, list: &mut ItemList) -> Result<(), Stop> {
+        self.claims.clear();
+        let mut position = 0;
+        while let Some(item) = list.items.get_mut(position) {
+            position += 1;
+            let moves = item.is(MapType::TO | MapType::FROM) && item.has_storage();
+            if !moves && !item.is(MapType::PRESENT) {
+                continue;
+            }
+            item.held = match item.host.is_empty() {
+                true => self.claims.find_pointee(item.host.start)?,
+                false => self.claims.find(item.host)?,
+            };
+            if item.is(MapType::PRESENT) {
+                self.check_present(item)?;
+            }
+            if let Some(index) = item.held.filter(|_| moves)
+                && !self.claims[index].host.contains(item.host)
+            {
+                self.split_at_mapping(list, position - 1, index)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Every mapped part of the item is updated, and the user is told of the rest.
+    #[cold]
+    fn split_at_mapping(
+        &mut self,
+        list: &mut ItemList,
+        position: usize,
+        index: HeldIndex,
+    ) -> Result<(), Stop> {
+        let (item, mapping) = (list.items[position], &self.claims[index]);
+        if item.is(MapType::PRESENT) {
+            return Err(Stop::Fault(runs_past(&item, mapping.summary())));
+        }
+        if !item.is(MapType::IMPLICIT) {
+            report::warn(format_args!(
+                "{}{}",
+                list.location.prefix(),
+                runs_past(&item, mapping.summary())
+            ));
+        }
+        let inside = item.host.within(mapping.host);
+        list.items[position].host = inside;
+        for rest in
+            [Span { end: inside.start, ..item.host }, Span { start: inside.end, ..item.host }]
+        {
+            list.push(Item::new(item.kind | MapType::IMPLICIT, item.base, rest, 0, item.name));
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn finish_update(&mut self) -> Result<()> {
+        if self.channel.has_work() {
+            return self.finish_as_reader();
+        }
+        self.claims.release_all();
+        Ok(())
+    }
+
+    /// Waits without the claims, so that kernels and other updates can overlap with the copies.
+    fn finish_as_reader(&mut self) -> Result<()> {
+        let copying = self.claims.claimed().filter(|held| held.is(Marks::COPYING));
+        copying.for_each(|held| held.mapping().readers += 1);
+        self.claims.release_all();
+        self.channel.finish()?;
+        self.transact(|this| Ok(this.claims.reclaim(Marks::COPYING)?))?;
+        self.claims.claimed().for_each(|held| held.mapping().readers -= 1);
+        self.claims.release_all();
+        Ok(())
+    }
+}

@@ -1,0 +1,130 @@
+//! The device memory routines, between any two of the host and the devices.
+
+use anyhow::{Context, Result, ensure};
+use plugin_abi::{Address, Direction, ErrorKind, MemoryKind, Transfer};
+
+use crate::device::{Device, Lane, Lease};
+use crate::observe::{self, Event};
+use crate::platform::for_routine;
+use crate::source::Name;
+use crate::span::Span;
+use crate::transfer::{Grid, Site, copy_on_host};
+
+/// How much passes through the host at a time, between devices that cannot reach each other.
+const RELAY_SIZE: usize = 16 << 20;
+
+#[inline(always)]
+pub fn free(lane: &mut Lane, kind: MemoryKind, address: Address) -> Result<()> {
+    lane.allocator(kind).take_back(address).or_else(|error| {
+        // Programs free every kind with `omp_target_free`.
+        let mut kinds = [MemoryKind::Device, MemoryKind::Host, MemoryKind::Shared].into_iter();
+        ensure!(
+            kinds.any(|other| other != kind && lane.allocator(other).take_back(address).is_ok()),
+            error
+        );
+        Ok(())
+    })
+}
+
+#[inline(always)]
+pub fn copy(grid: &Grid, destination_device: i32, source_device: i32) -> Result<()> {
+    let destination = for_routine(destination_device)?;
+    let same = destination_device == source_device;
+    let source = if same { None } else { for_routine(source_device)? };
+    match (destination, source) {
+        (None, None) => grid.for_each_plane(Direction::ToHost, |plane| {
+            copy_on_host(plane);
+            Ok(())
+        }),
+        (Some(mut lane), None) if same => copy_on(&mut lane, grid, Direction::WithinDevice),
+        (Some(mut lane), None) => copy_on(&mut lane, grid, Direction::ToDevice),
+        (None, Some(mut lane)) => copy_on(&mut lane, grid, Direction::ToHost),
+        (Some(destination), Some(source)) => {
+            let devices = (destination.device, source.device);
+            // A thread is bound to one device at a time.
+            drop((source, destination));
+            grid.for_each_plane(Direction::WithinDevice, |plane| {
+                copy_between(plane, devices.0, devices.1)
+            })
+        }
+    }
+}
+
+#[inline(always)]
+fn copy_on(lane: &mut Lane, grid: &Grid, direction: Direction) -> Result<()> {
+    let added = grid.for_each_plane(direction, |plane| add(lane, plane));
+    let finished = lane.data.channel.finish();
+    added.and(finished)
+}
+
+#[inline(always)]
+fn add(lane: &mut Lane, plane: &Transfer) -> Result<()> {
+    let Transfer { direction, destination, source, width, rows, .. } = *plane;
+    let (host, device) =
+        if direction == Direction::ToHost { (destination, source) } else { (source, destination) };
+    let event = || Event::Copy {
+        direction,
+        host: Span::new(host, rows * width),
+        device,
+        name: Name::default(),
+    };
+    let channel = &mut lane.data.channel;
+    observe::during(lane.data.rules.device, event, || match direction {
+        Direction::ToDevice if rows == 1 => channel.upload(Site::lone(device), host, width),
+        Direction::ToHost if rows == 1 => channel.download(host, Site::lone(device), width),
+        _ => channel.add_plane(plane),
+    })
+}
+
+fn copy_between(
+    plane: &Transfer,
+    destination: &'static Device,
+    source: &'static Device,
+) -> Result<()> {
+    if plane.rows == 1 {
+        let channel = &mut Lease::on(destination)?.data.channel;
+        match channel.copy_from_peer(&source.driver, plane) {
+            Err(error) if error.kind() == ErrorKind::UNSUPPORTED => {}
+            queued => return channel.finish().and(queued.context("cannot copy between devices")),
+        }
+    }
+    let width = plane.width.min(RELAY_SIZE);
+    let rows = plane.rows.min(RELAY_SIZE / width);
+    let mut buffer = vec![0u8; rows * width];
+    let relay = buffer.as_mut_ptr() as Address;
+    let step = |device, transfer| {
+        let mut lane = Lease::on(device)?;
+        add(&mut lane, &transfer)?;
+        lane.data.channel.finish()
+    };
+    for row in (0..plane.rows).step_by(rows) {
+        for column in (0..plane.width).step_by(width) {
+            let part = Transfer {
+                rows: rows.min(plane.rows - row),
+                width: width.min(plane.width - column),
+                source: plane.source + row * plane.source_pitch + column,
+                destination: plane.destination + row * plane.destination_pitch + column,
+                ..*plane
+            };
+            step(
+                source,
+                Transfer {
+                    direction: Direction::ToHost,
+                    destination: relay,
+                    destination_pitch: width,
+                    ..part
+                },
+            )?;
+            step(
+                destination,
+                Transfer {
+                    direction: Direction::ToDevice,
+                    source: relay,
+                    source_pitch: width,
+                    ..part
+                },
+            )?;
+        }
+    }
+    Ok(())
+}

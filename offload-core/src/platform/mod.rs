@@ -1,0 +1,129 @@
+//! Which devices there are, and their numbers.
+//!
+//! A device gets a number when some registered image can run on it. Numbers never change: of the
+//! devices found together GPUs come first, and those found later come after.
+
+mod explain;
+mod plugins;
+mod select;
+
+use std::cell::Cell;
+use std::sync::{Arc, OnceLock};
+
+use anyhow::{Result, anyhow};
+use plugin_abi::DeviceIdentity;
+
+use self::plugins::Plugin;
+pub use self::select::{for_construct, for_routine, resolve};
+use crate::device::{Device, MAX_DEVICES, Port};
+use crate::libomp::{self, OffloadPolicy};
+use crate::registry::{self, Binary};
+use crate::sync::{AtomicU64, AtomicUsize, Mutex, Ordering, Rank};
+use crate::{lifecycle, observe, report};
+
+static DEVICES: [OnceLock<Box<Numbered>>; MAX_DEVICES] = [const { OnceLock::new() }; MAX_DEVICES];
+static COUNT: AtomicUsize = AtomicUsize::new(0);
+/// The registry's generation when devices were last looked for.
+static SURVEYED: AtomicU64 = AtomicU64::new(0);
+pub static NUMBERING: Mutex<()> = Mutex::new(Rank::Numbering, ());
+
+thread_local! {
+    static SURVEYING: Cell<bool> = const { Cell::new(false) };
+}
+
+/// A device, which stays closed until it is used.
+pub struct Numbered {
+    pub port: Port,
+    opened: OnceLock<Result<Device>>,
+}
+
+impl Numbered {
+    pub fn open(&'static self) -> Result<&'static Device> {
+        let opened =
+            self.opened.get_or_init(|| Device::open(&self.port, COUNT.load(Ordering::Acquire)));
+        opened.as_ref().map_err(|error| anyhow!("cannot initialise {}: {error:#}", self.port))
+    }
+}
+
+/// The number of devices, which is also the host's number.
+pub fn count() -> usize {
+    // A plugin's constructor may call back while it is being loaded. It sees the devices so far.
+    if SURVEYED.load(Ordering::Acquire) != registry::generation() && !SURVEYING.replace(true) {
+        survey();
+        SURVEYING.set(false);
+    }
+    COUNT.load(Ordering::Acquire)
+}
+
+/// The devices that have numbers, without looking for more.
+pub fn numbered() -> impl Iterator<Item = &'static Numbered> {
+    DEVICES.iter().map_while(|device| device.get().map(Box::as_ref))
+}
+
+pub fn open_devices() -> impl Iterator<Item = &'static Device> {
+    numbered().filter_map(|device| device.opened.get()?.as_ref().ok())
+}
+
+fn survey() {
+    let (mut generation, mut binaries) = registry::snapshot();
+    if !binaries.is_empty() && libomp::offload_policy() != OffloadPolicy::Disabled {
+        observe::start();
+        // Loading a plugin or a driver may register or unregister more.
+        let plugins = &plugins::all().usable;
+        loop {
+            (generation, binaries) = registry::snapshot();
+            let needed = |plugin: &&Plugin| {
+                plugin.started().is_none()
+                    && any_image(&binaries, |image| plugin.client.accepts(image).is_ok())
+            };
+            let Some(plugin) = plugins.iter().find(needed) else { break };
+            plugin.start();
+        }
+        number_devices(plugins, &binaries);
+        lifecycle::watch_for_exit();
+    }
+    SURVEYED.fetch_max(generation, Ordering::AcqRel);
+}
+
+fn any_image(binaries: &[Arc<Binary>], fits: impl Fn(&[u8]) -> bool) -> bool {
+    binaries
+        .iter()
+        .any(|binary| binary.while_open(|descriptor| descriptor.images().any(&fits)) == Some(true))
+}
+
+fn number_devices(plugins: &'static [Plugin], binaries: &[Arc<Binary>]) {
+    let _numbering = NUMBERING.lock();
+    let is_new =
+        |port: &Port| !numbered().any(|known| std::ptr::eq(known.port.identity, port.identity));
+    let all = plugins.iter().flat_map(ports);
+    let mut found: Vec<_> = all
+        .filter(|port| is_new(port) && any_image(binaries, |image| port.rank(image).is_ok()))
+        .collect();
+    found.sort_by_key(|port| port.identity.class);
+    let mut count = COUNT.load(Ordering::Relaxed);
+    for port in found {
+        let Some(place) = DEVICES.get(count) else {
+            report::warn(format_args!("only the first {MAX_DEVICES} devices are used"));
+            break;
+        };
+        place.get_or_init(|| {
+            Box::new(Numbered { port: Port { number: count, ..port }, opened: OnceLock::new() })
+        });
+        count += 1;
+    }
+    COUNT.store(count, Ordering::Release);
+}
+
+/// A plugin's devices, not yet numbered.
+fn ports(plugin: &'static Plugin) -> impl Iterator<Item = Port> {
+    plugin.started().into_iter().flatten().flat_map(|started| {
+        let port = |(index, identity): (u32, &'static DeviceIdentity)| Port {
+            number: 0,
+            plugin: plugin.client,
+            driver: started.driver,
+            index,
+            identity,
+        };
+        (0..).zip(&started.devices).map(port)
+    })
+}

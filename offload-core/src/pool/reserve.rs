@@ -1,0 +1,120 @@
+//! Large allocations that are idle, kept because the driver is slow to make them again.
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+use crate::span::Span;
+
+/// The reserve never exceeds this fraction of the device's memory.
+const SHARE_OF_DEVICE: usize = 16;
+/// A reserve this small harms nobody, so the driver is not asked about free memory.
+const HARMLESS: usize = 64 << 20;
+const PRESSURE_CHECK_INTERVAL: Duration = Duration::from_millis(20);
+/// Bounds the search for a fit.
+const MAX_ALLOCATIONS: usize = 256;
+
+pub struct Reserve {
+    /// Oldest first.
+    idle: VecDeque<Span>,
+    idle_bytes: usize,
+    used_bytes: usize,
+    peak_used_bytes: usize,
+    device_bytes: usize,
+    last_pressure_check: Option<Instant>,
+}
+
+impl Reserve {
+    pub fn new(device_bytes: usize) -> Self {
+        Self {
+            idle: VecDeque::new(),
+            idle_bytes: 0,
+            used_bytes: 0,
+            peak_used_bytes: 0,
+            device_bytes,
+            last_pressure_check: None,
+        }
+    }
+
+    /// The tightest fit that wastes at most a quarter; of equals, the most recently used.
+    pub fn reuse(&mut self, size: usize) -> Option<Span> {
+        let fitting = size..=size.saturating_add(size / 4);
+        let fits =
+            self.idle.iter().enumerate().rev().filter(|(_, span)| fitting.contains(&span.size()));
+        let (position, _) = fits.min_by_key(|(_, span)| span.size())?;
+        let span = self.idle.remove(position)?;
+        self.idle_bytes -= span.size();
+        self.count_new(span.size());
+        Some(span)
+    }
+
+    pub fn count_new(&mut self, size: usize) {
+        self.used_bytes += size;
+        self.peak_used_bytes = self.peak_used_bytes.max(self.used_bytes);
+    }
+
+    pub fn keep(&mut self, span: Span) {
+        self.used_bytes -= span.size();
+        self.idle_bytes += span.size();
+        self.idle.push_back(span);
+    }
+
+    pub fn pressure_check_is_due(&mut self) -> bool {
+        let recent = |check: Instant| check.elapsed() < PRESSURE_CHECK_INTERVAL;
+        let due = self.idle_bytes > HARMLESS && !self.last_pressure_check.is_some_and(recent);
+        if due {
+            self.last_pressure_check = Some(Instant::now());
+        }
+        due
+    }
+
+    /// Removes what should go back to the driver: everything if the device is over half full, else
+    /// whatever takes the pool past twice the most that the program has needed.
+    pub fn surplus(&mut self, available: Option<usize>) -> Vec<Span> {
+        let limit = match available {
+            Some(available) if available <= self.device_bytes / 2 => 0,
+            _ => (2 * self.peak_used_bytes - self.used_bytes)
+                .min(self.device_bytes / SHARE_OF_DEVICE),
+        };
+        let mut surplus = Vec::new();
+        while self.idle_bytes > limit || self.idle.len() > MAX_ALLOCATIONS {
+            // One that exceeds the limit alone must not push all the others out first.
+            let position = self.idle.iter().position(|span| span.size() > limit).unwrap_or(0);
+            let Some(span) = self.idle.remove(position) else { break };
+            self.idle_bytes -= span.size();
+            surplus.push(span);
+        }
+        surplus
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MIB: usize = 1 << 20;
+
+    fn use_once(reserve: &mut Reserve, size: usize) {
+        let span = reserve.reuse(size).unwrap_or_else(|| {
+            reserve.count_new(size);
+            Span::new(size, size)
+        });
+        reserve.keep(span);
+        reserve.surplus(None);
+    }
+
+    #[test]
+    fn growing_sizes_keep_at_most_twice_the_peak() {
+        let mut reserve = Reserve::new(1 << 40);
+        (1..100).for_each(|step| use_once(&mut reserve, step * 2 * MIB));
+        assert!((198 * MIB..=396 * MIB).contains(&reserve.idle_bytes));
+    }
+
+    #[test]
+    fn pressure_empties_it() {
+        let mut reserve = Reserve::new(4096 * MIB);
+        use_once(&mut reserve, 128 * MIB);
+        assert!(reserve.pressure_check_is_due());
+        assert!(reserve.surplus(Some(3000 * MIB)).is_empty());
+        assert_eq!(reserve.surplus(Some(1000 * MIB)).len(), 1);
+    }
+}

@@ -1,0 +1,112 @@
+//! The executables and libraries that have registered device images.
+//!
+//! Registration runs under the dynamic loader's lock, perhaps inside our own loading of a plugin.
+//! So it only adds to a list, and everything else waits for the next use of a device.
+
+use std::sync::{Arc, OnceLock};
+
+use anyhow::{Result, anyhow};
+
+use crate::image::{self, Contents, Descriptor};
+use crate::sync::{AtomicBool, AtomicU64, Mutex, Ordering, Rank};
+
+pub static BINARIES: Mutex<Vec<Arc<Binary>>> = Mutex::new(Rank::Registry, Vec::new());
+/// Changes with the list. Whatever is cached by host address is good for one generation.
+static GENERATION: AtomicU64 = AtomicU64::new(1);
+/// Set by compilers older than 19, which call a function in place of making an entry.
+static UNIFIED_MEMORY_REQUESTED: AtomicBool = AtomicBool::new(false);
+
+pub struct Binary {
+    pub address: usize,
+    /// It is the executable, which is never unloaded.
+    pub is_main: bool,
+    /// `None` once unregistered. Its lock keeps the library in memory for a reader.
+    pub descriptor: Mutex<Option<Descriptor>>,
+    contents: OnceLock<Result<Contents>>,
+    compiler_version: OnceLock<Option<u32>>,
+}
+
+impl Binary {
+    /// Runs `read`, which must not use the loader, unless the binary has been unregistered.
+    pub fn while_open<T>(&self, read: impl FnOnce(&Descriptor) -> T) -> Option<T> {
+        self.descriptor.lock().as_ref().map(read)
+    }
+
+    /// Empty if the binary was unregistered before anything had used it.
+    pub fn contents(&self) -> Result<&Contents> {
+        let contents = self.contents.get().unwrap_or_else(|| {
+            let descriptor = self.descriptor.lock();
+            self.contents.get_or_init(|| {
+                descriptor.as_ref().map_or(Ok(Contents::default()), Descriptor::contents)
+            })
+        });
+        contents.as_ref().map_err(|error| anyhow!("{error:#}"))
+    }
+
+    pub fn image_descriptions(&self) -> Vec<String> {
+        self.while_open(|descriptor| descriptor.images().map(image::describe).collect())
+            .unwrap_or_default()
+    }
+}
+
+pub fn register(descriptor: Descriptor, is_main: bool) {
+    let binary = Arc::new(Binary {
+        address: descriptor.address(),
+        is_main,
+        descriptor: Mutex::new(Rank::Binary, Some(descriptor)),
+        contents: OnceLock::new(),
+        compiler_version: OnceLock::new(),
+    });
+    BINARIES.lock().push(binary);
+    begin_generation();
+}
+
+pub fn find(address: usize) -> Option<Arc<Binary>> {
+    BINARIES.lock().iter().rfind(|binary| binary.address == address).cloned()
+}
+
+/// On return nothing reads the binary's memory through the registry.
+pub fn unregister(binary: &Arc<Binary>) {
+    *binary.descriptor.lock() = None;
+    BINARIES.lock().retain(|other| !Arc::ptr_eq(other, binary));
+    begin_generation();
+}
+
+/// Sends every thread down the slow path at its next call.
+pub fn begin_generation() {
+    GENERATION.fetch_add(1, Ordering::Release);
+}
+
+#[inline]
+pub fn generation() -> u64 {
+    GENERATION.load(Ordering::Acquire)
+}
+
+/// The binaries in order of registration, at least as new as the generation.
+pub fn snapshot() -> (u64, Vec<Arc<Binary>>) {
+    (generation(), BINARIES.lock().clone())
+}
+
+pub fn request_unified_memory() {
+    UNIFIED_MEMORY_REQUESTED.store(true, Ordering::Relaxed);
+    begin_generation();
+}
+
+pub fn requires_unified_memory(binaries: &[Arc<Binary>]) -> Result<bool> {
+    let requested = UNIFIED_MEMORY_REQUESTED.load(Ordering::Relaxed);
+    binaries
+        .iter()
+        .try_fold(requested, |any, binary| Ok(any | binary.contents()?.requires_unified_memory))
+}
+
+/// The version of the compiler that made the binary nearest to a static address.
+pub fn compiler_version_near(address: usize) -> Option<u32> {
+    let binary =
+        BINARIES.lock().iter().min_by_key(|binary| binary.address.abs_diff(address)).cloned()?;
+    let ask = |descriptor: &Descriptor| {
+        *binary
+            .compiler_version
+            .get_or_init(|| descriptor.images().find_map(image::compiler_version))
+    };
+    binary.while_open(ask).flatten()
+}

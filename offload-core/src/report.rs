@@ -1,0 +1,69 @@
+//! Messages for the user, on standard error.
+
+use std::fmt::{Display, Write as _};
+use std::fs::File;
+use std::io::Write as _;
+use std::mem::ManuallyDrop;
+use std::os::fd::FromRawFd;
+
+use crate::source::Location;
+use crate::sync::{AtomicBool, Mutex, Ordering, Rank};
+
+/// Distinct warnings shown; a loop over changing addresses must not flood the terminal.
+const MAX_WARNINGS: usize = 100;
+
+/// Writes whole lines in one call, so that threads do not interleave, and takes no lock.
+pub fn print(text: &str) {
+    // SAFETY: the descriptor is only borrowed. If it is closed the write fails, which is harmless.
+    let mut stream = ManuallyDrop::new(unsafe { File::from_raw_fd(libc::STDERR_FILENO) });
+    let _ = stream.write_all(text.as_bytes());
+}
+
+/// Shows a warning, unless the same one was shown before.
+#[cold]
+pub fn warn(message: impl Display) {
+    static SHOWN: Mutex<Vec<String>> = Mutex::new(Rank::Leaf, Vec::new());
+    let text = format!("offload-rs: warning: {message}\n");
+    let mut shown = SHOWN.lock();
+    if shown.len() < MAX_WARNINGS && !shown.contains(&text) {
+        print(&text);
+        shown.push(text);
+        if shown.len() == MAX_WARNINGS {
+            print("offload-rs: warning: further warnings are not shown\n");
+        }
+    }
+}
+
+/// Ends the program with one message. `construct` is `None` outside a construct.
+#[cold]
+pub fn fatal(construct: Option<Location>, error: &anyhow::Error) -> ! {
+    static FAILING: AtomicBool = AtomicBool::new(false);
+    if FAILING.swap(true, Ordering::Relaxed) {
+        // Another thread is about to abort, and its failure is probably the cause of this one.
+        loop {
+            std::thread::sleep(std::time::Duration::MAX);
+        }
+    }
+    flush_standard_output();
+    let location = construct.unwrap_or_default();
+    let mut text = format!("offload-rs: error: {}{error:#}\n", location.prefix());
+    if construct.is_some_and(|location| location.place().is_none()) {
+        let _ = writeln!(text, "  help: compile with -g to see source lines and variable names");
+    }
+    print(&text);
+    std::process::abort()
+}
+
+/// `abort` would lose what the program has printed so far.
+fn flush_standard_output() {
+    unsafe extern "C" {
+        static stdout: *mut libc::FILE;
+        fn ftrylockfile(stream: *mut libc::FILE) -> libc::c_int;
+    }
+    // SAFETY: glibc's standard stream objects live for the whole process, even once closed.
+    unsafe {
+        if ftrylockfile(stdout) == 0 {
+            libc::fflush(stdout);
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! A lock of which one claimant holds many, taken in any order.
+//!
+//! The lock word names its holder. That lets a claimant recognise what it already holds, and
+//! prevents deadlock: only an older claimant may wait for a younger one while holding anything.
+//! Waiters poll, so that releasing is a plain store.
+
+use std::cell::UnsafeCell;
+use std::ops::{Deref, DerefMut};
+use std::time::Duration;
+
+use super::{AtomicU32, AtomicU64, Ordering};
+
+const FREE: u64 = 0;
+
+/// Who claims. The older of two compares less.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Claimant(u32);
+
+impl Claimant {
+    /// Waits for everyone. One thread at a time may use it.
+    pub const OLDEST: Self = Self(1);
+
+    pub fn new() -> Self {
+        static NEXT: AtomicU32 = AtomicU32::new(2);
+        Self(NEXT.fetch_add(1, Ordering::Relaxed))
+    }
+}
+
+/// Aligned so that threads working on different values share no cache line.
+#[repr(C, align(64))]
+pub struct Claimable<T> {
+    /// The holder in the upper half, and its ticket in the lower.
+    word: AtomicU64,
+    value: UnsafeCell<T>,
+}
+
+// SAFETY: the value is reached only through a `Claim`, and the word admits one at a time.
+unsafe impl<T: Send> Sync for Claimable<T> {}
+
+pub enum Attempt<T: 'static> {
+    Claimed(Claim<T>),
+    /// The claimant holds it already, under this ticket.
+    Mine(u32),
+    HeldBy(Claimant),
+}
+
+impl<T> Claimable<T> {
+    pub fn new(value: T) -> Self {
+        Self { word: AtomicU64::new(FREE), value: UnsafeCell::new(value) }
+    }
+
+    #[inline]
+    pub fn try_claim(&'static self, claimant: Claimant, ticket: u32) -> Attempt<T> {
+        let word = u64::from(claimant.0) << 32 | u64::from(ticket);
+        match self.word.compare_exchange(FREE, word, Ordering::Acquire, Ordering::Relaxed) {
+            Ok(_) => Attempt::Claimed(Claim(self)),
+            Err(seen) if seen >> 32 == word >> 32 => Attempt::Mine(seen as u32),
+            Err(seen) => Attempt::HeldBy(Claimant((seen >> 32) as u32)),
+        }
+    }
+
+    /// Waits while a younger claimant holds it. After `HeldBy` the caller must release all of its
+    /// claims before it waits.
+    #[inline]
+    pub fn claim(&'static self, claimant: Claimant, ticket: u32) -> Attempt<T> {
+        let mut backoff = Backoff::default();
+        loop {
+            match self.try_claim(claimant, ticket) {
+                Attempt::HeldBy(holder) if claimant < holder => backoff.pause(),
+                attempt => return attempt,
+            }
+        }
+    }
+
+    pub fn is_free(&self) -> bool {
+        self.word.load(Ordering::Relaxed) == FREE
+    }
+}
+
+pub struct Claim<T: 'static>(&'static Claimable<T>);
+
+impl<T> Deref for Claim<T> {
+    type Target = T;
+
+    #[inline]
+    fn deref(&self) -> &T {
+        // SAFETY: this is the only claim on the value.
+        unsafe { &*self.0.value.get() }
+    }
+}
+
+impl<T> DerefMut for Claim<T> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut T {
+        // SAFETY: this is the only claim on the value.
+        unsafe { &mut *self.0.value.get() }
+    }
+}
+
+impl<T> Drop for Claim<T> {
+    #[inline]
+    fn drop(&mut self) {
+        self.0.word.store(FREE, Ordering::Release);
+    }
+}
+
+/// Pauses that grow from a spin to a short sleep: most claims last nanoseconds, a few a whole copy.
+#[derive(Default)]
+pub struct Backoff(u32);
+
+impl Backoff {
+    #[cold]
+    pub fn pause(&mut self) {
+        match self.0 {
+            0..6 => (0..1 << self.0).for_each(|_| std::hint::spin_loop()),
+            6..64 => std::thread::yield_now(),
+            _ => std::thread::sleep(Duration::from_micros(100)),
+        }
+        self.0 = self.0.saturating_add(1);
+    }
+}
