@@ -125,9 +125,10 @@ impl Compiler {
                 let package = setup::unpack("libomp-22-dev")?;
                 command.arg("-isystem").arg(package.join("usr/lib/llvm-22/lib/clang/22/include"));
             }
-            // conda's own configuration would build against its sysroot.
+            // conda's own configuration would build against its sysroot and its libstdc++.
             Self::Clang23 => {
                 command.args(["--no-default-config", "--target=x86_64-pc-linux-gnu"]);
+                command.arg("--gcc-toolchain=/usr");
             }
             _ => {}
         }

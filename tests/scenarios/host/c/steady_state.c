@@ -21,34 +21,34 @@ int posix_memalign(void **block, size_t alignment, size_t size) {
   return (*block = __libc_memalign(alignment, size)) ? 0 : ENOMEM;
 }
 
-static void run_constructs(int *present, int *count) {
+static void run_constructs(int *resident, int *count) {
   int input[LENGTH] = {1}, output[LENGTH], on_device;
 #pragma omp target
   {}
 #pragma omp target
-  present[0]++;
+  resident[0]++;
 #pragma omp target map(to : input) map(from : output, on_device) map(tofrom : count[0 : 1])
   {
     on_device = !omp_is_initial_device();
     output[0] = input[0];
     ++*count;
   }
-#pragma omp target update from(present[0 : LENGTH])
-  CHECK(on_device && output[0] == 1 && present[0] == *count);
+#pragma omp target update from(resident[0 : LENGTH])
+  CHECK(on_device && output[0] == 1 && resident[0] == *count);
 }
 
 int main(void) {
-  int present[LENGTH] = {0}, count = 0;
+  int resident[LENGTH] = {0}, count = 0;
   long at_start = allocations;
-#pragma omp target enter data map(to : present)
+#pragma omp target enter data map(to : resident)
   for (int i = 0; i < WARM_UP; i++)
-    run_constructs(present, &count);
+    run_constructs(resident, &count);
   long after_warm_up = allocations;
   CHECK(after_warm_up > at_start);
 
   access("steady-state-marker", F_OK);
   for (int i = 0; i < REPEATS; i++)
-    run_constructs(present, &count);
+    run_constructs(resident, &count);
   access("steady-state-marker", F_OK);
 
   CHECK_EQ(allocations - after_warm_up, 0);
