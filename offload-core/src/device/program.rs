@@ -250,6 +250,7 @@ fn context<'a>(
     data: &'a mut Accessor,
 ) -> gpu::Context<'a> {
     gpu::Context {
+        driver: &device.driver,
         module: &loaded.module,
         facts: &device.facts,
         number: device.port.number,

@@ -42,9 +42,10 @@ impl GpuKernel {
             .into_iter()
             .filter(|&limit| limit > 0)
             .fold(facts.max_threads_per_block, u32::min);
+        let warp_size = if self.warp_size > 0 { self.warp_size } else { facts.warp_size };
         let mut threads = match asked.threads[0] {
             0 => usual_threads,
-            threads if mode == Mode::Generic => threads.saturating_add(facts.warp_size),
+            threads if mode == Mode::Generic => threads.saturating_add(warp_size),
             threads => threads,
         }
         .min(thread_limit)

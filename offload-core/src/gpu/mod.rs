@@ -105,7 +105,8 @@ impl GpuImage {
 
     pub fn kernel(&self, name: &str, facts: &KernelFacts) -> GpuKernel {
         let environment = self.environments.get(name).copied().unwrap_or_default();
-        GpuKernel { vendor: self.vendor, environment, block_limit: facts.max_threads_per_block }
+        let KernelFacts { max_threads_per_block: block_limit, warp_size } = *facts;
+        GpuKernel { vendor: self.vendor, environment, block_limit, warp_size }
     }
 }
 
@@ -115,6 +116,8 @@ pub struct GpuKernel {
     environment: Environment,
     /// The driver's limit for this kernel.
     block_limit: u32,
+    /// Zero where it is the device's.
+    warp_size: u32,
 }
 
 impl GpuKernel {

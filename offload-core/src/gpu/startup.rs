@@ -14,6 +14,7 @@ const DEFAULT_HEAP_SIZE: usize = 512 << 20;
 
 /// A module, and the means to work on its device.
 pub struct Context<'a> {
+    pub driver: &'a client::Device,
     pub module: &'a client::Module,
     pub facts: &'a DeviceFacts,
     pub number: usize,
@@ -100,8 +101,11 @@ fn give_heap(context: &mut Context) -> Result<()> {
     if context.module.global(POOL)?.is_none() {
         return Ok(());
     }
-    let size =
-        Some(CONFIG.device_options.heap_size).filter(|&size| size > 0).unwrap_or(DEFAULT_HEAP_SIZE);
+    let size = match CONFIG.device_options.heap_size {
+        // Every image asks for a heap, used or not, and they must not fill a small GPU.
+        0 => DEFAULT_HEAP_SIZE.min(context.driver.available_memory()? / 8).max(1),
+        size => size,
+    };
     let heap = context.allocate(size)?;
     context.set(POOL, [heap, size])?;
     context.set(c"__omp_rtl_device_memory_pool_tracker", [0, 0, u64::from(u32::MAX), 0])
