@@ -83,7 +83,9 @@ impl Device for AmdDevice {
     }
 
     fn available_memory(&self) -> Result<usize> {
-        Ok(self.hsa.agent_info(self.agent, attribute::AVAILABLE_MEMORY)? as usize)
+        // Older kernel drivers cannot say, and then only this plugin's use is known.
+        let reported = self.hsa.agent_info(self.agent, attribute::AVAILABLE_MEMORY);
+        Ok(reported.map_or_else(|_| self.memory.unallocated(), |bytes| bytes as usize))
     }
 
     unsafe fn pin(&self, host: Address, size: usize) -> Result<Address> {
@@ -94,6 +96,10 @@ impl Device for AmdDevice {
     unsafe fn unpin(&self, host: Address) -> Result<()> {
         // SAFETY: the caller's promise.
         unsafe { self.memory.unpin(host) }
+    }
+
+    fn is_pinned(&self, host: Address) -> Result<bool> {
+        Ok(self.memory.pinned_address(host, 1).is_some())
     }
 
     fn create_queue(&'static self) -> Result<Stream> {

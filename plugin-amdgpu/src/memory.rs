@@ -75,6 +75,11 @@ impl Memory {
         unsafe { call!(self.hsa, hsa_amd_memory_unlock(host)) }
     }
 
+    pub fn unallocated(&self) -> usize {
+        let allocated = lock(&self.shared_with_peers.0).values().map(|(size, _)| size).sum();
+        self.coarse.size.saturating_sub(allocated)
+    }
+
     /// The GPU's address for host memory, if all of it is pinned.
     pub fn pinned_address(&self, host: Address, size: usize) -> Option<Address> {
         self.pinned.translate(host, size)
