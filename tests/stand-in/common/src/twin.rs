@@ -9,13 +9,15 @@ mod call;
 #[path = "../../../../plugin-host/src/module.rs"]
 mod module;
 
+use std::collections::BTreeMap;
 use std::ffi::CString;
 use std::sync::LazyLock;
 
 use goblin::elf::Elf;
 
 use crate::image::number;
-use crate::{log, memory};
+use crate::log;
+use crate::memory::{self, Block, Kind, Span};
 
 const CONTAINER_MAGIC: [u8; 8] = [0x10, 0xff, 0x10, 0xad, 1, 0, 0, 0];
 
@@ -78,4 +80,26 @@ impl Twin {
         memory::with_device_access(|| unsafe { call::call(kernel, arguments) });
         true
     }
+}
+
+/// Gives an image's variables their memory and first `values`; `None` if there is no room. One that
+/// the twin has lives there, where its kernels expect it.
+pub fn place_variables(
+    device: usize,
+    twin: Option<&Twin>,
+    values: &BTreeMap<String, Vec<u8>>,
+) -> Option<BTreeMap<String, Block>> {
+    let place = |name: &str, value: &[u8]| {
+        let block = |start| Block { start, size: value.len(), kind: Kind::Variable, device };
+        if let Some(start) = twin.and_then(|twin| twin.address(name)) {
+            memory::register(block(start));
+            return Some(block(start));
+        }
+        let start = memory::allocate(Kind::Variable, device, value.len())?;
+        // SAFETY: the span is not pageable memory.
+        unsafe { Span::known(start, value.len()).expect("a new block").write(value) };
+        Some(block(start))
+    };
+    let variables = values.iter().filter(|(_, value)| !value.is_empty());
+    variables.map(|(name, value)| Some((name.clone(), place(name, value)?))).collect()
 }

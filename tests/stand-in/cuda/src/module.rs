@@ -11,7 +11,7 @@ use stand_in::image::{self, number};
 use stand_in::launch::{DEVICE_ENVIRONMENT, Launch};
 use stand_in::log;
 use stand_in::memory::{self, Block, Kind, Span};
-use stand_in::twin::Twin;
+use stand_in::twin::{self, Twin};
 
 use crate::context::{self, Context};
 use crate::device::*;
@@ -104,25 +104,9 @@ fn load(image: &[u8]) -> Outcome<Module> {
 
     let names: Vec<&str> = kernels.keys().chain(values.keys()).map(String::as_str).collect();
     let twin = Twin::load(&names).map(Arc::new);
-    let mut variables = BTreeMap::new();
-    for (name, value) in values.iter().filter(|(_, value)| !value.is_empty()) {
-        variables.insert(name.clone(), place(context.device, twin.as_deref(), name, value)?);
-    }
+    let variables = twin::place_variables(context.device, twin.as_deref(), &values);
+    let variables = variables.ok_or(OUT_OF_MEMORY)?;
     Ok(Module { context, kernels, variables, twin, unloaded: false.into() })
-}
-
-/// A variable that the twin has lives there, where its kernels expect it.
-fn place(device: usize, twin: Option<&Twin>, name: &str, value: &[u8]) -> Outcome<Block> {
-    let size = value.len();
-    if let Some(start) = twin.and_then(|twin| twin.address(name)) {
-        let block = Block { start, size, kind: Kind::Variable, device };
-        memory::register(block);
-        return Ok(block);
-    }
-    let start = memory::allocate(Kind::Variable, device, size).ok_or(OUT_OF_MEMORY)?;
-    // SAFETY: the span is not pageable memory.
-    unsafe { Span::known(start, size).expect("a new block").write(value) };
-    Ok(Block { start, size, kind: Kind::Variable, device })
 }
 
 impl Function {
