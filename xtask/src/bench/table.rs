@@ -65,7 +65,7 @@ pub fn print_heading() {
 pub fn print_row(row: &Row, figures: &Figures) {
     let [ours, llvm @ ..] = &figures.cells;
     let best = llvm.iter().filter_map(Cell::median).min_by(f64::total_cmp);
-    let ratio = best.zip(ours.median()).map(|(best, ours)| format!("{:.1}x", best / ours));
+    let ratio = best.zip(ours.median()).map(|(best, ours)| format!("{:.2}x", best / ours));
     let [ours, llvm_19, llvm_22] = figures.cells.each_ref().map(|cell| cell.show(&figures.unit));
     print_line([
         &row.name,
