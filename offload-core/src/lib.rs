@@ -9,6 +9,7 @@ mod ffi;
 mod gpu;
 mod hints;
 mod image;
+mod interop;
 mod item;
 mod libomp;
 mod lifecycle;

@@ -4,9 +4,28 @@
 
 use std::ffi::c_int;
 
+use crate::source::Ident;
+
+/// libomp's `kmp_depend_info`.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Dependence {
+    address: usize,
+    size: usize,
+    flags: u8,
+}
+
 unsafe extern "C" {
     pub safe fn omp_get_default_device() -> c_int;
     safe fn __kmpc_get_target_offload() -> c_int;
+    pub fn __kmpc_omp_wait_deps(
+        ident: *const Ident,
+        thread: i32,
+        count: i32,
+        list: *mut Dependence,
+        unaliased_count: i32,
+        unaliased: *mut Dependence,
+    );
 }
 
 /// The value of `OMP_TARGET_OFFLOAD`.

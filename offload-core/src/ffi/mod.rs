@@ -4,6 +4,7 @@
 
 mod constructs;
 mod devices;
+mod interop;
 mod items;
 mod memory;
 mod registration;

@@ -5,6 +5,7 @@
 //! | `PROBE_HOST_PLUGIN` | the CPU plugin's file; required |
 //! | `PROBE_LOG` | prints `probe: CALL` on stderr for each call |
 //! | `PROBE_GPU` | lists its devices as GPUs |
+//! | `PROBE_API` | has native handles, as `cuda_driver` or `hsa` |
 //! | `PROBE_DECLINES` | accepts no image |
 //! | `PROBE_FAULT` | `fail`, `panic` or `exhaust`, a call's name and a number N: its Nth call does that |
 
@@ -14,6 +15,7 @@ use std::path::Path;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use plugin_abi::client::{self, Event, Kernel, Module, Queue};
+use plugin_abi::extension::NativeHandles;
 use plugin_abi::{
     Address, Device, DeviceClass, DeviceFacts, DeviceIdentity, DeviceOptions, Error, Global,
     KernelFacts, Launch, MemoryKind, Plugin, Result, Transfer,
@@ -127,6 +129,16 @@ impl Device for ProbeDevice {
         enter("pin")?;
         // SAFETY: the CPU plugin has the contract that the caller keeps.
         unsafe { self.0.pin(host, size) }
+    }
+
+    fn native_handles(&self, queue: &Queue) -> Result<NativeHandles> {
+        let (api, vendor, device, context) = match env::var("PROBE_API").as_deref() {
+            Ok("cuda_driver") => ("cuda_driver", "nvidia", 0, 0xc0),
+            Ok("hsa") => ("hsa", "amd", 0xa0, 0),
+            _ => return queue.native_handles(),
+        };
+        let queue = std::ptr::from_ref(queue) as Address;
+        Ok(NativeHandles { api: api.into(), vendor: vendor.into(), device, context, queue })
     }
 
     probed! {

@@ -2,6 +2,7 @@
 
 mod deferred_registration;
 mod fixtures;
+mod interop;
 mod layout;
 mod lazy_start;
 mod plugin_failures;
