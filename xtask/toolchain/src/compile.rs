@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -79,6 +80,11 @@ impl Build {
         let mut inputs = BTreeMap::new();
         self.sources.iter().try_for_each(|source| read_with_headers(source, &mut inputs))?;
         let mut hasher = DefaultHasher::new();
+        // Kernel names hold their file's device and inode, and builds for two targets must agree.
+        for path in inputs.keys() {
+            let file = fs::metadata(path)?;
+            (file.dev(), file.ino()).hash(&mut hasher);
+        }
         let compiler_age = fs::metadata(steps[0].get_program())?.modified()?;
         (&recipe, inputs, compiler_age).hash(&mut hasher);
 
