@@ -175,3 +175,9 @@ extern "C" fn omp_get_interop_rc_desc(_object: Option<&Object>, code: i32) -> *c
     };
     text.as_ptr()
 }
+
+/// The name that libomp looks for when it forwards `omp_get_interop_rc_desc`.
+#[unsafe(no_mangle)]
+extern "C" fn omp_get_interop_rec_desc(object: Option<&Object>, code: i32) -> *const c_char {
+    omp_get_interop_rc_desc(object, code)
+}
