@@ -60,7 +60,7 @@ pub unsafe extern "C" fn on_queue_error(
     let operations = unsafe { &*operations.cast::<Operations>() };
     let cause = || {
         let hint = match status {
-            HSA_STATUS_ERROR_EXCEPTION => " (a trap, as from a failed assertion or abort)",
+            HSA_STATUS_ERROR_EXCEPTION => " (a trap: a failed assertion, an abort or a full heap)",
             HSA_STATUS_ERROR_OUT_OF_RESOURCES => " (no memory for the threads' stacks)",
             _ => "",
         };

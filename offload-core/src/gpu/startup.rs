@@ -98,16 +98,16 @@ impl GpuImage {
 /// clang 19's `malloc` for AMD takes from a range that the host provides.
 fn give_heap(context: &mut Context) -> Result<()> {
     const POOL: &CStr = c"__omp_rtl_device_memory_pool";
-    if context.module.global(POOL)?.is_none() {
-        return Ok(());
-    }
+    let Some(pool) = context.module.global(POOL)? else { return Ok(()) };
     let size = match CONFIG.device_options.heap_size {
         // Every image asks for a heap, used or not, and they must not fill a small GPU.
         0 => DEFAULT_HEAP_SIZE.min(context.driver.available_memory()? / 8).max(1),
         size => size,
     };
     let heap = context.allocate(size)?;
-    context.set(POOL, [heap, size])?;
+    // The device finds the heap's end by adding the second word to the address of this variable,
+    // not of the heap. The plain size would make it trap at once, or never, by where the two lie.
+    context.set(POOL, [heap, (heap + size).wrapping_sub(pool.address)])?;
     context.set(c"__omp_rtl_device_memory_pool_tracker", [0, 0, u64::from(u32::MAX), 0])
 }
 

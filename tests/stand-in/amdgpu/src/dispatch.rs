@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use stand_in::image::number;
 use stand_in::launch::{DEVICE_ENVIRONMENT, Launch};
+use stand_in::memory::Span;
 use stand_in::{log, setting};
 
 use crate::agent::Agent;
@@ -109,11 +110,11 @@ impl Dispatch {
         if let Some(&address) = kernel.module.variables.get(HEAP).map(|block| &block.start) {
             // SAFETY: the span is not pageable memory.
             let heap = unsafe { memory::reach(self.gpu, address, 16).read() };
-            let (start, size) = (number(&heap, 0, 8), number(&heap, 8, 8));
-            if size > 0 {
-                memory::reach(self.gpu, start, size);
-            }
-            log::line(format_args!("heap {name} size={size}"));
+            // It takes from the first word on, up to the variable's own address plus the second.
+            let start = number(&heap, 0, 8);
+            let room = address.wrapping_add(number(&heap, 8, 8)).wrapping_sub(start) as isize;
+            let fits = Span::known(start, room as usize).is_ok();
+            log::line(format_args!("heap room={room} allocated={fits}"));
         }
     }
 
