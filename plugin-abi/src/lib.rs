@@ -10,6 +10,7 @@
 
 mod backend;
 pub mod client;
+pub mod elf;
 mod error;
 #[doc(hidden)]
 pub mod export;

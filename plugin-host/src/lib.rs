@@ -4,6 +4,7 @@
 mod call;
 mod memory;
 mod module;
+mod symbols;
 
 use std::ffi::CStr;
 

@@ -3,21 +3,15 @@
 use std::ptr;
 
 use plugin_abi::{Address, Error, Result, Transfer};
-use rustix::mm::{self, Advice, MapFlags, ProtFlags};
+use rustix::mm::{self, MapFlags, ProtFlags};
 
-/// Below this a huge page would cost more to clear than the faults that it saves.
-const HUGE_PAGES_FROM: usize = 4 << 20;
-
+/// Huge pages are left to the system's policy, as for `malloc`: under a hypervisor that reclaims
+/// free memory, asking for them makes the first touch five times slower.
 pub fn allocate(size: usize) -> Result<Address> {
     let protection = ProtFlags::READ | ProtFlags::WRITE;
     // SAFETY: a new mapping at an address of the kernel's choice.
-    let start = unsafe { mm::mmap_anonymous(ptr::null_mut(), size, protection, MapFlags::PRIVATE) }
-        .map_err(Error::out_of_memory)?;
-    if size >= HUGE_PAGES_FROM {
-        // SAFETY: the advice changes no contents. Without huge pages the memory works all the same.
-        let _ = unsafe { mm::madvise(start, size, Advice::LinuxHugepage) };
-    }
-    Ok(start as Address)
+    let start = unsafe { mm::mmap_anonymous(ptr::null_mut(), size, protection, MapFlags::PRIVATE) };
+    start.map(|start| start as Address).map_err(Error::out_of_memory)
 }
 
 /// # Safety

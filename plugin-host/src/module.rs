@@ -1,6 +1,5 @@
 //! One device's copy of an image, loaded from memory.
 
-use std::collections::HashMap;
 use std::ffi::{CStr, c_void};
 use std::fs::File;
 use std::io::{self, Write};
@@ -8,11 +7,11 @@ use std::os::fd::AsRawFd;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use goblin::elf::Elf;
-use goblin::elf::section_header::SHN_UNDEF;
 use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
 use plugin_abi::{Address, Error, Global, Result};
 use rustix::fs::{MemfdFlags, memfd_create};
+
+use crate::symbols::Symbols;
 
 pub struct Module {
     /// The library and where it was loaded. Declared first, so that it closes before the file.
@@ -20,23 +19,16 @@ pub struct Module {
     /// Stays open so that a debugger can read it.
     _file: File,
     path: String,
-    /// Relative to the load address. `dlsym` would take the loader's lock, and gives no size.
-    symbols: HashMap<Box<str>, Global>,
+    symbols: Symbols,
 }
 
 impl Module {
     pub fn new(image: &[u8]) -> Result<Self> {
-        let elf = Elf::parse(image)
-            .map_err(|error| Error::failed(format_args!("the image is damaged: {error}")))?;
-        let defined = elf.dynsyms.iter().filter(|symbol| symbol.st_shndx != SHN_UNDEF as usize);
-        let symbols = defined.filter_map(|symbol| {
-            let place = Global { address: symbol.st_value as usize, size: symbol.st_size as usize };
-            Some((elf.dynstrtab.get_at(symbol.st_name)?.into(), place))
-        });
+        let symbols = Symbols::read(image).ok_or_else(|| Error::failed("the image is damaged"))?;
         let (file, path) = memory_file(image).map_err(|error| {
             Error::failed(format_args!("cannot put the image in a memory file: {error}"))
         })?;
-        Ok(Self { started: OnceLock::new(), _file: file, path, symbols: symbols.collect() })
+        Ok(Self { started: OnceLock::new(), _file: file, path, symbols })
     }
 
     /// Threads that race here open the same path, so the loader runs the constructors once.
@@ -52,7 +44,7 @@ impl Module {
 
     pub fn symbol(&self, name: &CStr) -> Option<Global> {
         let (_, base) = self.started.get()?;
-        let place = self.symbols.get(name.to_str().ok()?)?;
+        let place = self.symbols.find(name)?;
         Some(Global { address: base + place.address, size: place.size })
     }
 }

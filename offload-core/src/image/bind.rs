@@ -5,9 +5,10 @@
 
 use anyhow::{Context, Result};
 use goblin::elf::section_header::{SHN_ABS, SHN_UNDEF};
-use goblin::elf::{Elf, sym};
+use goblin::elf::sym;
 use goblin::elf64::sym::SIZEOF_SYM;
 use plugin_abi::Address;
+use plugin_abi::elf::{DynamicSymbols, name_at};
 
 /// How many numbers [`constant_function`] can return.
 pub const CONSTANTS: usize = 256;
@@ -25,20 +26,22 @@ pub fn bind_device_queries(image: &mut [u8], device: usize) -> Result<()> {
 }
 
 /// The file offset of each such import's symbol, and what it should return.
-fn imports(image: &[u8], device: usize) -> goblin::error::Result<Vec<(usize, usize)>> {
-    let elf = Elf::parse(image)?;
-    let table = elf.dynamic.as_ref().map_or(0, |dynamic| dynamic.info.symtab);
-    let undefined =
-        elf.dynsyms.iter().enumerate().filter(|(_, symbol)| symbol.st_shndx == SHN_UNDEF as usize);
+fn imports(image: &[u8], device: usize) -> Option<Vec<(usize, usize)>> {
+    let table = DynamicSymbols::read(image)?;
+    let undefined = table
+        .symbols
+        .iter()
+        .enumerate()
+        .filter(|(_, symbol)| symbol.st_shndx == SHN_UNDEF as usize);
     let answers = undefined.filter_map(|(index, symbol)| {
-        let answer = match elf.dynstrtab.get_at(symbol.st_name)?.trim_end_matches('_') {
-            "omp_get_device_num" => device,
-            "omp_is_initial_device" => 0,
+        let answer = match name_at(table.names, symbol.st_name)?.to_bytes() {
+            b"omp_get_device_num" | b"omp_get_device_num_" => device,
+            b"omp_is_initial_device" | b"omp_is_initial_device_" => 0,
             _ => return None,
         };
-        Some((table + index * SIZEOF_SYM, answer))
+        Some((table.offset + index * SIZEOF_SYM, answer))
     });
-    Ok(answers.collect())
+    Some(answers.collect())
 }
 
 /// The address of a C function that returns `value`.

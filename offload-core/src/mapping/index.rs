@@ -3,11 +3,10 @@
 //! Listed ranges never overlap. Nothing here looks inside a slot, so what it returns is a lead
 //! that the caller checks once it holds the claim.
 
-use std::collections::BTreeMap;
-
 use arrayvec::ArrayVec;
 use plugin_abi::Address;
 
+use super::ranges::Ranges;
 use super::slot::{Mapping, Slot};
 use crate::hints::scatter;
 use crate::span::Span;
@@ -16,8 +15,6 @@ use crate::sync::{AtomicU64, AtomicUsize, Mutex, MutexGuard, Ordering, Rank};
 const SHARDS: usize = u64::BITS as usize;
 /// A range is listed in the shard of each granule that it touches.
 const GRANULE_BITS: u32 = 20;
-/// Sections looked at on each side of a pointer that lies in no mapping.
-const NEIGHBOURS: usize = 64;
 pub const SLOT_BATCH: usize = 64;
 
 pub struct Table {
@@ -33,10 +30,9 @@ struct Padded(Mutex<Shard>);
 
 #[derive(Default)]
 struct Shard {
-    /// Start to end.
-    ranges: BTreeMap<Address, (Address, &'static Slot)>,
-    /// Start to base, for sections that do not contain their base.
-    extended: BTreeMap<Address, (Address, &'static Slot)>,
+    ranges: Ranges<&'static Slot>,
+    /// Again, with their bases, the sections that do not contain their base.
+    extended: Ranges<(Address, &'static Slot)>,
 }
 
 #[derive(Default)]
@@ -56,61 +52,57 @@ impl Default for Table {
     }
 }
 
-impl Shard {
-    /// The last range that overlaps `span`.
-    #[inline]
-    fn overlap(&self, span: Span) -> Option<&'static Slot> {
-        let (_, &(end, slot)) = self.ranges.range(..span.end).next_back()?;
-        (end > span.start).then_some(slot)
-    }
-}
-
 impl Table {
     /// Any one of the listed slots that overlap `span`.
     pub fn overlap(&self, span: Span) -> Option<&'static Slot> {
-        self.lock_each(shards_of(span)).find_map(|shard| shard.overlap(span))
+        self.lock_each(shards_of(span)).find_map(|shard| shard.ranges.overlap(span))
     }
 
-    /// The nearest section that would contain `address` if it reached to its base.
+    /// A section that would contain `address` if it reached to its base; the nearest, as a rule.
     pub fn extension_over(&self, address: Address) -> Option<&'static Slot> {
-        let reach = self.longest_extension.load(Ordering::Relaxed);
-        let window =
-            Span { start: address.saturating_sub(reach), end: address.saturating_add(reach) };
         let shards = self.extended_shards.load(Ordering::Relaxed);
         if shards == 0 {
             return None;
         }
-        let nearest = |shard: MutexGuard<Shard>| {
-            let after = shard.extended.range(address..=window.end).take(NEIGHBOURS);
-            let before = shard.extended.range(window.start..address).rev().take(NEIGHBOURS);
-            let after = after.filter(|(_, (base, _))| *base <= address);
-            let before = before.filter(|(_, (base, _))| *base >= address);
-            after.chain(before).next().map(|(start, (_, slot))| (start.abs_diff(address), *slot))
+        let reach = self.longest_extension.load(Ordering::Relaxed);
+        let window =
+            Span { start: address.saturating_sub(reach), end: address.saturating_add(reach + 1) };
+        let nearest = |shard: MutexGuard<Shard>, limit| {
+            let after = shard.extended.after(address).take_while(|(start, _)| *start < window.end);
+            let before =
+                shard.extended.before(address).take_while(|(start, _)| *start >= window.start);
+            let after = after.take(limit).filter(|(_, (base, _))| *base <= address);
+            let before = before.take(limit).filter(|(_, (base, _))| *base >= address);
+            after.chain(before).next().map(|(start, (_, slot))| (start.abs_diff(address), slot))
         };
-        let window = Span::new(window.start, window.size() + 1);
-        let found = self.lock_each(shards & shards_of(window)).filter_map(nearest);
-        found.min_by_key(|(distance, _)| *distance).map(|(_, slot)| slot)
+        // A match is nearly always next door. Only a pointer with none pays for the whole window.
+        [4, usize::MAX].into_iter().find_map(|limit| {
+            let found = self
+                .lock_each(shards & shards_of(window))
+                .filter_map(|shard| nearest(shard, limit));
+            found.min_by_key(|(distance, _)| *distance).map(|(_, slot)| slot)
+        })
     }
 
     /// Lists the slot, unless something overlaps it.
     pub fn insert(&self, span: Span, base: Address, slot: &'static Slot) -> bool {
         let shards = shards_of(span);
         let mut locked: ArrayVec<_, SHARDS> = self.lock_each(shards).collect();
-        if locked.iter().any(|shard| shard.overlap(span).is_some()) {
+        if locked.iter().any(|shard| shard.ranges.overlap(span).is_some()) {
             return false;
         }
         let extended = extends(span, base);
         for shard in &mut locked {
-            shard.ranges.insert(span.start, (span.end, slot));
+            shard.ranges.insert(span, slot);
             if extended {
-                shard.extended.insert(span.start, (base, slot));
+                shard.extended.insert(span, (base, slot));
             }
         }
         // Written only when they change, as all threads read them.
         if extended && self.extended_shards.load(Ordering::Relaxed) & shards != shards {
             self.extended_shards.fetch_or(shards, Ordering::Relaxed);
         }
-        let extension = base.abs_diff(span.start);
+        let extension = base.abs_diff(span.start).min(isize::MAX as usize);
         if extended && self.longest_extension.load(Ordering::Relaxed) < extension {
             self.longest_extension.fetch_max(extension, Ordering::Relaxed);
         }
@@ -121,9 +113,9 @@ impl Table {
         // All at once, or a neighbour could be listed at the same start in between.
         let locked: ArrayVec<_, SHARDS> = self.lock_each(shards_of(span)).collect();
         for mut shard in locked {
-            shard.ranges.remove(&span.start);
+            shard.ranges.remove(span.start);
             if extends(span, base) {
-                shard.extended.remove(&span.start);
+                shard.extended.remove(span.start);
             }
         }
     }

@@ -14,6 +14,7 @@ mod enter;
 mod exit;
 mod index;
 mod permanent;
+mod ranges;
 mod slot;
 mod update;
 

@@ -1,0 +1,141 @@
+//! Disjoint address ranges in order: a two-level tree that is searched without branches.
+//!
+//! `BTreeMap` scans each of its nodes in turn, and mispredicts in each. Among 100,000 scattered
+//! mappings that was half the cost of a construct.
+
+use arrayvec::ArrayVec;
+use plugin_abi::Address;
+
+use crate::span::Span;
+
+const LEAF_SIZE: usize = 32;
+
+pub struct Ranges<T> {
+    /// `bounds[i]` is above every start in leaf `i`, and above none in the next.
+    bounds: Vec<Address>,
+    /// None is empty, unless it is the only one.
+    #[expect(clippy::vec_box, reason = "a split moves the leaves after it, so they must be small")]
+    leaves: Vec<Box<Leaf<T>>>,
+}
+
+struct Leaf<T> {
+    starts: ArrayVec<Address, LEAF_SIZE>,
+    rest: ArrayVec<(Address, T), LEAF_SIZE>,
+}
+
+impl<T: Copy> Leaf<T> {
+    fn entries(&self) -> impl DoubleEndedIterator<Item = (Address, T)> + ExactSizeIterator {
+        self.starts.iter().zip(&self.rest).map(|(&start, &(_, value))| (start, value))
+    }
+}
+
+impl<T> Default for Ranges<T> {
+    fn default() -> Self {
+        Self { bounds: Vec::new(), leaves: Vec::new() }
+    }
+}
+
+impl<T: Copy> Ranges<T> {
+    /// The value of the last range that overlaps `span`, which is not empty.
+    #[inline]
+    pub fn overlap(&self, span: Span) -> Option<T> {
+        let (leaf, after) = self.position(span.end - 1)?;
+        let &(end, value) = match after {
+            0 => self.leaves.get(leaf.checked_sub(1)?)?.rest.last()?,
+            _ => &self.leaves[leaf].rest[after - 1],
+        };
+        (end > span.start).then_some(value)
+    }
+
+    /// The starts and values of the ranges that start after `address`, nearest first.
+    pub fn after(&self, address: Address) -> impl Iterator<Item = (Address, T)> {
+        let (index, after) = self.position(address).unwrap_or_default();
+        self.leaves[index..].iter().flat_map(|leaf| leaf.entries()).skip(after)
+    }
+
+    /// The same for those that start at or before it.
+    pub fn before(&self, address: Address) -> impl Iterator<Item = (Address, T)> {
+        let (index, after) = self.position(address).unwrap_or_default();
+        let own =
+            self.leaves.get(index).into_iter().flat_map(move |leaf| leaf.entries().take(after));
+        self.leaves[..index].iter().flat_map(|leaf| leaf.entries()).chain(own).rev()
+    }
+
+    /// `span` overlaps no other.
+    pub fn insert(&mut self, span: Span, value: T) {
+        let (index, after) = self.position(span.start).unwrap_or_else(|| {
+            self.leaves.push(Box::new(Leaf { starts: ArrayVec::new(), rest: ArrayVec::new() }));
+            (0, 0)
+        });
+        let leaf = &mut self.leaves[index];
+        leaf.starts.insert(after, span.start);
+        leaf.rest.insert(after, (span.end, value));
+        if leaf.starts.is_full() {
+            let upper = LEAF_SIZE / 2..;
+            let upper = Leaf {
+                starts: leaf.starts.drain(upper.clone()).collect(),
+                rest: leaf.rest.drain(upper).collect(),
+            };
+            self.bounds.insert(index, upper.starts[0]);
+            self.leaves.insert(index + 1, Box::new(upper));
+        }
+    }
+
+    /// A range starts at `start`.
+    pub fn remove(&mut self, start: Address) {
+        let (index, after) = self.position(start).expect("the range is listed");
+        let leaf = &mut self.leaves[index];
+        leaf.starts.remove(after - 1);
+        leaf.rest.remove(after - 1);
+        if leaf.starts.is_empty() && !self.bounds.is_empty() {
+            self.leaves.remove(index);
+            self.bounds.remove(index.saturating_sub(1));
+        }
+    }
+
+    /// The leaf for `address`, and how many of its ranges start at or before that.
+    #[inline]
+    fn position(&self, address: Address) -> Option<(usize, usize)> {
+        let index = self.bounds.partition_point(|&bound| bound <= address);
+        Some((index, self.leaves.get(index)?.starts.partition_point(|&start| start <= address)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn it_agrees_with_a_plain_list_as_it_grows_and_empties() {
+        let mut state = 1u64;
+        let mut random = |bound: usize| {
+            state = state.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
+            (state >> 33) as usize % bound
+        };
+        let (mut ranges, mut plain) = (Ranges::default(), Vec::<Span>::new());
+        for step in 0..12_000 {
+            let span = Span::new(random(20_000), 1 + random(30));
+            let overlapping = plain.iter().filter(|other| other.overlaps(span));
+            let expected = overlapping.max_by_key(|other| other.start).copied();
+            assert_eq!(ranges.overlap(span), expected);
+            let starts = || plain.iter().map(|other| other.start);
+            let first = |found: Option<(Address, Span)>| found.map(|(start, _)| start);
+            assert_eq!(
+                first(ranges.after(span.start).next()),
+                starts().filter(|&s| s > span.start).min()
+            );
+            assert_eq!(
+                first(ranges.before(span.start).next()),
+                starts().filter(|&s| s <= span.start).max()
+            );
+            let growing = step / 3000 % 2 == 0;
+            if growing && expected.is_none() {
+                ranges.insert(span, span);
+                plain.push(span);
+            } else if !growing && !plain.is_empty() {
+                ranges.remove(plain.swap_remove(random(plain.len())).start);
+            }
+        }
+        assert_eq!(ranges.leaves.len(), 1);
+    }
+}

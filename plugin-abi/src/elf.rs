@@ -1,0 +1,41 @@
+//! Reads an image's dynamic symbols and nothing else. Not part of the frozen interface.
+//!
+//! A full parse checks every string in the file, which for a library of 10,000 kernels takes
+//! longer than loading it.
+
+use std::ffi::CStr;
+
+use goblin::container::Ctx;
+use goblin::elf::section_header::SHT_DYNSYM;
+use goblin::elf::{Elf, SectionHeader, Symtab};
+
+pub struct DynamicSymbols<'a> {
+    pub symbols: Symtab<'a>,
+    /// Where the symbols start in the file.
+    pub offset: usize,
+    pub names: &'a [u8],
+}
+
+impl<'a> DynamicSymbols<'a> {
+    /// `None` if the image has none, or is damaged.
+    pub fn read(image: &'a [u8]) -> Option<Self> {
+        let header = Elf::parse_header(image).ok()?;
+        let context = Ctx::new(header.container().ok()?, header.endianness().ok()?);
+        let sections =
+            SectionHeader::parse(image, header.e_shoff as usize, header.e_shnum.into(), context)
+                .ok()?;
+        let table = sections.iter().find(|section| section.sh_type == SHT_DYNSYM)?;
+        let (offset, count) =
+            (table.sh_offset as usize, table.sh_size.checked_div(table.sh_entsize)?);
+        Some(Self {
+            symbols: Symtab::parse(image, offset, count as usize, context).ok()?,
+            offset,
+            names: image.get(sections.get(table.sh_link as usize)?.file_range()?)?,
+        })
+    }
+}
+
+/// The name that a symbol's `st_name` refers to.
+pub fn name_at(names: &[u8], offset: usize) -> Option<&CStr> {
+    CStr::from_bytes_until_nul(names.get(offset..)?).ok()
+}
