@@ -25,6 +25,7 @@ pub struct GpuConfig {
     pub reuse_blocks: bool,
     pub teams_per_unit: u32,
     pub apu_maps: bool,
+    pub copy_threads: Option<u32>,
 }
 
 impl Config {
@@ -48,6 +49,7 @@ impl Config {
                     .unwrap_or(32),
                 reuse_blocks: read("LIBOMPTARGET_REUSE_BLOCKS_FOR_HIGH_TRIP_COUNT").unwrap_or(true),
                 teams_per_unit: positive("LIBOMPTARGET_AMDGPU_TEAMS_PER_CU").unwrap_or(4),
+                copy_threads: positive("OFFLOAD_COPY_THREADS"),
                 apu_maps: read("OMPX_APU_MAPS").unwrap_or(false),
             },
         }

@@ -12,6 +12,7 @@ unsafe extern "C" fn __tgt_register_lib(raw: Option<&'static RawDescriptor>) {
         let descriptor = unsafe { Descriptor::new(raw) };
         let is_main = lifecycle::is_in_executable(descriptor.address());
         registry::register(descriptor, is_main);
+        crate::transfer::remember_processors();
         if is_main {
             // libomp takes the loader's lock while it starts, under a lock of its own. Now, while
             // there is one thread, that cannot deadlock with a library that offloads in `dlopen`.

@@ -4,12 +4,15 @@
 //! runtime's standing promise: a host address comes from the program, which vouched for it at the
 //! C interface, and a device address from there, the pool or a loaded module.
 
+mod crew;
 mod grid;
+mod ring;
 mod staging;
 
 use anyhow::{Context, Result};
 use plugin_abi::{Address, Direction, Launch, Transfer, client};
 
+pub use self::crew::remember_processors;
 pub use self::grid::{Axis, Grid, MAX_AXES, copy_on_host};
 use self::staging::Stage;
 use crate::sync::{AtomicU64, Ordering};

@@ -4,7 +4,8 @@
 use anyhow::{Context, Result};
 use plugin_abi::{Address, Direction, MemoryKind, Transfer, client};
 
-use super::{Action, Piece, copy_on_host, send, send_directly};
+use super::ring::{self, Ring};
+use super::{Action, Piece, Site, copy_on_host, send};
 use crate::span::Span;
 
 const CAPACITY: usize = 1 << 20;
@@ -23,6 +24,8 @@ pub struct Stage {
     deliveries: Vec<Transfer>,
     /// Device ranges, and where in the buffer each was fetched to.
     prefetched: Vec<(Span, Address)>,
+    /// Set up for the first large copy; `None` inside if that was not possible.
+    ring: Option<Option<Ring>>,
 }
 
 impl Stage {
@@ -34,6 +37,7 @@ impl Stage {
             used: 0,
             deliveries: Vec::new(),
             prefetched: Vec::new(),
+            ring: None,
         }
     }
 
@@ -47,7 +51,7 @@ impl Stage {
         while let [first, after @ ..] = rest {
             let (mut count, mut span) = (1, Span::new(first.site.address, first.size));
             if first.size > LARGEST_STAGED {
-                send_directly(self.queue, first)?;
+                self.send_large(first)?;
             } else {
                 let blank = first.site.blank && span.start >= written_to;
                 (count, span) = longest_run(first, after, blank || !is_upload(first));
@@ -59,6 +63,30 @@ impl Stage {
             rest = &rest[count..];
         }
         planes.iter().try_for_each(|plane| self.send_plane(plane))
+    }
+
+    fn send_large(&mut self, piece: &Piece) -> Result<()> {
+        let Piece { site: Site { address, .. }, size, .. } = *piece;
+        let (host, whole) = match piece.action {
+            Action::Upload(host) => {
+                (host, Transfer::linear(Direction::ToDevice, address, host, size))
+            }
+            Action::Download(host) => {
+                (host, Transfer::linear(Direction::ToHost, host, address, size))
+            }
+            Action::Write(_) | Action::Prefetch => unreachable!("these pieces are small"),
+        };
+        if size < ring::SMALLEST || self.driver.is_pinned(host)? {
+            return send(self.queue, &whole);
+        }
+        let ring = match &mut self.ring {
+            Some(ring) => ring,
+            unset => unset.insert(Ring::new(self.driver, self.queue)?),
+        };
+        match ring {
+            Some(ring) => ring.send(&whole),
+            None => send(self.queue, &whole),
+        }
     }
 
     /// Moves pieces that all lie in `span`, on the device, with one transfer.
@@ -138,6 +166,7 @@ impl Stage {
             self.deliveries.iter().for_each(copy_on_host);
         }
         self.deliveries.clear();
+        self.ring.iter_mut().flatten().for_each(Ring::complete);
         self.used = 0;
     }
 

@@ -1,0 +1,158 @@
+//! Threads that help to copy host memory, since one core cannot keep a GPU's link busy.
+//!
+//! A helper calls no driver and holds nothing while idle, so exit need not stop it. The caller
+//! does whatever no helper has taken, and so never waits for a thread that has yet to start.
+
+use std::ffi::c_void;
+use std::mem::MaybeUninit;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::time::{Duration, Instant};
+use std::{ptr, thread};
+
+use plugin_abi::{Address, Direction, Transfer};
+
+use super::copy_on_host;
+use crate::config::CONFIG;
+use crate::sync::{AtomicU32, AtomicUsize, Ordering};
+
+/// With the caller. About this many cores saturate PCIe 5.
+const USUAL_THREADS: usize = 8;
+const MAX_THREADS: usize = 64;
+/// What a thread takes at a time.
+const GRAIN: usize = 64 << 10;
+/// A helper stays awake this long, which covers the gaps within a construct.
+const LINGER: Duration = Duration::from_micros(200);
+
+/// The process that has the helpers. A child of `fork` has none, and must not touch their lock.
+static OWNER: AtomicU32 = AtomicU32::new(0);
+static JOBS: Mutex<Vec<Arc<Job>>> = Mutex::new(Vec::new());
+/// Counts the jobs that were ever added. It changes only under the lock.
+static POSTED: AtomicUsize = AtomicUsize::new(0);
+static WAKE: Condvar = Condvar::new();
+static PROCESSORS: OnceLock<libc::cpu_set_t> = OnceLock::new();
+
+struct Job {
+    destination: Address,
+    source: Address,
+    size: usize,
+    taken: AtomicUsize,
+    copied: AtomicUsize,
+}
+
+impl Job {
+    fn help(&self) {
+        loop {
+            let start = self.taken.fetch_add(GRAIN, Ordering::Relaxed);
+            if start >= self.size {
+                return;
+            }
+            let size = GRAIN.min(self.size - start);
+            let (to, from) = (self.destination + start, self.source + start);
+            copy_on_host(&Transfer::linear(Direction::ToHost, to, from, size));
+            self.copied.fetch_add(size, Ordering::Release);
+        }
+    }
+}
+
+fn jobs() -> MutexGuard<'static, Vec<Arc<Job>>> {
+    JOBS.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Returns when the bytes have been copied.
+pub fn copy(destination: Address, source: Address, size: usize) {
+    let job = Arc::new(Job { destination, source, size, taken: 0.into(), copied: 0.into() });
+    if !has_helpers() {
+        return job.help();
+    }
+    let mut list = jobs();
+    list.push(job.clone());
+    POSTED.fetch_add(1, Ordering::Relaxed);
+    drop(list);
+    WAKE.notify_all();
+    job.help();
+    jobs().retain(|other| !Arc::ptr_eq(other, &job));
+    while job.copied.load(Ordering::Acquire) < size {
+        thread::yield_now();
+    }
+}
+
+/// Notes where the process may run. Later, libomp may have bound the thread that starts the
+/// helpers to a single core, which they would inherit.
+pub fn remember_processors() {
+    let mut set = MaybeUninit::zeroed();
+    // SAFETY: the set has the stated size, and any bytes are a valid one.
+    unsafe {
+        if PROCESSORS.get().is_none()
+            && libc::sched_getaffinity(0, size_of::<libc::cpu_set_t>(), set.as_mut_ptr()) == 0
+        {
+            let _ = PROCESSORS.set(set.assume_init());
+        }
+    }
+}
+
+fn has_helpers() -> bool {
+    let process = std::process::id();
+    match OWNER.compare_exchange(0, process, Ordering::Relaxed, Ordering::Relaxed) {
+        Ok(_) => spawn(recruit),
+        Err(owner) => return owner == process,
+    }
+    true
+}
+
+/// Not `thread::spawn`, which takes the loader's lock. If it fails, copies are only slower.
+fn spawn(main: extern "C" fn(*mut c_void) -> *mut c_void) {
+    let (mut blocked, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
+    let mut thread = MaybeUninit::uninit();
+    // SAFETY: each value is written before it is read, and the runtime is never unloaded.
+    unsafe {
+        // The thread inherits this mask, which leaves the program's signals to its own threads.
+        libc::sigfillset(blocked.as_mut_ptr());
+        libc::sigdelset(blocked.as_mut_ptr(), libc::SIGSEGV);
+        libc::sigdelset(blocked.as_mut_ptr(), libc::SIGBUS);
+        libc::pthread_sigmask(libc::SIG_SETMASK, blocked.as_ptr(), before.as_mut_ptr());
+        if libc::pthread_create(thread.as_mut_ptr(), ptr::null(), main, ptr::null_mut()) == 0 {
+            libc::pthread_detach(thread.assume_init());
+        }
+        libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), ptr::null_mut());
+    }
+}
+
+/// Starts the helpers, which inherit its name and processors, and ends.
+extern "C" fn recruit(_: *mut c_void) -> *mut c_void {
+    // SAFETY: both calls affect this thread alone, and read only what they are given.
+    unsafe {
+        libc::prctl(libc::PR_SET_NAME, c"offload-copy".as_ptr());
+        if let Some(set) = PROCESSORS.get() {
+            libc::sched_setaffinity(0, size_of_val(set), set);
+        }
+    }
+    let usual = || thread::available_parallelism().map_or(1, usize::from).min(USUAL_THREADS);
+    let threads = CONFIG.gpu.copy_threads.map_or_else(usual, |threads| threads as usize);
+    (1..threads.min(MAX_THREADS)).for_each(|_| spawn(serve));
+    ptr::null_mut()
+}
+
+extern "C" fn serve(_: *mut c_void) -> *mut c_void {
+    loop {
+        let list = jobs();
+        let seen = POSTED.load(Ordering::Relaxed);
+        let open = list.iter().find(|job| job.taken.load(Ordering::Relaxed) < job.size).cloned();
+        drop(list);
+        match open {
+            Some(job) => job.help(),
+            None => wait_for_a_job_after(seen),
+        }
+    }
+}
+
+fn wait_for_a_job_after(seen: usize) {
+    let is_idle = || POSTED.load(Ordering::Relaxed) == seen;
+    let start = Instant::now();
+    while is_idle() {
+        if start.elapsed() < LINGER {
+            thread::yield_now();
+        } else {
+            drop(WAKE.wait_while(jobs(), |_| is_idle()));
+        }
+    }
+}
