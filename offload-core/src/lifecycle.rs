@@ -33,6 +33,7 @@ pub fn watch_for_exit() {
     extern "C" fn hook(_: *mut c_void) {
         if !MOVING_HOOK.get() {
             EXITING.store(true, Ordering::Release);
+            crate::gpu::before_drivers_end();
         }
     }
     let owner = (&raw const EXITING).cast();

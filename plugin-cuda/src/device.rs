@@ -126,10 +126,12 @@ impl Device for CudaDevice {
     #[inline]
     fn bind_thread(&self) -> Result<usize> {
         // SAFETY: the output is a pointer.
-        let current = unsafe { output(|context| self.driver().cuCtxGetCurrent(context)) }?;
-        if current == self.context.0 {
+        let current = unsafe { output(|context| self.driver().cuCtxGetCurrent(context)) };
+        // Once the driver has shut down, a destructor may still release memory, which needs no call.
+        let current = unless(&[CUDA_ERROR_DEINITIALIZED], current)?;
+        let Some(current) = current.filter(|&current| current != self.context.0) else {
             return Ok(0);
-        }
+        };
         // SAFETY: the context is retained for good.
         unsafe { self.driver().cuCtxSetCurrent(self.context.0) }?;
         Ok(current as usize)
@@ -156,8 +158,8 @@ impl Device for CudaDevice {
     fn available_memory(&self) -> Result<usize> {
         let (mut free, mut total) = (0, 0);
         // SAFETY: both outputs are integers.
-        unsafe { self.driver().cuMemGetInfo_v2(&mut free, &mut total) }?;
-        Ok(free)
+        let outcome = unsafe { self.driver().cuMemGetInfo_v2(&mut free, &mut total) };
+        Ok(unless(&[CUDA_ERROR_DEINITIALIZED], outcome)?.map_or(0, |()| free))
     }
 
     unsafe fn pin(&self, host: Address, size: usize) -> Result<Address> {

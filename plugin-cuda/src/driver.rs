@@ -14,6 +14,20 @@ use plugin_abi::{Error, ErrorKind, Result};
 /// The name that drivers install. `libcuda.so` comes only with development files, or is a stub.
 const LIBRARY: &str = "libcuda.so.1";
 
+/// A kernel went wrong. From then on every call on that GPU fails, in every thread.
+const FAULTS: &[CUresult] = &[
+    CUresult::CUDA_ERROR_ILLEGAL_ADDRESS,
+    CUresult::CUDA_ERROR_HARDWARE_STACK_ERROR,
+    CUresult::CUDA_ERROR_ILLEGAL_INSTRUCTION,
+    CUresult::CUDA_ERROR_MISALIGNED_ADDRESS,
+    CUresult::CUDA_ERROR_INVALID_ADDRESS_SPACE,
+    CUresult::CUDA_ERROR_INVALID_PC,
+    CUresult::CUDA_ERROR_LAUNCH_FAILED,
+];
+const FAULT_HELP: &str = "\n  help: look for data that a kernel uses but nothing maps, or for deep \
+    recursion\n  help: any kernel that was running on this GPU may be the cause; compute-sanitizer \
+    finds the instruction";
+
 /// A call that did not succeed.
 #[derive(Clone, Copy)]
 pub struct Failure<'a> {
@@ -205,8 +219,11 @@ impl From<Failure<'_>> for Error {
             ErrorKind::FAILED
         };
         let function = function.trim_end_matches("_v2");
+        let help = if failure.is_any(FAULTS) { FAULT_HELP } else { "" };
         match failure.text(driver.cuGetErrorString).zip(failure.text(driver.cuGetErrorName)) {
-            Some((text, name)) => Self::new(kind, format_args!("{text} ({name} from {function})")),
+            Some((text, name)) => {
+                Self::new(kind, format_args!("{text} ({name} from {function}){help}"))
+            }
             None => Self::new(kind, format_args!("CUDA error {status} from {function}")),
         }
     }

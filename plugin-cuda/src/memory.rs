@@ -38,12 +38,14 @@ pub fn allocate(driver: &Driver, kind: MemoryKind, size: usize) -> Result<Addres
 /// `start` is a live allocation of this kind that no queued work uses.
 pub unsafe fn free(driver: &Driver, kind: MemoryKind, start: Address) -> Result<()> {
     // SAFETY: the caller's promise.
-    Ok(unsafe {
+    let outcome = unsafe {
         match kind {
             MemoryKind::Device | MemoryKind::Shared => driver.cuMemFree_v2(start as _),
             MemoryKind::Host => driver.cuMemFreeHost(start as _),
         }
-    }?)
+    };
+    // A driver that has shut down has freed everything.
+    Ok(unless(&[CUDA_ERROR_DEINITIALIZED], outcome).map(drop)?)
 }
 
 pub fn is_pinned(driver: &Driver, host: Address) -> Result<bool> {
@@ -94,7 +96,7 @@ impl PinnedRanges {
         if *count == 0 {
             users.remove(&host);
             // SAFETY: the caller's promise.
-            unsafe { driver.cuMemHostUnregister(host as _) }?;
+            unless(&[CUDA_ERROR_DEINITIALIZED], unsafe { driver.cuMemHostUnregister(host as _) })?;
         }
         Ok(())
     }

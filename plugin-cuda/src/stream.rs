@@ -63,7 +63,6 @@ impl Stream {
             if start.elapsed() >= SPIN_TIME {
                 return Ok(false);
             }
-            std::thread::yield_now();
         }
         Ok(true)
     }

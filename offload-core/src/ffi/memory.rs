@@ -233,7 +233,7 @@ pub unsafe extern "C" fn omp_target_memset(
     size: usize,
     device: i32,
 ) -> Address {
-    status("omp_target_memset", || {
+    let code = status("omp_target_memset", || {
         let lane = for_routine(device)?;
         if size > 0 {
             range(start, 0, size)?;
@@ -248,5 +248,5 @@ pub unsafe extern "C" fn omp_target_memset(
         }
         Ok(())
     });
-    start
+    if code == 0 { start } else { 0 }
 }

@@ -36,17 +36,22 @@ impl GpuKernel {
             Vendor::Nvidia => (128, 3200),
             Vendor::Amd => (256, config.teams_per_unit.saturating_mul(facts.compute_units).max(1)),
         };
-        let limits =
-            [self.environment.max_threads, self.block_limit, config.max_threads.unwrap_or(0)];
+        // A program's limits count a team's threads, and the main thread's warp comes on top.
+        let warp_size = if self.warp_size > 0 { self.warp_size } else { facts.warp_size };
+        let block_for =
+            |team: u32| team.saturating_add(if mode == Mode::Generic { warp_size } else { 0 });
+        let limits = [
+            self.environment.max_threads,
+            self.block_limit,
+            config.max_threads.map_or(0, block_for),
+        ];
         let thread_limit = limits
             .into_iter()
             .filter(|&limit| limit > 0)
             .fold(facts.max_threads_per_block, u32::min);
-        let warp_size = if self.warp_size > 0 { self.warp_size } else { facts.warp_size };
         let mut threads = match asked.threads[0] {
             0 => usual_threads,
-            threads if mode == Mode::Generic => threads.saturating_add(warp_size),
-            threads => threads,
+            threads => block_for(threads),
         }
         .min(thread_limit)
         .max(1);
@@ -75,5 +80,45 @@ impl GpuKernel {
             config.max_teams.filter(|_| capped).unwrap_or(u32::MAX).min(facts.max_blocks[0]);
         let blocks = blocks.min(block_limit.into()) as u32;
         Sizes { blocks: [blocks, 1, 1], threads: [threads, 1, 1], shared_bytes }
+    }
+}
+
+/// Where this runtime departs from LLVM. The stand-in scenarios compare all the rest.
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::CONFIG;
+    use crate::gpu::Environment;
+
+    /// Blocks and threads under `OMP_NUM_TEAMS=10 OMP_TEAMS_THREAD_LIMIT=16`.
+    fn limited(mode: Mode, teams: u32, trips: u64) -> (u32, u32) {
+        let environment = Environment { mode, ..Environment::default() };
+        let kernel =
+            GpuKernel { vendor: Vendor::Nvidia, environment, block_limit: 1024, warp_size: 32 };
+        let facts = DeviceFacts {
+            max_threads_per_block: 1024,
+            max_blocks: [1 << 30; 3],
+            ..DeviceFacts::default()
+        };
+        let config = GpuConfig { max_teams: Some(10), max_threads: Some(16), ..CONFIG.gpu };
+        let asked = Sizes { blocks: [teams, 0, 0], ..Sizes::default() };
+        let sizes = kernel.geometry(asked, trips, &facts, &config);
+        (sizes.blocks[0], sizes.threads[0])
+    }
+
+    #[test]
+    fn a_clause_overrides_the_number_of_teams_in_the_environment() {
+        assert_eq!(limited(Mode::Spmd, 0, 16000), (10, 16));
+        assert_eq!(limited(Mode::Spmd, 50, 16000), (50, 16));
+    }
+
+    #[test]
+    fn a_kernel_without_a_loop_gets_a_thread_for_each_iteration() {
+        assert_eq!(limited(Mode::SpmdNoLoop, 0, 160_001), (10_001, 16));
+    }
+
+    #[test]
+    fn a_generic_kernel_has_workers_under_any_limit() {
+        assert_eq!(limited(Mode::Generic, 0, 5), (5, 48));
     }
 }

@@ -159,7 +159,7 @@ impl Routines {
         let launch = Launch {
             blocks: [1; 3],
             threads: [1; 3],
-            dynamic_shared_bytes: 0,
+            dynamic_shared_bytes: CONFIG.gpu.least_shared_bytes,
             arguments: Default::default(),
             argument_bytes: 0,
         };

@@ -64,6 +64,11 @@ pub fn open_devices() -> impl Iterator<Item = &'static Device> {
     numbered().filter_map(|device| device.opened.get()?.as_ref().ok())
 }
 
+/// Whether a GPU has been found, and so its driver started.
+pub fn has_gpu() -> bool {
+    numbered().any(|device| device.port.is_gpu())
+}
+
 fn survey() {
     let (mut generation, mut binaries) = registry::snapshot();
     if !binaries.is_empty() && libomp::offload_policy() != OffloadPolicy::Disabled {
