@@ -19,7 +19,8 @@ fn main() -> Result<ExitCode> {
         if settings::on_llvm() && program.cases.iter().all(|case| case.llvm_differs) {
             continue;
         }
-        for &compiler in program.compilers.iter().filter(|_| backends.contains(&"host")) {
+        let on_cpu = backends.contains(&"host") && program.suits("host");
+        for &compiler in program.compilers.iter().filter(|_| on_cpu) {
             let trial = trial(&program, compiler.name(), move |program| test(program, compiler));
             if !arguments.is_filtered_out(&trial) && can_test(compiler)? {
                 trials.push(trial);
@@ -28,7 +29,10 @@ fn main() -> Result<ExitCode> {
         for vendor in VENDORS.into_iter().filter(|vendor| backends.contains(&vendor.backend)) {
             let test = move |program: &Program| test_on_stand_in(program, vendor);
             let trial = trial(&program, vendor.usual_architecture, test);
-            if program.suits_gpus() && !arguments.is_filtered_out(&trial) && vendor.install()? {
+            if program.suits_gpus(vendor)
+                && !arguments.is_filtered_out(&trial)
+                && vendor.install()?
+            {
                 trials.push(trial);
             }
         }

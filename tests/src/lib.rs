@@ -10,7 +10,7 @@ mod runtime;
 pub mod settings;
 pub mod stand_in;
 
-pub use offload_toolchain::{Build, Compiler};
+pub use offload_toolchain::{Build, Compiler, Llvm};
 pub use outcome::Outcome;
 pub use run::{Run, TimedOut};
 pub use runtime::{Runtime, cdylib};

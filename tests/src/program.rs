@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use offload_toolchain::gpu::Gpu;
+use offload_toolchain::gpu::{Gpu, Vendor};
 use offload_toolchain::{Build, Compiler, workspace};
 use walkdir::WalkDir;
 
@@ -17,8 +17,8 @@ pub struct Program {
     pub source: PathBuf,
     pub compilers: Vec<Compiler>,
     pub flags: Vec<String>,
-    /// It relies on the CPU devices. Any other program must pass on every device.
-    pub cpu_only: bool,
+    /// The back ends on which it must pass; all if this is empty.
+    pub backends: Vec<String>,
     /// Never empty.
     pub cases: Vec<Case>,
 }
@@ -68,9 +68,13 @@ impl Program {
         Build::new(compiler, &self.source).flags(&self.flags)
     }
 
-    /// Whether it can be built for a GPU, and must pass on one.
-    pub fn suits_gpus(&self) -> bool {
-        !self.cpu_only && self.compilers.contains(&Gpu::COMPILER)
+    pub fn suits(&self, backend: &str) -> bool {
+        self.backends.is_empty() || self.backends.iter().any(|name| name == backend)
+    }
+
+    /// Whether it can be built for this maker's GPUs, and must pass on them.
+    pub fn suits_gpus(&self, vendor: &Vendor) -> bool {
+        self.suits(vendor.backend) && self.compilers.contains(&Gpu::COMPILER)
     }
 
     fn read_header(&mut self, text: &str, comment: &str) -> Result<()> {
@@ -84,7 +88,8 @@ impl Program {
                     self.compilers = names.map(str::parse).collect::<Result<_>>()?;
                 }
                 "FLAGS" => self.flags.extend(words(value)?),
-                "CPU-ONLY" => self.cpu_only = true,
+                "CPU-ONLY" => self.backends = vec!["host".into()],
+                "BACKENDS" => self.backends = words(value)?,
                 "RUN" => {
                     let mut case = common.clone();
                     case.add_command_line(value)?;

@@ -70,6 +70,11 @@ impl Vendor {
         Ok(self.tools.get()?.is_some())
     }
 
+    /// Lets a program include the driver's header.
+    pub fn header_flag(&self) -> Result<String> {
+        Ok(format!("-I{}", self.tools()?.join("include").display()))
+    }
+
     pub fn tools(&self) -> Result<PathBuf> {
         self.tools.get()?.with_context(|| format!("{} needs micromamba", self.tools.name))
     }

@@ -21,17 +21,27 @@ pub unsafe fn at<'a>(start: *const u8) -> Option<&'a [u8]> {
     Some(unsafe { std::slice::from_raw_parts(start, size) })
 }
 
-/// The first value of each variable, by name, before relocation.
+/// The first value of each variable, by name. Where a section's relocation would put an address,
+/// it has the number of the symbol.
 pub fn variables(elf: &Elf, image: &[u8]) -> BTreeMap<String, Vec<u8>> {
     let variable = |symbol: sym::Sym| {
         let section = elf.section_headers.get(symbol.st_shndx)?;
         let size = symbol.st_size as usize;
-        let value = if section.sh_type == section_header::SHT_NOBITS {
+        let mut value = if section.sh_type == section_header::SHT_NOBITS {
             vec![0; size]
         } else {
             let offset = (section.sh_offset + symbol.st_value - section.sh_addr) as usize;
             image.get(offset..offset + size)?.to_vec()
         };
+        let tables = elf.shdr_relocs.iter();
+        let own = tables
+            .filter(|(table, _)| elf.section_headers[*table].sh_info as usize == symbol.st_shndx);
+        for relocation in own.flat_map(|(_, relocations)| relocations) {
+            let offset = relocation.r_offset.wrapping_sub(symbol.st_value) as usize;
+            if let Some(word) = value.get_mut(offset..).and_then(<[u8]>::first_chunk_mut) {
+                *word = (relocation.r_sym as u64).to_le_bytes();
+            }
+        }
         Some((elf.strtab.get_at(symbol.st_name)?.to_owned(), value))
     };
     elf.syms

@@ -13,6 +13,9 @@ use crate::twin::Twin;
 /// The variable that the runtime fills in for the device's OpenMP library.
 pub const DEVICE_ENVIRONMENT: &str = "__omp_rtl_device_environment";
 
+/// Where a twin's functions are, at places that differ from run to run.
+const LIBRARIES_AND_STACK: std::ops::Range<usize> = 0x7000_0000_0000..0x8000_0000_0000;
+
 /// The kernel hit an error on the device.
 #[derive(Debug)]
 pub struct Fault;
@@ -114,6 +117,7 @@ fn describe(word: usize) -> String {
         Some(block) => {
             format!("*{}", log::hex(&read(word, 4.min(block.start + block.size - word))))
         }
+        None if LIBRARIES_AND_STACK.contains(&word) => "address".into(),
         None => format!("{word:#x}"),
     }
 }

@@ -1,5 +1,5 @@
-//! Allocations and copies. A queued copy reads and writes even pageable memory only when it runs:
-//! the documentation says no more than that it might be synchronous.
+//! Allocations and copies. A copy reads pageable memory at once, as the driver does and LLVM 19
+//! needs. Everything else is read and written only when the copy runs.
 
 use stand_in::log;
 use stand_in::memory::{self, Block, Kind, Span};
@@ -76,7 +76,15 @@ unsafe fn copy(stream: Handle, to: Span, from: Span) -> Outcome {
     let stream = Stream::current(stream)?;
     log::line(format_args!("copy to={:?} from={:?} bytes={}", to.kind(), from.kind(), to.size()));
     // SAFETY: the caller's promise.
-    stream.push(move || unsafe { to.copy_from(&from) });
+    unsafe {
+        match from.kind() {
+            Some(_) => stream.push(move || to.copy_from(&from)),
+            None => {
+                let staged = from.read();
+                stream.push(move || to.write(&staged));
+            }
+        }
+    }
     Ok(())
 }
 
@@ -164,7 +172,11 @@ api! {
         let side = |start, context| {
             let (span, device) = (device_span(start, size)?, CONTEXTS.get(context)?.device);
             let owned = span.block.is_some_and(|b| b.kind != Kind::Device || b.device == device);
-            require(owned, INVALID_VALUE, "the memory is not that context's").map(|()| span)
+            // Not refused: LLVM 19 swaps the two contexts, and the driver goes by the addresses.
+            if !owned {
+                log::line(format_args!("wrong-context {start:#x}"));
+            }
+            Outcome::Ok(span)
         };
         copy(stream, side(to, to_context)?, side(from, from_context)?)?;
     }

@@ -1,0 +1,23 @@
+// A kernel's fault and a lack of memory are reported with their place and their cause.
+// BACKENDS: cuda
+// FLAGS: -gline-tables-only
+// ABORTS
+// RUN: STAND_IN_FAULT=write_through fault
+// STDERR: failures.c:14:
+// STDERR: _write_through_l14
+// RUN: memory
+// STDERR: out of memory: 1099511627776 bytes
+// STDERR: in use
+#include "check.h"
+
+static void write_through(int *pointer) {
+#pragma omp target is_device_ptr(pointer)
+  *pointer = 1;
+}
+
+int main(int argc, char **argv) {
+  char *bytes = *argv;
+  if (is_case(argc, argv, "fault"))
+    write_through((int *)16);
+#pragma omp target enter data map(alloc : bytes[0 : 1L << 40])
+}

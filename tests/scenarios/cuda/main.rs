@@ -1,0 +1,15 @@
+//! Scenarios of the CUDA plugin, on the stand-in driver.
+
+mod calls;
+mod failures;
+mod images;
+mod same_as_llvm;
+mod stand_in;
+
+use anyhow::Result;
+use offload_tests::stand_in::StandIn;
+use offload_toolchain::gpu::NVIDIA;
+
+fn on_stand_in(scenario: impl FnOnce(&StandIn) -> Result<()>) -> Result<()> {
+    StandIn::with(&NVIDIA, scenario)
+}

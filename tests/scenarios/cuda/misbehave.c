@@ -1,0 +1,16 @@
+// Hangs, aborts or prints its argument, for testing the kit's own script.
+#include "check.h"
+
+#include <unistd.h>
+
+int main(int argc, char **argv) {
+  int ran = 0;
+#pragma omp target map(ran)
+  ran = 1;
+  CHECK(ran);
+  if (is_case(argc, argv, "hang"))
+    pause();
+  if (is_case(argc, argv, "abort"))
+    abort();
+  puts(argv[1]);
+}
