@@ -2,6 +2,7 @@
 
 mod bench;
 mod demo;
+mod gpu_kit;
 mod test;
 
 use std::process::ExitCode;
@@ -27,6 +28,8 @@ enum Task {
     Test(test::Options),
     /// Time the same programs on the runtime and on LLVM's
     Bench(bench::Options),
+    /// Pack the runtime, tests and benchmarks into target/gpu-kit, for a machine with a GPU
+    GpuKit(gpu_kit::Options),
 }
 
 fn main() -> ExitCode {
@@ -47,6 +50,7 @@ fn run(task: Task) -> Result<()> {
             Ok(())
         }
         Task::Demo => demo::run(),
+        Task::GpuKit(options) => gpu_kit::run(&options),
         Task::Bench(options) => bench::run(&options),
         Task::Test(options) => test::run(&options),
     }
