@@ -1,20 +1,17 @@
 //! CPU devices: each has its own memory and its own copy of every image, and runs a kernel as a
 //! call on the thread that launched it.
 
-mod call;
 mod memory;
-mod module;
-mod symbols;
 
 use std::ffi::CStr;
 
 use goblin::elf::{Elf, header};
+use host_loader::call;
+use host_loader::module::Module;
 use plugin_abi::{
     Address, Device, DeviceClass, DeviceFacts, DeviceIdentity, DeviceOptions, Error, Global,
     KernelFacts, Launch, MemoryKind, Plugin, Result, Transfer,
 };
-
-use crate::module::Module;
 
 plugin_abi::export_plugin!(HostPlugin);
 

@@ -14,7 +14,6 @@ pub struct Ranges<T> {
     /// `bounds[i]` is above every start in leaf `i`, and above none in the next.
     bounds: Vec<Address>,
     /// None is empty, unless it is the only one.
-    #[expect(clippy::vec_box, reason = "a split moves the leaves after it, so they must be small")]
     leaves: Vec<Box<Leaf<T>>>,
 }
 

@@ -3,17 +3,12 @@
 //! Clang gives a kernel the same name and parameters on every target. So a GPU image's twin is the
 //! CPU image that defines its symbols, in this executable or in a file in `STAND_IN_TWINS`.
 
-#[path = "../../../../plugin-host/src/call.rs"]
-#[allow(dead_code, reason = "the CPU plugin uses the rest")]
-mod call;
-#[path = "../../../../plugin-host/src/module.rs"]
-mod module;
-
 use std::collections::BTreeMap;
 use std::ffi::CString;
 use std::sync::LazyLock;
 
 use goblin::elf::Elf;
+use host_loader::{call, module};
 
 use crate::image::number;
 use crate::log;

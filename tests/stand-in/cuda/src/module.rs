@@ -140,11 +140,8 @@ impl Function {
         let Some((start, end)) = bound("start").zip(bound("end")) else { return };
         let span = Span::known(start, end - start).unwrap_or_else(|cause| log::fatal(cause));
         // SAFETY: as above.
-        log::line(format_args!(
-            "{array}-array device={} {}",
-            self.module.context.device,
-            log::hex(&unsafe { span.read() })
-        ));
+        let functions = log::hex(&unsafe { span.read() });
+        log::line(format_args!("{array}-array device={} {functions}", self.module.context.device));
     }
 }
 

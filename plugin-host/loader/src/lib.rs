@@ -1,0 +1,5 @@
+//! Loads CPU images from memory and calls their kernels, for the CPU plugin and the stand-in GPUs.
+
+pub mod call;
+pub mod module;
+mod symbols;
