@@ -38,6 +38,18 @@ pub fn available() -> Result<usize> {
 /// Both sides of the transfer are valid.
 #[inline]
 pub unsafe fn copy(transfer: &Transfer) {
+    let Transfer { source, destination, width, rows, .. } = *transfer;
+    // SAFETY: the caller's promise.
+    unsafe {
+        match rows {
+            1 => ptr::copy(source as *const u8, destination as *mut u8, width),
+            _ => copy_plane(transfer),
+        }
+    }
+}
+
+#[inline(never)]
+unsafe fn copy_plane(transfer: &Transfer) {
     // SAFETY: the caller's promise.
     unsafe {
         // A constant width makes each row one load and one store.

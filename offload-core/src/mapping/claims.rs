@@ -126,14 +126,14 @@ impl Claims {
     }
 
     /// Claims a mapping that overlaps `span`, which is not empty.
-    #[inline]
+    #[inline(always)]
     pub fn find(&mut self, span: Span) -> Result<Option<HeldIndex>, Blocked> {
         Ok(self.locate(span)?.filter(|&index| self[index].is_live()))
     }
 
     /// Claims the mapping that a pointer matches: the one that contains the address, or else a
     /// section that has it between itself and its base.
-    #[inline]
+    #[inline(always)]
     pub fn find_pointee(&mut self, address: Address) -> Result<Option<HeldIndex>, Blocked> {
         // Null, and the all-ones value that some programs use in its place.
         if address.wrapping_add(1) <= 1 {
@@ -309,7 +309,7 @@ impl Claims {
     }
 
     /// Ends the mappings marked `ENDING`, passing each to `dispose` with its memory, and releases all.
-    #[inline]
+    #[inline(always)]
     pub fn end_marked<E>(
         &mut self,
         mut dispose: impl FnMut(&Mapping, Option<Storage>) -> Result<(), E>,

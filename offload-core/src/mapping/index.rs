@@ -87,7 +87,9 @@ impl Table {
     /// Lists the slot, unless something overlaps it.
     pub fn insert(&self, span: Span, base: Address, slot: &'static Slot) -> bool {
         let shards = shards_of(span);
-        let mut locked: ArrayVec<_, SHARDS> = self.lock_each(shards).collect();
+        // Filled in place: `collect` would copy the whole array.
+        let mut locked = ArrayVec::<_, SHARDS>::new();
+        self.lock_each(shards).for_each(|shard| locked.push(shard));
         if locked.iter().any(|shard| shard.ranges.overlap(span).is_some()) {
             return false;
         }
@@ -110,9 +112,8 @@ impl Table {
     }
 
     pub fn remove(&self, span: Span, base: Address) {
-        // All at once, or a neighbour could be listed at the same start in between.
-        let locked: ArrayVec<_, SHARDS> = self.lock_each(shards_of(span)).collect();
-        for mut shard in locked {
+        // One at a time will do: a shard that still has the range takes none that overlaps it.
+        for mut shard in self.lock_each(shards_of(span)) {
             shard.ranges.remove(span.start);
             if extends(span, base) {
                 shard.extended.remove(span.start);

@@ -113,15 +113,17 @@ impl Accessor {
 
     /// A region does not wait for its uploads, so another thread may claim a mapping whose data is
     /// still on its way. That thread's work has to come after.
-    #[inline]
+    #[inline(always)]
     fn follow_fills(&mut self) -> Result<()> {
-        if !self.channel.is_immediate() {
-            let claimant = self.claims.claimant();
-            for mapping in self.claims.claimed().map(|held| held.mapping()) {
-                mapping.shared |= mapping.creator != claimant;
-                if let Some(ticket) = mapping.filling {
-                    self.channel.follow(ticket)?;
-                }
+        if self.channel.is_immediate() { Ok(()) } else { self.follow_queued_fills() }
+    }
+
+    fn follow_queued_fills(&mut self) -> Result<()> {
+        let claimant = self.claims.claimant();
+        for mapping in self.claims.claimed().map(|held| held.mapping()) {
+            mapping.shared |= mapping.creator != claimant;
+            if let Some(ticket) = mapping.filling {
+                self.channel.follow(ticket)?;
             }
         }
         Ok(())

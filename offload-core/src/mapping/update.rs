@@ -13,7 +13,7 @@ use crate::span::Span;
 use crate::transfer::Grid;
 
 impl Accessor {
-    #[inline]
+    #[inline(always)]
     pub fn update(&mut self, list: &mut ItemList) -> Result<()> {
         self.transact(|this| this.claim_for_update(list))?;
         self.follow_fills()?;

@@ -97,7 +97,7 @@ impl Allocator {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn allocate(&mut self, shape: Shape) -> Result<Storage> {
         if self.planned_bytes > 0 && shape.size <= LARGEST_PACKED {
             return self.allocate_packed(shape);
@@ -128,13 +128,13 @@ impl Allocator {
     }
 
     /// No queued work may still use the storage.
-    #[inline]
+    #[inline(always)]
     pub fn release(&mut self, storage: Storage) -> Result<()> {
         if storage.block.remove_user() { self.give(storage.block) } else { Ok(()) }
     }
 
     /// Allocates memory that the program frees by its address.
-    #[inline]
+    #[inline(always)]
     pub fn lend(&mut self, size: usize) -> Result<Address> {
         let block = self.take(size, size)?;
         if block.lend() {
@@ -144,7 +144,7 @@ impl Allocator {
         Ok(block.address())
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn take_back(&mut self, address: Address) -> Result<()> {
         match self.lent.get(address) {
             Some(block) if block.take_back(address) => self.give(block),
@@ -165,7 +165,7 @@ impl Allocator {
     }
 
     /// `asked` is the size to name in an error.
-    #[inline]
+    #[inline(always)]
     fn take(&mut self, size: usize, asked: usize) -> Result<&'static Block> {
         if size <= LARGEST_SMALL
             && let Some(block) = self.cache[SizeClass::of(size).index()].pop()
@@ -186,7 +186,7 @@ impl Allocator {
         block.map_err(|error| self.pool.explain(error, asked))
     }
 
-    #[inline]
+    #[inline(always)]
     fn give(&mut self, block: &'static Block) -> Result<()> {
         let Origin::Arena(class) = block.origin() else { return self.pool.give([block]) };
         self.cache[class.index()].push(block);
