@@ -5,6 +5,7 @@ use plugin_abi::{Address, Launch};
 
 use crate::config::CONFIG;
 use crate::device::{Kernel, Lane};
+use crate::flang;
 use crate::gpu::{GpuKernel, Sizes};
 use crate::item::MapType;
 use crate::observe::{self, Construct, Event};
@@ -72,7 +73,8 @@ fn run_on_cpu(lane: &mut Lane, kernel: &Kernel, region: &Region) -> Result<()> {
         arguments.extend((0..=count as u64).map(|position| start + 8 * position));
         first = 2 * count;
     }
-    launch(lane, kernel, Sizes { blocks: [1; 3], threads: [1; 3], shared_bytes: 0 }, first)
+    let one_call = Sizes { blocks: [1; 3], threads: [1; 3], shared_bytes: 0 };
+    launch(lane, kernel, one_call, first, kernel.is_one_team.then_some(&region.sizes))
 }
 
 fn run_on_gpu(lane: &mut Lane, kernel: &Kernel, gpu: &GpuKernel, region: &Region) -> Result<()> {
@@ -82,7 +84,7 @@ fn run_on_gpu(lane: &mut Lane, kernel: &Kernel, gpu: &GpuKernel, region: &Region
     let address = environment.as_ref().map_or(NO_ENVIRONMENT, |storage| storage.address as u64);
     gather_arguments(lane, region.convention, address);
     let sizes = gpu.geometry(region.sizes, region.trips, &lane.device.facts, &CONFIG.gpu);
-    launch(lane, kernel, sizes, 0)?;
+    launch(lane, kernel, sizes, 0, None)?;
     environment.map_or(Ok(()), |storage| lane.data.memory.release(storage))
 }
 
@@ -101,9 +103,16 @@ fn gather_arguments(lane: &mut Lane, convention: Convention, environment: u64) {
     }
 }
 
-/// Runs the kernel on the lane's arguments from `first` on, and waits for it.
+/// Runs the kernel on the lane's arguments from `first` on, and waits for it. With a `league` it
+/// is called once for each team.
 #[inline(always)]
-fn launch(lane: &mut Lane, kernel: &Kernel, sizes: Sizes, first: usize) -> Result<()> {
+fn launch(
+    lane: &mut Lane,
+    kernel: &Kernel,
+    sizes: Sizes,
+    first: usize,
+    league: Option<&Sizes>,
+) -> Result<()> {
     let arguments = &lane.arguments[first..];
     let launch = Launch {
         blocks: sizes.blocks,
@@ -118,7 +127,13 @@ fn launch(lane: &mut Lane, kernel: &Kernel, sizes: Sizes, first: usize) -> Resul
         Event::Launch { kernel: &kernel.name, mode, on: port.identity, launch: &launch }
     };
     observe::during(data.rules.device, event, || {
-        data.channel.launch(&kernel.handle, &launch)?;
+        let mut call = || data.channel.launch(&kernel.handle, &launch);
+        match league {
+            Some(league) => {
+                flang::run_teams(league.blocks[0] as i32, league.threads[0] as i32, call)?
+            }
+            None => call()?,
+        }
         data.wait_for_region()
     })
 }

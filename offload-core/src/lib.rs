@@ -1,11 +1,12 @@
 //! The offload-rs runtime: a replacement for LLVM's libomptarget.
 //!
-//! Its only interface is the C one in `ffi`. `docs/architecture.md` is the map.
+//! Its only interface is the C one, in `ffi` and `flang`. `docs/architecture.md` is the map.
 
 mod config;
 mod construct;
 mod device;
 mod ffi;
+mod flang;
 mod gpu;
 mod hints;
 mod image;

@@ -1,7 +1,7 @@
 //! A registered binary as it exists on one device: its module, variables and kernels.
 
 use std::collections::hash_map;
-use std::ffi::CStr;
+use std::ffi::{CStr, CString};
 use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -23,6 +23,8 @@ pub struct Kernel {
     pub handle: client::Kernel,
     pub name: String,
     pub gpu: Option<GpuKernel>,
+    /// It is flang's code for the CPU, which does not start its own teams.
+    pub is_one_team: bool,
 }
 
 pub struct Program {
@@ -44,6 +46,8 @@ struct State {
     /// Found at first launch. Boxed, because lanes point at them.
     kernels: FxHashMap<Address, Box<Kernel>>,
     mapped_globals: Vec<Address>,
+    /// What a CPU device has added to `image::indirect`.
+    indirect: Vec<[Address; 2]>,
     /// What the device's own runtime was given.
     memory: Vec<Storage>,
 }
@@ -142,6 +146,13 @@ impl Program {
                     indirect.push([entry.address, function]);
                     (Span::new(entry.address, 1), function)
                 }
+                // An object may point at any of its slots.
+                EntryKind::VirtualTable => {
+                    let table = data.channel.read_word(global.address)?;
+                    let slots = (0..entry.size).step_by(size_of::<Address>());
+                    indirect.extend(slots.map(|offset| [entry.address + offset, table + offset]));
+                    continue;
+                }
             };
             // Two libraries may both define an inline variable. The first keeps it, as on the host.
             if data.install(host, address, Lifetime::Declared).is_ok() {
@@ -150,7 +161,12 @@ impl Program {
         }
         match &loaded.gpu {
             Some(image) => image.start(&mut context(loaded, state, device, data), indirect),
-            None => Ok(()),
+            None => {
+                indirect.sort_unstable();
+                image::indirect::add(device.port.number, &indirect);
+                state.indirect = indirect;
+                Ok(())
+            }
         }
     }
 
@@ -214,6 +230,7 @@ impl Program {
     pub fn uninstall(&self, device: &Device, data: &mut Accessor) -> Result<()> {
         let finalised = self.finalise(device, data);
         let mut state = self.state.lock();
+        image::indirect::remove(device.port.number, &std::mem::take(&mut state.indirect));
         // flang lists some variables twice, so one may be gone already.
         state
             .mapped_globals
@@ -235,7 +252,9 @@ impl Loaded {
                  help: rebuild the program, so that host and device code come from the same source"
             )
         })?;
+        let environment = CString::new(format!("{name}_kernel_environment"))?;
         Ok(Kernel {
+            is_one_team: self.gpu.is_none() && self.module.global(&environment)?.is_some(),
             gpu: self.gpu.as_ref().map(|image| image.kernel(&name, handle.facts())),
             handle,
             name,

@@ -10,59 +10,85 @@ use goblin::elf64::sym::SIZEOF_SYM;
 use plugin_abi::Address;
 use plugin_abi::elf::{DynamicSymbols, name_at};
 
-/// How many numbers [`constant_function`] can return.
+use super::indirect;
+use crate::flang;
+
+/// How many device numbers an image can be bound to.
 pub const CONSTANTS: usize = 256;
 const FUNCTION_SIZE: usize = 16;
 
 pub fn bind_device_queries(image: &mut [u8], device: usize) -> Result<()> {
-    for (offset, answer) in imports(image, device).context("the image is damaged")? {
+    for (offset, function) in imports(image, device).context("the image is damaged")? {
         let symbol = image.get_mut(offset..offset + SIZEOF_SYM).context("the image is damaged")?;
         // The loader does not look up a hidden symbol, and does not relocate an absolute one.
         symbol[5] = sym::STV_HIDDEN;
         symbol[6..8].copy_from_slice(&(SHN_ABS as u16).to_le_bytes());
-        symbol[8..16].copy_from_slice(&constant_function(answer).to_le_bytes());
+        symbol[8..16].copy_from_slice(&function.to_le_bytes());
     }
     Ok(())
 }
 
-/// The file offset of each such import's symbol, and what it should return.
-fn imports(image: &[u8], device: usize) -> Option<Vec<(usize, usize)>> {
+/// The file offset of each such import's symbol, and the function that it should lead to.
+fn imports(image: &[u8], device: usize) -> Option<Vec<(usize, Address)>> {
     let table = DynamicSymbols::read(image)?;
     let undefined = table
         .symbols
         .iter()
         .enumerate()
         .filter(|(_, symbol)| symbol.st_shndx == SHN_UNDEF as usize);
-    let answers = undefined.filter_map(|(index, symbol)| {
-        let answer = match name_at(table.names, symbol.st_name)?.to_bytes() {
-            b"omp_get_device_num" | b"omp_get_device_num_" => device,
-            b"omp_is_initial_device" | b"omp_is_initial_device_" => 0,
+    let names: Vec<_> = undefined
+        .filter_map(|(index, symbol)| {
+            Some((index, name_at(table.names, symbol.st_name)?.to_str().ok()?))
+        })
+        .collect();
+    let has_fortran = names.iter().any(|&(_, name)| name == flang::TELLTALE_IMPORT);
+    let functions = names.into_iter().filter_map(|(index, name)| {
+        let function = match name.trim_end_matches('_') {
+            "omp_get_device_num" => nth(constant_functions, device),
+            "omp_is_initial_device" => nth(constant_functions, 0),
+            "__llvm_omp_indirect_call_lookup" => nth(lookup_functions, device),
+            other if has_fortran => flang::query(other)? as Address,
             _ => return None,
         };
-        Some((table.offset + index * SIZEOF_SYM, answer))
+        Some((table.offset + index * SIZEOF_SYM, function))
     });
-    Some(answers.collect())
+    Some(functions.collect())
 }
 
-/// The address of a C function that returns `value`.
-fn constant_function(value: usize) -> Address {
-    assert!(value < CONSTANTS);
-    constant_functions as *const () as Address + value * FUNCTION_SIZE
+fn nth(functions: extern "C" fn(), number: usize) -> Address {
+    assert!(number < CONSTANTS);
+    functions as Address + number * FUNCTION_SIZE
 }
 
-#[unsafe(naked)]
-extern "C" fn constant_functions() {
-    std::arch::naked_asm!(
-        ".set .Loffload_constant, 0",
-        ".rept {count}",
-        "endbr64",
-        "movl $.Loffload_constant, %eax",
-        "ret",
-        ".fill {size} - 10, 1, 0xcc",
-        ".set .Loffload_constant, .Loffload_constant + 1",
-        ".endr",
-        count = const CONSTANTS,
-        size = const FUNCTION_SIZE,
-        options(att_syntax),
-    )
+/// Defines [`CONSTANTS`] functions in a row, in each of which `.Loffload_number` is its position.
+macro_rules! numbered_functions {
+    ($(#[$doc:meta])* $name:ident, [$($line:literal),*] $(, $($operands:tt)*)?) => {
+        $(#[$doc])*
+        #[unsafe(naked)]
+        extern "C" fn $name() {
+            std::arch::naked_asm!(
+                ".set .Loffload_number, 0",
+                ".rept {count}",
+                "2: endbr64",
+                $($line,)*
+                ".org 2b + {size}, 0xcc",
+                ".set .Loffload_number, .Loffload_number + 1",
+                ".endr",
+                count = const CONSTANTS,
+                size = const FUNCTION_SIZE,
+                $($($operands)*,)?
+                options(att_syntax),
+            )
+        }
+    };
+}
+
+numbered_functions! {
+    /// Each returns its number.
+    constant_functions, ["movl $.Loffload_number, %eax", "ret"]
+}
+
+numbered_functions! {
+    /// Each looks up an address for the device of its number.
+    lookup_functions, ["movl $.Loffload_number, %esi", "jmp {look_up}"], look_up = sym indirect::look_up
 }

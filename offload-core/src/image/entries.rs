@@ -13,6 +13,7 @@ const OPENMP: u64 = 1;
 
 const INDIRECT: u64 = 0x8;
 const REQUIRES: u64 = 0x10;
+const VIRTUAL_TABLE: u64 = 0x20;
 const UNIFIED_SHARED_MEMORY: u64 = 0x8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,6 +21,8 @@ pub enum EntryKind {
     Variable,
     /// A function that device code may call through its host address.
     Indirect,
+    /// A class's table of virtual functions. Its symbol holds the address of the device's table.
+    VirtualTable,
 }
 
 /// Something that has an address on the host and a symbol in the image.
@@ -67,8 +70,11 @@ impl Contents {
             } else if size == 0 {
                 contents.kernels.insert(address, read_name(name as Address));
             } else if address != 0 {
-                let kind =
-                    if flags & INDIRECT != 0 { EntryKind::Indirect } else { EntryKind::Variable };
+                let kind = match flags & (INDIRECT | VIRTUAL_TABLE) {
+                    0 => EntryKind::Variable,
+                    INDIRECT => EntryKind::Indirect,
+                    _ => EntryKind::VirtualTable,
+                };
                 contents.globals.push(Entry {
                     kind,
                     address,

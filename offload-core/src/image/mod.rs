@@ -5,6 +5,7 @@ mod container;
 mod descriptor;
 mod elf;
 mod entries;
+pub mod indirect;
 
 pub use bind::{CONSTANTS, bind_device_queries};
 pub use descriptor::{Descriptor, RawDescriptor};

@@ -24,6 +24,10 @@ pub const RUNTIME_LINKS: [&str; 5] = [
     "libomptarget.so.23.1",
 ];
 
+/// A linker script that answers `-lomp`. Debian lets only one release's `libomp.so` be installed,
+/// and the other releases' compilers do not find it. Named `.a`, it is never opened by the loader.
+const FIND_LIBOMP: &str = "INPUT(-l:libomp.so.5)\n";
+
 pub const SYMBOL_VERSION: &str = "VERS1.0";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -79,6 +83,7 @@ pub fn build(profile: Profile, backends: &[&str]) -> Result<PathBuf> {
     profile.cargo("rustc").args(["--package=offload-core", "--crate-type=staticlib"]).run()?;
     link(profile, &staging.path().join(RUNTIME))?;
     link_names(staging.path())?;
+    fs::write(staging.path().join("libomp.a"), FIND_LIBOMP)?;
 
     if !backends.is_empty() {
         let packages = backends.iter().map(|backend| format!("--package=plugin-{backend}"));

@@ -1,0 +1,102 @@
+//! The league of teams that runs a kernel.
+//!
+//! Teams run one after another, each with all the threads. They cannot run side by side: flang
+//! combines each team's reduction into the original variable without a lock.
+
+use std::cell::Cell;
+use std::ptr::null;
+
+use super::libomp;
+
+#[derive(Clone, Copy)]
+pub struct Team {
+    pub number: u32,
+    pub count: u32,
+    thread_limit: i32,
+}
+
+thread_local! {
+    /// None outside a Fortran kernel, where libomp knows the team.
+    static CURRENT: Cell<Option<Team>> = const { Cell::new(None) };
+}
+
+impl Team {
+    pub fn current() -> Option<Team> {
+        CURRENT.get()
+    }
+
+    /// Lowers the current team's limit, unless `limit` is zero or less.
+    pub fn limit_threads(limit: i32) {
+        if let Some(team) = CURRENT.get().filter(|team| (1..team.thread_limit).contains(&limit)) {
+            CURRENT.set(Some(Team { thread_limit: limit, ..team }));
+        }
+    }
+
+    /// Makes this thread a member of `team` during `work`.
+    pub fn within<R>(team: Option<Team>, work: impl FnOnce() -> R) -> R {
+        let outer = CURRENT.replace(team);
+        let result = work();
+        CURRENT.set(outer);
+        result
+    }
+}
+
+/// Calls `kernel` once for each team. A request of zero or less means that there was no clause.
+#[inline(never)]
+pub fn run_teams<E>(
+    teams: i32,
+    threads: i32,
+    mut kernel: impl FnMut() -> Result<(), E>,
+) -> Result<(), E> {
+    let count = teams.max(1) as u32;
+    apart_from_host_threads(|| {
+        (0..count).try_for_each(|number| {
+            Team::within(Some(Team { number, count, thread_limit: i32::MAX }), || {
+                Team::limit_threads(threads);
+                kernel()
+            })
+        })
+    })
+}
+
+/// Keeps a kernel's loops and barriers from binding to a parallel region on the host.
+fn apart_from_host_threads<R>(work: impl FnOnce() -> R) -> R {
+    if libomp::omp_get_num_threads() == 1 {
+        return work();
+    }
+    // SAFETY: the region is opened and closed by the same thread.
+    unsafe {
+        let thread = libomp::__kmpc_global_thread_num(null());
+        libomp::__kmpc_serialized_parallel(null(), thread);
+        let result = work();
+        libomp::__kmpc_end_serialized_parallel(null(), thread);
+        result
+    }
+}
+
+/// What device code calls in place of libomp's routine of this name, which knows no such teams.
+pub fn query(name: &str) -> Option<extern "C" fn() -> i32> {
+    match name {
+        "omp_get_team_num" => Some(team_number),
+        "omp_get_num_teams" => Some(team_count),
+        "omp_get_thread_limit" => Some(thread_limit),
+        _ => None,
+    }
+}
+
+/// flang 19 asks for one team here, and then has libomp start the league.
+fn one_of_several() -> Option<Team> {
+    Team::current().filter(|team| team.count > 1)
+}
+
+extern "C" fn team_number() -> i32 {
+    one_of_several().map_or_else(|| libomp::omp_get_team_num(), |team| team.number as i32)
+}
+
+extern "C" fn team_count() -> i32 {
+    one_of_several().map_or_else(|| libomp::omp_get_num_teams(), |team| team.count as i32)
+}
+
+pub extern "C" fn thread_limit() -> i32 {
+    libomp::omp_get_thread_limit().min(Team::current().map_or(i32::MAX, |team| team.thread_limit))
+}
