@@ -119,11 +119,17 @@ impl RawItem {
     pub unsafe fn decode(&self, mut kind: MapType, entering: bool) -> Result<Item> {
         // SAFETY: the name is a constant of the code that is calling.
         let name = unsafe { Name::new(self.name) };
-        let (mut base, mut pointer, mut size) = (self.base, 0, self.size as usize);
+        let (mut base, mut begin) = (self.base, self.begin);
+        let (mut pointer, mut size) = (0, self.size as usize);
         if kind.intersects(MapType::POINTER_AND_OBJECT | MapType::ATTACH) {
             pointer = self.base;
             if kind.contains(LAMBDA_CAPTURE) {
-                (kind, base, size) = (MapType::CAPTURE | MapType::IMPLICIT, self.begin, 0);
+                // For `this`, clang passes the capture's own address in place of its value.
+                if entering && begin == pointer {
+                    // SAFETY: the capture is part of a lambda that is being mapped.
+                    begin = unsafe { (pointer as *const Address).read_unaligned() };
+                }
+                (kind, base, size) = (MapType::CAPTURE | MapType::IMPLICIT, begin, 0);
             } else if pointer == 0 {
                 kind -= MapType::POINTER_AND_OBJECT | MapType::ATTACH;
             } else if entering {
@@ -135,11 +141,11 @@ impl RawItem {
             }
         }
         // One test catches a null start, a negative size and an overflow.
-        let suspect = (self.begin.wrapping_sub(1) | size | self.begin.wrapping_add(size)) as isize;
+        let suspect = (begin.wrapping_sub(1) | size | begin.wrapping_add(size)) as isize;
         if suspect < 0 && !kind.contains(MapType::LITERAL) {
             size = self.unusual_size(kind, size, name, entering)?;
         }
-        let host = Span { start: self.begin, end: self.begin.wrapping_add(size) };
+        let host = Span { start: begin, end: begin.wrapping_add(size) };
         Ok(Item::new(kind, base, host, pointer, name))
     }
 

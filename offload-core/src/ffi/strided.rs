@@ -11,7 +11,7 @@ use crate::transfer::{Axis, Grid, MAX_AXES};
 
 /// Outermost first. The last one describes an element.
 #[repr(C)]
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 struct Dimension {
     /// An index up to clang 22, and bytes from 23 on.
     offset: usize,
@@ -27,16 +27,11 @@ const MEMBER_SHIFT: u32 = 48;
 /// # Safety
 /// The arrays are a compiler's, of length `count`, and position `index` is a strided item.
 pub unsafe fn decode(arrays: &Arrays, count: usize, index: usize) -> Result<(Item, Grid)> {
-    // SAFETY: the caller's promise; the size counts the dimensions at which `begin` points.
+    // SAFETY: the caller's promise.
     let (raw, mut item, dimensions) = unsafe {
         let raw = arrays.get(index);
-        ensure!(
-            (2..=MAX_AXES as i64).contains(&raw.size),
-            "a strided section may have at most {} dimensions",
-            MAX_AXES - 1
-        );
         let item = RawItem { size: 1, ..raw }.decode(raw.kind(), true)?;
-        (raw, item, std::slice::from_raw_parts(raw.begin as *const Dimension, raw.size as usize))
+        (raw, item, read_dimensions(raw.begin as *const Dimension, raw.size as usize)?)
     };
     let (element, dimensions) =
         dimensions.split_last().context("a strided section has no dimensions")?;
@@ -81,6 +76,32 @@ pub unsafe fn decode(arrays: &Arrays, count: usize, index: usize) -> Result<(Ite
     }
     item.host = Span::new(start, grid.source_extent());
     Ok((item, grid))
+}
+
+/// `size` should count the records. But if the innermost length is not a constant, clang up to 22
+/// passes that length in bytes instead, and the element's record has to be recognised.
+///
+/// # Safety
+/// `first` and `size` are a compiler's. Its records are on the stack, so one more can be read.
+unsafe fn read_dimensions<'call>(
+    first: *const Dimension,
+    size: usize,
+) -> Result<&'call [Dimension]> {
+    // SAFETY: the caller's promise; the search stops at the element's record.
+    let get = |index| unsafe { first.add(index).read_volatile() };
+    let is_element = |&index: &usize| {
+        let record = get(index);
+        let counted = index + 1 == size && (record.count == 1 || record.stride == 1);
+        let measured =
+            record.count == 1 && get(index - 1).count.wrapping_mul(record.stride) == size;
+        // An innermost `[0:1]` looks the same as the element that follows it.
+        record.offset == 0 && (counted || (measured && get(index + 1) != record))
+    };
+    let last = (1..MAX_AXES).find(is_element).with_context(|| {
+        format!("a strided section may have at most {} dimensions", MAX_AXES - 1)
+    })?;
+    // SAFETY: as above.
+    Ok(unsafe { std::slice::from_raw_parts(first, last + 1) })
 }
 
 /// Bytes that the section could reach; `None` if that overflows, as a negative bound makes it.

@@ -75,6 +75,9 @@ impl Accessor {
 
     #[inline(always)]
     fn enter(&mut self, list: &mut ItemList) -> Result<()> {
+        if list.has(MapType::CLOSE) {
+            close_enclosing_structs(&mut list.items);
+        }
         let created = self.transact(|this| this.claim_for_entry(list))?;
         self.follow_fills()?;
         if created > 0 || list.has(MapType::PRIVATE) {
@@ -322,6 +325,21 @@ impl Accessor {
 #[inline]
 pub fn reference(item: &Item) -> Marks {
     if item.is(MapType::HOLD) { Marks::COUNTED | Marks::HOLD } else { Marks::COUNTED }
+}
+
+/// Compilers put `close` on a struct's members, but not on the earlier item that spans them all.
+#[cold]
+fn close_enclosing_structs(items: &mut [Item]) {
+    let mut member = None;
+    for item in items.iter_mut().rev().filter(|item| item.has_storage()) {
+        if item.is(MapType::CLOSE) {
+            let is_pointee = item.is(MapType::POINTER_AND_OBJECT);
+            member =
+                Some(if is_pointee { Span::new(item.pointer, POINTER_SIZE) } else { item.host });
+        } else if member.is_some_and(|member| item.host.contains(member)) {
+            item.kind |= MapType::CLOSE;
+        }
+    }
 }
 
 fn private_shape(item: &Item) -> Option<Shape> {
