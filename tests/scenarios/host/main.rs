@@ -5,5 +5,6 @@ mod fixtures;
 mod interop;
 mod layout;
 mod lazy_start;
+mod mixed;
 mod plugin_failures;
 mod system_calls;
