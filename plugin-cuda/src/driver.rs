@@ -224,6 +224,10 @@ impl From<Failure<'_>> for Error {
             Some((text, name)) => {
                 Self::new(kind, format_args!("{text} ({name} from {function}){help}"))
             }
+            // The stub has no texts, even for its own status.
+            None if failure.is_any(&[CUresult::CUDA_ERROR_STUB_LIBRARY]) => {
+                Self::new(kind, format_args!("{LIBRARY} is the toolkit's stub, not a driver"))
+            }
             None => Self::new(kind, format_args!("CUDA error {status} from {function}")),
         }
     }

@@ -76,7 +76,10 @@ impl Stage {
             }
             Action::Write(_) | Action::Prefetch => unreachable!("these pieces are small"),
         };
-        if size < ring::SMALLEST || self.driver.is_pinned(host)? {
+        // A driver refuses a run that starts in pinned memory and leaves it.
+        if size < ring::SMALLEST
+            || self.driver.is_pinned(host)? && self.driver.is_pinned(host + size - 1)?
+        {
             return send(self.queue, &whole);
         }
         let ring = match &mut self.ring {

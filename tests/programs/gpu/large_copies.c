@@ -3,6 +3,7 @@
 // RUN: OMP_PROC_BIND=true pageable
 // RUN: threads
 // RUN: pinned
+// RUN: OFFLOAD_COPY_THREADS=8 pageable
 // RUN: locked
 #include "check.h"
 

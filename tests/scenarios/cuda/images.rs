@@ -97,6 +97,7 @@ fn with_no_usable_gpu_only_mandatory_offload_says_why() -> Result<()> {
             .finish()?
             .aborts()?
             .stderr_has("CUDA error 12345 from cuInit")?;
+        with("STAND_IN_FAIL", "cuInit=34").finish()?.aborts()?.stderr_has("stub, not a driver")?;
         let old = runtime.run(&program.executable).library_path(old_driver).finish()?;
         old.aborts()?
             .stderr_has("install an NVIDIA driver of version 470")?
