@@ -13,6 +13,7 @@ pub struct Config {
     pub device_options: DeviceOptions,
     pub largest_pooled: usize,
     pub always_attach: bool,
+    pub bind_ranks: bool,
     pub gpu: GpuConfig,
 }
 
@@ -40,6 +41,7 @@ impl Config {
             },
             largest_pooled: read("LIBOMPTARGET_MEMORY_MANAGER_THRESHOLD").unwrap_or(usize::MAX),
             always_attach: read("LIBOMPTARGET_TREAT_ATTACH_AUTO_AS_ALWAYS").unwrap_or(false),
+            bind_ranks: read("OFFLOAD_BIND_RANKS").unwrap_or(false),
             gpu: GpuConfig {
                 runtime_debug: read("LIBOMPTARGET_DEVICE_RTL_DEBUG").unwrap_or(0),
                 least_shared_bytes: read("LIBOMPTARGET_SHARED_MEMORY_SIZE").unwrap_or(0),

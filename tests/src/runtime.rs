@@ -37,13 +37,15 @@ impl Runtime {
     pub fn with_plugins(backends: &[&str]) -> Result<Self> {
         let built = Self::built()?;
         let scratch = workspace::scratch()?;
+        let folder = scratch.path().join("lib");
+        fs::create_dir(&folder)?;
         let plugins = backends.iter().map(|backend| dist::plugin_file(backend));
         for name in plugins.chain([dist::RUNTIME.into()]) {
-            fs::hard_link(built.join(&name), scratch.path().join(&name))
+            fs::hard_link(built.join(&name), folder.join(&name))
                 .with_context(|| format!("cannot install {name}"))?;
         }
-        dist::link_names(scratch.path())?;
-        Ok(Self { folder: scratch.path().into(), _scratch: Some(scratch) })
+        dist::link_names(&folder)?;
+        Ok(Self { folder, _scratch: Some(scratch) })
     }
 
     /// Adds the plugin in `tests/probe`, whose opening comment lists its settings.
@@ -78,7 +80,29 @@ impl Runtime {
 
     /// Prepares to run `program` on this runtime, with offload mandatory.
     pub fn run(&self, program: impl AsRef<Path>) -> Run {
-        let run = Run::new(program).library_path(&self.folder);
+        self.with_settings(Run::new(program).library_path(&self.folder))
+    }
+
+    /// Prepares to run a subcommand of `offload`, which must find this runtime by itself.
+    pub fn offload(&self, subcommand: &str) -> Result<Run> {
+        Ok(self.with_settings(Run::new(self.command()?).arg(subcommand)))
+    }
+
+    /// Installs the `offload` command beside this runtime, and returns its file.
+    pub fn command(&self) -> Result<PathBuf> {
+        static BUILT: OnceCell<PathBuf> = OnceCell::new();
+        let built = BUILT.get_or_try_init(|| dist::build_command(settings::profile()?))?;
+        let top = self.folder.parent().context("the runtime's folder has no parent")?;
+        if !top.join(dist::COMMAND).exists() {
+            fs::create_dir(top.join("bin"))?;
+            for file in [dist::REDIRECT, dist::COMMAND] {
+                fs::hard_link(built.join(file), top.join(file))?;
+            }
+        }
+        Ok(top.join(dist::COMMAND))
+    }
+
+    fn with_settings(&self, run: Run) -> Run {
         let probe_setting = self.plugin_path("probe").exists().then(|| {
             let built = Self::built().expect("a runtime with the probe was installed from there");
             ("PROBE_HOST_PLUGIN", built.join(dist::plugin_file("host")))

@@ -16,9 +16,9 @@ use offload_toolchain::workspace;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
-    /// Build the runtime and its plugins into target/dist/lib
+    /// Build the runtime, its plugins and the offload command into target/dist
     Dist {
-        /// Build quickly, with debug assertions, into target/dist-debug/lib
+        /// Build quickly, with debug assertions, into target/dist-debug
         #[arg(long)]
         debug: bool,
     },
@@ -46,6 +46,7 @@ fn run(task: Task) -> Result<()> {
     match task {
         Task::Dist { debug } => {
             let profile = if debug { Profile::Debug } else { Profile::Release };
+            dist::build_command(profile)?;
             println!("{}", dist::build(profile, &workspace::backends()?)?.display());
             Ok(())
         }

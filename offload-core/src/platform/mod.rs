@@ -3,6 +3,7 @@
 //! A device gets a number when some registered image can run on it. Numbers never change: of the
 //! devices found together GPUs come first, and those found later come after.
 
+mod binding;
 mod explain;
 mod plugins;
 mod select;
@@ -100,10 +101,9 @@ fn number_devices(plugins: &'static [Plugin], binaries: &[Arc<Binary>]) {
     let _numbering = NUMBERING.lock();
     let is_new =
         |port: &Port| !numbered().any(|known| std::ptr::eq(known.port.identity, port.identity));
-    let all = plugins.iter().flat_map(ports);
-    let mut found: Vec<_> = all
-        .filter(|port| is_new(port) && any_image(binaries, |image| port.rank(image).is_ok()))
-        .collect();
+    let fits = |port: &Port| any_image(binaries, |image| port.rank(image).is_ok());
+    let offered = |plugin| binding::narrow(ports(plugin).filter(is_new).filter(fits).collect());
+    let mut found: Vec<_> = plugins.iter().flat_map(offered).collect();
     found.sort_by_key(|port| port.identity.class);
     let mut count = COUNT.load(Ordering::Relaxed);
     for port in found {

@@ -1,5 +1,6 @@
 //! Scenarios that need only the CPU plugin.
 
+mod command_run;
 mod deferred_registration;
 mod fixtures;
 mod interop;

@@ -28,6 +28,10 @@ pub const RUNTIME_LINKS: [&str; 5] = [
 /// and the other releases' compilers do not find it. Named `.a`, it is never opened by the loader.
 const FIND_LIBOMP: &str = "INPUT(-l:libomp.so.5)\n";
 
+/// The command, and the library with which it keeps LLVM's runtime out, below the dist folder.
+pub const COMMAND: &str = "bin/offload";
+pub const REDIRECT: &str = "lib/offload-redirect.so";
+
 pub const SYMBOL_VERSION: &str = "VERS1.0";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -101,6 +105,24 @@ pub fn build(profile: Profile, backends: &[&str]) -> Result<PathBuf> {
         fs::rename(file.path(), lib.join(file.file_name()))?;
     }
     Ok(lib)
+}
+
+/// Builds the `offload` command, and returns the folder that holds `bin` and `lib`.
+pub fn build_command(profile: Profile) -> Result<PathBuf> {
+    let _lock = lock(&workspace::folder("")?.join("dist.lock"))?;
+    profile.cargo("build").args(["--package=offload-cli", "--package=offload-redirect"]).read()?;
+    let mut top = profile.lib()?;
+    top.pop();
+    fs::create_dir_all(top.join("bin"))?;
+    let staging = workspace::scratch()?;
+    let staged = staging.path().join("file");
+    for (built, place) in
+        [(profile.artifact("offload")?, COMMAND), (profile.cdylib("offload-redirect")?, REDIRECT)]
+    {
+        fs::copy(built, &staged)?;
+        fs::rename(&staged, top.join(place))?;
+    }
+    Ok(top)
 }
 
 /// Gives the runtime in `folder` its other names.
