@@ -14,6 +14,7 @@ pub struct Config {
     pub largest_pooled: usize,
     pub always_attach: bool,
     pub bind_ranks: bool,
+    pub copy_threads: Option<u32>,
     pub gpu: GpuConfig,
 }
 
@@ -26,7 +27,6 @@ pub struct GpuConfig {
     pub reuse_blocks: bool,
     pub teams_per_unit: u32,
     pub apu_maps: bool,
-    pub copy_threads: Option<u32>,
 }
 
 impl Config {
@@ -42,6 +42,7 @@ impl Config {
             largest_pooled: read("LIBOMPTARGET_MEMORY_MANAGER_THRESHOLD").unwrap_or(usize::MAX),
             always_attach: read("LIBOMPTARGET_TREAT_ATTACH_AUTO_AS_ALWAYS").unwrap_or(false),
             bind_ranks: read("OFFLOAD_BIND_RANKS").unwrap_or(false),
+            copy_threads: positive("OFFLOAD_COPY_THREADS"),
             gpu: GpuConfig {
                 runtime_debug: read("LIBOMPTARGET_DEVICE_RTL_DEBUG").unwrap_or(0),
                 least_shared_bytes: read("LIBOMPTARGET_SHARED_MEMORY_SIZE").unwrap_or(0),
@@ -51,7 +52,6 @@ impl Config {
                     .unwrap_or(32),
                 reuse_blocks: read("LIBOMPTARGET_REUSE_BLOCKS_FOR_HIGH_TRIP_COUNT").unwrap_or(true),
                 teams_per_unit: positive("LIBOMPTARGET_AMDGPU_TEAMS_PER_CU").unwrap_or(4),
-                copy_threads: positive("OFFLOAD_COPY_THREADS"),
                 apu_maps: read("OMPX_APU_MAPS").unwrap_or(false),
             },
         }

@@ -1,6 +1,7 @@
-//! Threads that help to copy host memory, since one core cannot keep a GPU's link busy.
+//! Threads that help to copy host memory, since one core cannot keep a GPU's link or the memory
+//! bus busy.
 //!
-//! A helper calls no driver and holds nothing while idle, so exit need not stop it. The caller
+//! A helper calls no GPU driver and holds nothing while idle, so exit need not stop it. The caller
 //! does whatever no helper has taken, and so never waits for a thread that has yet to start.
 
 use std::ffi::c_void;
@@ -31,9 +32,12 @@ static POSTED: AtomicUsize = AtomicUsize::new(0);
 static WAKE: Condvar = Condvar::new();
 static PROCESSORS: OnceLock<libc::cpu_set_t> = OnceLock::new();
 
+/// Copies so many bytes from an offset.
+type CopyPart<'a> = dyn Fn(usize, usize) + Sync + 'a;
+
 struct Job {
-    destination: Address,
-    source: Address,
+    /// Valid until `copied` reaches `size`.
+    copy_part: &'static CopyPart<'static>,
     size: usize,
     taken: AtomicUsize,
     copied: AtomicUsize,
@@ -47,8 +51,7 @@ impl Job {
                 return;
             }
             let size = GRAIN.min(self.size - start);
-            let (to, from) = (self.destination + start, self.source + start);
-            copy_on_host(&Transfer::linear(Direction::ToHost, to, from, size));
+            (self.copy_part)(start, size);
             self.copied.fetch_add(size, Ordering::Release);
         }
     }
@@ -60,10 +63,24 @@ fn jobs() -> MutexGuard<'static, Vec<Arc<Job>>> {
 
 /// Returns when the bytes have been copied.
 pub fn copy(destination: Address, source: Address, size: usize) {
-    let job = Arc::new(Job { destination, source, size, taken: 0.into(), copied: 0.into() });
+    share(size, &|offset, size| {
+        copy_on_host(&Transfer::linear(
+            Direction::ToHost,
+            destination + offset,
+            source + offset,
+            size,
+        ));
+    });
+}
+
+/// Returns when `copy_part`, which must not panic, has been called for every byte.
+pub fn share(size: usize, copy_part: &CopyPart) {
     if !has_helpers() {
-        return job.help();
+        return copy_part(0, size);
     }
+    // SAFETY: a helper calls it only for a part that is not yet counted as copied.
+    let copy_part = unsafe { std::mem::transmute::<&CopyPart, &'static CopyPart>(copy_part) };
+    let job = Arc::new(Job { copy_part, size, taken: 0.into(), copied: 0.into() });
     let mut list = jobs();
     list.push(job.clone());
     POSTED.fetch_add(1, Ordering::Relaxed);
@@ -127,7 +144,7 @@ extern "C" fn recruit(_: *mut c_void) -> *mut c_void {
         }
     }
     let usual = || thread::available_parallelism().map_or(1, usize::from).min(USUAL_THREADS);
-    let threads = CONFIG.gpu.copy_threads.map_or_else(usual, |threads| threads as usize);
+    let threads = CONFIG.copy_threads.map_or_else(usual, |threads| threads as usize);
     (1..threads.min(MAX_THREADS)).for_each(|_| spawn(serve));
     ptr::null_mut()
 }

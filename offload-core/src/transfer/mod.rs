@@ -9,6 +9,8 @@ mod grid;
 mod ring;
 mod staging;
 
+use std::sync::OnceLock;
+
 use anyhow::{Context, Result};
 use plugin_abi::{Address, Direction, Launch, Transfer, client};
 
@@ -19,6 +21,9 @@ use crate::sync::{AtomicU64, Ordering};
 
 /// A copy this short is made at once where the device allows, since nobody gains by its waiting.
 const BRIEF: usize = 64 << 10;
+
+/// From here a copy on an immediate device outgrows a core's caches, and gains from helpers.
+const SHARED_FROM: usize = 8 << 20;
 
 /// A device address, and what is known of the memory around it.
 #[derive(Clone, Copy)]
@@ -184,7 +189,7 @@ impl Channel {
         let queue = &self.timeline.queue;
         let long = self.pieces.iter().any(|piece| piece.size > staging::LARGEST_STAGED);
         let sent = if self.immediate {
-            let pieces = self.pieces.iter().try_for_each(|piece| send_directly(queue, piece));
+            let pieces = self.pieces.iter().try_for_each(|piece| send_shared(queue, piece));
             pieces.and_then(|()| self.planes.iter().try_for_each(|plane| send(queue, plane)))
         } else {
             self.busy = true;
@@ -268,6 +273,27 @@ impl Channel {
         self.busy = true;
         Ok(self.timeline.queue.order_after(event)?)
     }
+}
+
+/// For an immediate device, which any thread may call.
+fn send_shared(queue: &client::Queue, piece: &Piece) -> Result<()> {
+    if piece.size < SHARED_FROM {
+        return send_directly(queue, piece);
+    }
+    let failure = OnceLock::new();
+    crew::share(piece.size, &|offset, size| {
+        let action = match piece.action {
+            Action::Upload(host) => Action::Upload(host + offset),
+            Action::Download(host) => Action::Download(host + offset),
+            other => other,
+        };
+        if let Err(error) =
+            send_directly(queue, &Piece { site: piece.site.offset(offset), size, action })
+        {
+            let _ = failure.set(error);
+        }
+    });
+    failure.into_inner().map_or(Ok(()), Err)
 }
 
 #[inline(always)]
