@@ -3,7 +3,7 @@
 // COMPILERS: clang-22
 // CPU-ONLY
 // LLVM-DIFFERS: it counts a mapping once for each clause, not once for each construct
-// RUN: 1 60
+// RUN: 1 150
 #include "check.h"
 #include <stdbool.h>
 #include <stdint.h>
@@ -262,12 +262,11 @@ static void compare(void) {
 }
 
 static void unmap_everything(void) {
+  while (depth > 0)
+    close_region();
   for (int number = 0; number < DEVICES; number++)
-    for (int i = 0; i < CELLS; i++) {
-      leave(&(construct){number, 1, {{i, i + 1, DELETE | HOLD}}});
+    for (int i = 0; i < CELLS; i++)
       leave(&(construct){number, 1, {{i, i + 1, DELETE}}});
-    }
-  depth = 0;
 }
 
 static void run_seed(void) {
