@@ -1,7 +1,7 @@
 //! Parallel regions.
 
 use std::ffi::c_void;
-use std::ptr::null_mut;
+use std::ptr::{null, null_mut};
 
 use super::libomp::{self, Location, Microtask};
 use super::teams::{self, Team};
@@ -75,5 +75,11 @@ unsafe extern "C" fn run_thread(global: *const i32, local: *const i32, region: *
     // SAFETY: libomp passes on the region that the fork was given.
     let region = unsafe { &*region.cast::<Region>() };
     // SAFETY: these are the arguments that the compiler made the body for.
-    Team::within(region.team, || unsafe { (region.body)(global, local, region.captures) });
+    Team::within(region.team, || unsafe {
+        (region.body)(global, local, region.captures);
+        // Tasks that were left for libomp's own barrier would not know their team.
+        if region.team.is_some_and(|team| team.count > 1) {
+            libomp::__kmpc_barrier(null(), *global);
+        }
+    });
 }

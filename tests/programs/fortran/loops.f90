@@ -11,8 +11,10 @@ program loops
   call limits_on_threads(2)
   call nested_parallel_loop()
   call long_counter_and_empty_loop(0)
+  call tasks_know_their_team()
   !$omp parallel num_threads(2)
   call teams_share_a_loop()
+  call loop_ignores_the_host_threads()
   !$omp end parallel
 
 contains
@@ -79,6 +81,34 @@ contains
       end do
     end do
     if (any(reshape(grid, [35]) /= [(row, row = 1, 35)])) error stop "wrong nested loop"
+  end subroutine
+
+  subroutine tasks_know_their_team()
+    integer :: tasks(3), i
+    tasks = 0
+    !$omp target teams num_teams(3) map(tofrom: tasks)
+    !$omp parallel private(i)
+    do i = 1, 10
+      !$omp task
+      !$omp atomic
+      tasks(omp_get_team_num() + 1) = tasks(omp_get_team_num() + 1) + 1
+      !$omp end task
+    end do
+    !$omp end parallel
+    !$omp end target teams
+    if (any(tasks /= 60)) error stop "a task ran in the wrong team"
+  end subroutine
+
+  subroutine loop_ignores_the_host_threads()
+    integer :: runs(10), i
+    runs = 0
+    !$omp target map(tofrom: runs)
+    !$omp do
+    do i = 1, 10
+      runs(i) = runs(i) + 1
+    end do
+    !$omp end target
+    if (any(runs /= 1)) error stop "the loop was shared with the host's threads"
   end subroutine
 
   subroutine long_counter_and_empty_loop(zero)

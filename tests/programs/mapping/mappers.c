@@ -69,6 +69,18 @@ static void updates_use_the_mapper(void) {
   CHECK(!is_present(&v) && !is_present(data));
 }
 
+static void modifiers_reach_the_members(void) {
+  vector v = new_vector(1, 1);
+#pragma omp target enter data map(to : v)
+#pragma omp target enter data map(to : v)
+  v.data[0] = 5;
+#pragma omp target map(always, tofrom : v)
+  v.data[0]++;
+  CHECK_EQ(v.data[0], 6);
+#pragma omp target exit data map(delete : v)
+  CHECK(!is_present(&v) && !is_present(v.data));
+}
+
 static void array_of_structs(int count) {
   vector *rows = new_rows(count);
 #pragma omp target map(tofrom : rows[0 : count])
@@ -128,6 +140,7 @@ int main(int argc, char **argv) {
   } else {
     default_and_named_mappers();
     updates_use_the_mapper();
+    modifiers_reach_the_members();
     array_of_structs(1);
     array_of_structs(5);
     nested_mappers(1, 1);
