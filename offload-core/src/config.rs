@@ -10,6 +10,7 @@ pub static CONFIG: LazyLock<Config> = LazyLock::new(Config::from_environment);
 
 pub struct Config {
     pub info: u32,
+    pub dump_entries_of: Option<usize>,
     pub device_options: DeviceOptions,
     pub largest_pooled: usize,
     pub always_attach: bool,
@@ -35,6 +36,8 @@ impl Config {
         Self {
             // -1 is the usual way to ask for every bit.
             info: read::<i64>("LIBOMPTARGET_INFO").unwrap_or(0) as u32,
+            dump_entries_of: read::<i64>("OMPTARGET_DUMP_OFFLOAD_ENTRIES")
+                .and_then(|device| device.try_into().ok()),
             device_options: DeviceOptions {
                 stack_size: read("LIBOMPTARGET_STACK_SIZE").unwrap_or(0),
                 heap_size: read("LIBOMPTARGET_HEAP_SIZE").unwrap_or(0),

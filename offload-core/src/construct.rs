@@ -7,8 +7,9 @@ use crate::config::CONFIG;
 use crate::device::{Kernel, Lane};
 use crate::flang;
 use crate::gpu::{GpuKernel, Sizes};
-use crate::item::MapType;
-use crate::observe::{self, Construct, Event};
+use crate::item::{ItemList, MapType};
+use crate::mapping::Rules;
+use crate::observe::{self, Construct, Event, Phase};
 
 /// How a kernel takes its parameters.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -36,17 +37,42 @@ const NO_ENVIRONMENT: u64 = u64::MAX;
 #[inline(always)]
 pub fn run(
     lane: &mut Lane,
-    construct: Construct,
+    kind: Construct,
+    nowait: bool,
     work: impl FnOnce(&mut Lane) -> Result<()>,
 ) -> Result<()> {
-    let device = lane.data.rules.device;
-    observe::note(device, || Event::ConstructBegins(construct, &lane.list));
-    work(lane)?;
-    if observe::wants_tables() {
-        let table = lane.data.summaries();
-        observe::note(device, || Event::Table(&table));
+    let observed = observe::is_active();
+    if observed {
+        report(lane, Phase::Begin, kind, nowait);
     }
-    Ok(())
+    let result = work(lane);
+    if observed {
+        report_end(lane, kind, nowait, result.is_ok());
+    }
+    result
+}
+
+#[cold]
+fn report(lane: &Lane, phase: Phase, kind: Construct, nowait: bool) {
+    let event = Event::Construct { kind, nowait, list: &lane.list };
+    observe::dispatch(lane.data.rules.device, phase, &event);
+}
+
+#[cold]
+fn report_end(lane: &mut Lane, kind: Construct, nowait: bool, succeeded: bool) {
+    if succeeded && kind == Construct::EnterData {
+        report_entry(&lane.list, lane.data.rules);
+    }
+    if succeeded && observe::wants_tables() {
+        let table = lane.data.summaries();
+        observe::note(lane.data.rules.device, || Event::Table(lane.list.location, &table));
+    }
+    report(lane, Phase::End, kind, nowait);
+}
+
+#[cold]
+fn report_entry(list: &ItemList, rules: Rules) {
+    observe::note(rules.device, || Event::Entered { list, unified: rules.unified });
 }
 
 #[inline(always)]
@@ -74,7 +100,7 @@ fn run_on_cpu(lane: &mut Lane, kernel: &Kernel, region: &Region) -> Result<()> {
         first = 2 * count;
     }
     let one_call = Sizes { blocks: [1; 3], threads: [1; 3], shared_bytes: 0 };
-    launch(lane, kernel, one_call, first, kernel.is_one_team.then_some(&region.sizes))
+    launch(lane, kernel, region, one_call, first, kernel.is_one_team.then_some(&region.sizes))
 }
 
 fn run_on_gpu(lane: &mut Lane, kernel: &Kernel, gpu: &GpuKernel, region: &Region) -> Result<()> {
@@ -84,7 +110,7 @@ fn run_on_gpu(lane: &mut Lane, kernel: &Kernel, gpu: &GpuKernel, region: &Region
     let address = environment.as_ref().map_or(NO_ENVIRONMENT, |storage| storage.address as u64);
     gather_arguments(lane, region.convention, address);
     let sizes = gpu.geometry(region.sizes, region.trips, &lane.device.facts, &CONFIG.gpu);
-    launch(lane, kernel, sizes, 0, None)?;
+    launch(lane, kernel, region, sizes, 0, None)?;
     environment.map_or(Ok(()), |storage| lane.data.memory.release(storage))
 }
 
@@ -109,6 +135,7 @@ fn gather_arguments(lane: &mut Lane, convention: Convention, environment: u64) {
 fn launch(
     lane: &mut Lane,
     kernel: &Kernel,
+    region: &Region,
     sizes: Sizes,
     first: usize,
     league: Option<&Sizes>,
@@ -122,11 +149,19 @@ fn launch(
         argument_bytes: size_of_val(arguments),
     };
     let (port, data) = (lane.device.port, &mut lane.data);
+    let (rules, teams) = (data.rules, &region.sizes.blocks[0]);
     let event = || {
+        report_entry(&lane.list, rules);
         let mode = kernel.gpu.map_or("Generic", |gpu| gpu.mode_name());
-        Event::Launch { kernel: &kernel.name, mode, on: port.identity, launch: &launch }
+        Event::Launch {
+            kernel: &kernel.name,
+            mode,
+            teams: *teams,
+            on: port.identity,
+            launch: &launch,
+        }
     };
-    observe::during(data.rules.device, event, || {
+    observe::during(rules.device, event, || {
         let mut call = || data.channel.launch(&kernel.handle, &launch);
         match league {
             Some(league) => {

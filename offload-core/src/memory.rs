@@ -8,7 +8,7 @@ use crate::observe::{self, Event};
 use crate::platform::for_routine;
 use crate::source::Name;
 use crate::span::Span;
-use crate::transfer::{Grid, Site, copy_on_host};
+use crate::transfer::{Channel, Grid, Site, copy_on_host};
 
 /// How much passes through the host at a time, between devices that cannot reach each other.
 const RELAY_SIZE: usize = 16 << 20;
@@ -44,7 +44,13 @@ pub fn copy(grid: &Grid, destination_device: i32, source_device: i32) -> Result<
             // A thread is bound to one device at a time.
             drop((source, destination));
             grid.for_each_plane(Direction::WithinDevice, |plane| {
-                copy_between(plane, devices.0, devices.1)
+                let event = || Event::CopyFromPeer {
+                    peer: devices.1.port.number,
+                    source: Span::new(plane.source, plane.rows * plane.width),
+                    destination: plane.destination,
+                };
+                let work = || copy_between(plane, devices.0, devices.1);
+                observe::during(devices.0.port.number, event, work)
             })
         }
     }
@@ -52,28 +58,33 @@ pub fn copy(grid: &Grid, destination_device: i32, source_device: i32) -> Result<
 
 #[inline(always)]
 fn copy_on(lane: &mut Lane, grid: &Grid, direction: Direction) -> Result<()> {
-    let added = grid.for_each_plane(direction, |plane| add(lane, plane));
+    let added = grid.for_each_plane(direction, |plane| {
+        let event = || {
+            let (host, device) = host_and_device(plane);
+            let host = Span::new(host, plane.rows * plane.width);
+            Event::Copy { direction, host, device, name: Name::default() }
+        };
+        let data = &mut lane.data;
+        observe::copying(data.rules.device, &mut data.channel, event, |channel| add(channel, plane))
+    });
     let finished = lane.data.channel.finish();
     added.and(finished)
 }
 
 #[inline(always)]
-fn add(lane: &mut Lane, plane: &Transfer) -> Result<()> {
-    let Transfer { direction, destination, source, width, rows, .. } = *plane;
-    let (host, device) =
-        if direction == Direction::ToHost { (destination, source) } else { (source, destination) };
-    let event = || Event::Copy {
-        direction,
-        host: Span::new(host, rows * width),
-        device,
-        name: Name::default(),
-    };
-    let channel = &mut lane.data.channel;
-    observe::during(lane.data.rules.device, event, || match direction {
-        Direction::ToDevice if rows == 1 => channel.upload(Site::lone(device), host, width),
-        Direction::ToHost if rows == 1 => channel.download(host, Site::lone(device), width),
+fn host_and_device(plane: &Transfer) -> (Address, Address) {
+    let Transfer { direction, destination, source, .. } = *plane;
+    if direction == Direction::ToHost { (destination, source) } else { (source, destination) }
+}
+
+#[inline(always)]
+fn add(channel: &mut Channel, plane: &Transfer) -> Result<()> {
+    let ((host, device), width) = (host_and_device(plane), plane.width);
+    match plane.direction {
+        Direction::ToDevice if plane.rows == 1 => channel.upload(Site::lone(device), host, width),
+        Direction::ToHost if plane.rows == 1 => channel.download(host, Site::lone(device), width),
         _ => channel.add_plane(plane),
-    })
+    }
 }
 
 fn copy_between(
@@ -94,7 +105,7 @@ fn copy_between(
     let relay = buffer.as_mut_ptr() as Address;
     let step = |device, transfer| {
         let mut lane = Lease::on(device)?;
-        add(&mut lane, &transfer)?;
+        add(&mut lane.data.channel, &transfer)?;
         lane.data.channel.finish()
     };
     for row in (0..plane.rows).step_by(rows) {

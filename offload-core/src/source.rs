@@ -49,6 +49,15 @@ impl Name {
         // SAFETY: the promise made to `new`.
         parse_name(&unsafe { read(self.0 as *const c_char) }?)
     }
+
+    /// `file:line:column` of the variable's declaration.
+    pub fn declaration(self) -> Option<String> {
+        // SAFETY: the promise made to `new`.
+        let text = unsafe { read(self.0 as *const c_char) }?;
+        let (name, (names, line, column)) = (parse_name(&text)?, split(&text)?);
+        let file = names.split(';').find(|&field| field != name)?;
+        Some(format!("{file}:{line}:{column}"))
+    }
 }
 
 unsafe fn read(text: *const c_char) -> Option<String> {

@@ -12,6 +12,7 @@ use super::Device;
 use crate::gpu::{self, GpuImage, GpuKernel};
 use crate::image::{self, Entry, EntryKind};
 use crate::mapping::Accessor;
+use crate::observe::{self, Event};
 use crate::pool::Storage;
 use crate::registry::Binary;
 use crate::span::Span;
@@ -115,7 +116,15 @@ impl Program {
         if gpu.is_none() {
             image::bind_device_queries(&mut image, device.port.number)?;
         }
-        Ok(Some(Loaded { module: device.driver.load_module(&image)?, gpu }))
+        let (module, contents) = (device.driver.load_module(&image)?, self.binary.contents()?);
+        let event = || Event::ImageLoaded { id: self.id(), bytes: &image, contents };
+        observe::note(device.port.number, event);
+        Ok(Some(Loaded { module, gpu }))
+    }
+
+    /// Tells it from every other program that is loaded.
+    fn id(&self) -> usize {
+        std::ptr::from_ref(self).addr()
     }
 
     fn initialise(
@@ -229,6 +238,9 @@ impl Program {
 
     pub fn uninstall(&self, device: &Device, data: &mut Accessor) -> Result<()> {
         let finalised = self.finalise(device, data);
+        if self.loaded().is_some() {
+            observe::note(device.port.number, || Event::ImageUnloaded { id: self.id() });
+        }
         let mut state = self.state.lock();
         image::indirect::remove(device.port.number, &std::mem::take(&mut state.indirect));
         // flang lists some variables twice, so one may be gone already.

@@ -32,7 +32,9 @@ pub struct KernelArgs {
 }
 
 /// Passed for the number of teams where there is no `teams` construct.
-const NO_TEAMS: i32 = -1;
+pub const NO_TEAMS: i32 = -1;
+/// In `KernelArgs::flags`.
+pub const NOWAIT: u64 = 0x1;
 
 /// Returns zero if the region ran on a device. Otherwise the program runs it on the host.
 #[unsafe(no_mangle)]
@@ -56,7 +58,10 @@ pub unsafe extern "C" fn __tgt_target_kernel(
                 true,
                 &mut lane.list,
             )?;
-            construct::run(&mut lane, Construct::Target, |lane| construct::target(lane, &region))?;
+            let nowait = (*arguments).version > 1 && (*arguments).flags & NOWAIT != 0;
+            construct::run(&mut lane, Construct::Target, nowait, |lane| {
+                construct::target(lane, &region)
+            })?;
             Ok(0)
         })
     }
@@ -105,6 +110,7 @@ unsafe fn decode_region(
 #[inline(always)]
 pub unsafe fn data_construct(
     construct: Construct,
+    nowait: bool,
     ident: *const Ident,
     device: i64,
     count: i32,
@@ -121,7 +127,7 @@ pub unsafe fn data_construct(
                 construct == Construct::EnterData,
                 &mut lane.list,
             )?;
-            construct::run(&mut lane, construct, |lane| match construct {
+            construct::run(&mut lane, construct, nowait, |lane| match construct {
                 Construct::ExitData => lane.data.exit_data(&mut lane.list),
                 Construct::Update => {
                     lane.data.update(&mut lane.list)?;
@@ -156,20 +162,15 @@ unsafe fn update_strided(lane: &mut Lane, arrays: &Arrays, count: usize) -> Resu
 /// The `nowait` forms take four more arguments, always zero, which C lets a callee ignore.
 macro_rules! data_constructs {
     ($($construct:ident: $name:ident, $nowait:ident;)*) => {$(
-        data_constructs!(@one $name, |ident, device, count, arrays| {
-            data_construct(Construct::$construct, ident, device, count, &arrays)
-        });
-        data_constructs!(@one $nowait, |ident, device, count, arrays| {
-            let Arrays { bases, begins, sizes, types, names, mappers } = arrays;
-            $name(ident, device, count, bases, begins, sizes, types, names, mappers)
-        });
+        data_constructs!(@one $name, $construct, false);
+        data_constructs!(@one $nowait, $construct, true);
     )*};
-    (@one $name:ident, |$ident:ident, $device:ident, $count:ident, $arrays:ident| $body:block) => {
+    (@one $name:ident, $construct:ident, $nowait:literal) => {
         #[unsafe(no_mangle)]
         pub unsafe extern "C" fn $name(
-            $ident: *const Ident,
-            $device: i64,
-            $count: i32,
+            ident: *const Ident,
+            device: i64,
+            count: i32,
             bases: *mut Address,
             begins: *const Address,
             sizes: *const i64,
@@ -177,9 +178,9 @@ macro_rules! data_constructs {
             names: *const *const c_char,
             mappers: *const *const c_void,
         ) {
-            let $arrays = Arrays { bases, begins, sizes, types, names, mappers };
+            let arrays = Arrays { bases, begins, sizes, types, names, mappers };
             // SAFETY: the arguments are a compiler's.
-            unsafe { $body }
+            unsafe { data_construct(Construct::$construct, $nowait, ident, device, count, &arrays) }
         }
     };
 }

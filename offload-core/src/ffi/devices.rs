@@ -73,7 +73,7 @@ unsafe extern "C" fn omp_get_device_from_uid(wanted: *const c_char) -> i32 {
 #[unsafe(no_mangle)]
 extern "C" fn __tgt_set_info_flag(level: u32) {
     or_abort(None, || {
-        observe::set_info_level(level);
+        observe::info::set_level(level);
         Ok(())
     });
 }

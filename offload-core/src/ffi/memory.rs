@@ -5,6 +5,7 @@ use plugin_abi::{Address, MemoryKind};
 
 use super::{or_abort, or_warn, status};
 use crate::memory;
+use crate::observe::{self, Event};
 use crate::platform::{self, for_routine};
 use crate::span::Span;
 use crate::summary::Lifetime;
@@ -14,7 +15,10 @@ use crate::transfer::{Axis, Grid, MAX_AXES};
 fn allocate(routine: &str, kind: MemoryKind, size: usize, device: i32) -> Address {
     or_warn(routine, 0, || match for_routine(device)? {
         _ if size == 0 => Ok(0),
-        Some(mut lane) => lane.allocator(kind).lend(size),
+        Some(mut lane) => {
+            let work = || lane.allocator(kind).lend(size);
+            observe::allocating(device as usize, Span::new(0, size), work, |&address| address)
+        }
         // SAFETY: any size may be asked for.
         None => Ok(unsafe { libc::malloc(size) } as Address),
     })
@@ -25,7 +29,10 @@ fn allocate(routine: &str, kind: MemoryKind, size: usize, device: i32) -> Addres
 unsafe fn free(routine: &'static str, kind: MemoryKind, address: Address, device: i32) {
     let work = || {
         match for_routine(device)? {
-            Some(mut lane) => memory::free(&mut lane, kind, address)?,
+            Some(mut lane) => {
+                let event = || Event::Free { device: address };
+                observe::during(device as usize, event, || memory::free(&mut lane, kind, address))?;
+            }
             // SAFETY: the program passes what `allocate` gave it for the host.
             None => unsafe { libc::free(address as *mut _) },
         }
@@ -121,11 +128,10 @@ extern "C" fn omp_target_associate_ptr(
     status("omp_target_associate_ptr", || {
         let mut lane = for_routine(device)?.context("the host is not a target device")?;
         ensure!(size > 0, "the size is zero");
-        lane.data.install(
-            range(host, 0, size)?,
-            range(target, offset, size)?.start,
-            Lifetime::Associated,
-        )
+        let (host, target) = (range(host, 0, size)?, range(target, offset, size)?.start);
+        lane.data.install(host, target, Lifetime::Associated)?;
+        observe::note(device as usize, || Event::Associated { host, device: target });
+        Ok(())
     })
 }
 
@@ -133,7 +139,9 @@ extern "C" fn omp_target_associate_ptr(
 extern "C" fn omp_target_disassociate_ptr(host: Address, device: i32) -> i32 {
     status("omp_target_disassociate_ptr", || {
         let mut lane = for_routine(device)?.context("the host is not a target device")?;
-        lane.data.uninstall(host, Lifetime::Associated).map(drop)
+        let target = lane.data.uninstall(host, Lifetime::Associated)?;
+        observe::note(device as usize, || Event::Disassociated { host, device: target });
+        Ok(())
     })
 }
 
@@ -239,8 +247,11 @@ pub unsafe extern "C" fn omp_target_memset(
             range(start, 0, size)?;
             match lane {
                 Some(mut lane) => {
-                    let queued = lane.data.channel.fill(start, value as u8, size);
-                    lane.data.channel.finish().and(queued)?;
+                    let work = || {
+                        let queued = lane.data.channel.fill(start, value as u8, size);
+                        lane.data.channel.finish().and(queued)
+                    };
+                    observe::during(device as usize, || Event::Fill(Span::new(start, size)), work)?;
                 }
                 // SAFETY: the program passes a range of its own memory.
                 None => unsafe { std::ptr::write_bytes(start as *mut u8, value as u8, size) },

@@ -9,6 +9,7 @@ mod items;
 mod memory;
 mod registration;
 mod strided;
+mod tools;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 

@@ -2,7 +2,7 @@
 
 use super::or_abort;
 use crate::image::{Descriptor, RawDescriptor};
-use crate::{libomp, lifecycle, mapping, platform, registry, report};
+use crate::{libomp, lifecycle, mapping, observe, platform, registry, report};
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn __tgt_register_lib(raw: Option<&'static RawDescriptor>) {
@@ -29,6 +29,10 @@ extern "C" fn __tgt_unregister_lib(raw: *const RawDescriptor) {
         if binary.is_main || lifecycle::is_exiting() {
             // The driver may have shut down first, and the program's status must stand.
             platform::open_devices().for_each(|device| drop(device.finalise(&binary)));
+            // This comes before a tool's own destructors, but a library may offload later still.
+            if registry::BINARIES.lock().len() == 1 {
+                observe::finish();
+            }
             return Ok(());
         }
         registry::unregister(&binary);

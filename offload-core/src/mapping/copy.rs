@@ -24,7 +24,7 @@ impl Accessor {
         let (mapping, channel) = (&*held.mapping(), &mut self.channel);
         let span = span.within(mapping.host);
         let event = || copy_event(Direction::ToDevice, mapping, span, name);
-        observe::during(self.rules.device, event, || {
+        observe::copying(self.rules.device, channel, event, |channel| {
             for_each_part(mapping, span, |part, attached| {
                 let site = mapping.site(part.start, blank);
                 match attached {
@@ -48,7 +48,7 @@ impl Accessor {
         let prefetched = created && !channel.is_immediate() && !mapping.shared;
         let span = span.within(mapping.host);
         let event = || copy_event(Direction::ToHost, mapping, span, name);
-        observe::during(self.rules.device, event, || {
+        observe::copying(self.rules.device, channel, event, |channel| {
             for_each_part(mapping, span, |part, attached| {
                 let site = mapping.site(part.start, false);
                 if attached.is_some()
@@ -111,7 +111,7 @@ pub fn write_pointer(
         device: site.address,
         name: item.name,
     };
-    observe::during(device, event, || {
+    observe::copying(device, channel, event, |channel| {
         channel.write_word(site, pointer.value)?;
         match pointer.size - POINTER_SIZE {
             0 => Ok(()),

@@ -9,7 +9,7 @@ use super::slot::{Attachment, Label, Phase};
 use super::{Accessor, Stop};
 use crate::item::{HeldIndex, Item, ItemList, MapType};
 use crate::observe::{self, Change, Event};
-use crate::pool::Shape;
+use crate::pool::{Allocator, Shape, Storage};
 use crate::span::Span;
 use crate::summary::{Lifetime, Summary};
 use crate::transfer::Site;
@@ -225,7 +225,8 @@ impl Accessor {
         }
         for held in self.claims.claimed().filter(|held| held.is(Marks::CREATED)) {
             let mapping = held.mapping();
-            let storage = self.memory.allocate(Shape::like(mapping.host, mapping.base));
+            let shape = Shape::like(mapping.host, mapping.base);
+            let storage = allocate(&mut self.memory, self.rules.device, mapping.host, shape);
             let storage =
                 storage.with_context(|| format!("cannot map {}", Item::from(mapping.summary())))?;
             mapping.device = storage.address;
@@ -259,8 +260,8 @@ impl Accessor {
         for position in 0..items.len() {
             let item = &mut items[position];
             let Some(shape) = private_shape(item) else { continue };
-            let storage =
-                self.memory.allocate(shape).with_context(|| format!("cannot copy {item}"))?;
+            let storage = allocate(&mut self.memory, self.rules.device, item.host, shape)
+                .with_context(|| format!("cannot copy {item}"))?;
             let site =
                 Site { address: storage.address, allocation: storage.block_id(), blank: true };
             let (device, host) = (self.rules.device, item.host);
@@ -279,8 +280,8 @@ impl Accessor {
                     device: site.address,
                     name: item.name,
                 };
-                observe::during(device, event, || {
-                    self.channel.upload(site, host.start, host.size())
+                observe::copying(device, &mut self.channel, event, |channel| {
+                    channel.upload(site, host.start, host.size())
                 })?;
             }
             self.patch_captures(items, position, site)?;
@@ -316,10 +317,21 @@ impl Accessor {
     #[inline]
     pub(super) fn free_private_copies(&mut self) -> Result<()> {
         while let Some(storage) = self.privates.pop() {
-            self.memory.release(storage)?;
+            release(&mut self.memory, self.rules.device, storage)?;
         }
         Ok(())
     }
+}
+
+#[inline(always)]
+fn allocate(memory: &mut Allocator, device: usize, host: Span, shape: Shape) -> Result<Storage> {
+    observe::allocating(device, host, || memory.allocate(shape), |storage| storage.address)
+}
+
+#[inline(always)]
+pub fn release(memory: &mut Allocator, device: usize, storage: Storage) -> Result<()> {
+    let address = storage.address;
+    observe::during(device, || Event::Free { device: address }, || memory.release(storage))
 }
 
 #[inline]

@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 
 use super::claims::{Held, Marks};
 use super::copy::POINTER_SIZE;
-use super::enter::{reference, runs_past};
+use super::enter::{reference, release, runs_past};
 use super::{Accessor, Stop};
 use crate::item::{Item, ItemList, MapType};
 use crate::observe::{self, Change, Event};
@@ -128,7 +128,7 @@ impl Accessor {
         }
         self.claims.end_marked(|mapping, storage| {
             observe::note(device, || Event::Mapping(Change::Removed, mapping.summary()));
-            storage.map_or(Ok(()), |storage| self.memory.release(storage))
+            storage.map_or(Ok(()), |storage| release(&mut self.memory, device, storage))
         })
     }
 }

@@ -7,7 +7,7 @@ use super::claims::Marks;
 use super::enter::runs_past;
 use super::{Accessor, Stop};
 use crate::item::{HeldIndex, Item, ItemList, MapType};
-use crate::observe::{self, Event};
+use crate::observe::{self, Change, Event};
 use crate::report;
 use crate::span::Span;
 use crate::transfer::Grid;
@@ -19,6 +19,8 @@ impl Accessor {
         self.follow_fills()?;
         for item in list.items.iter().filter(|item| item.has_storage()) {
             let Some(index) = item.held else { continue };
+            let event = || Event::Mapping(Change::Used, self.claims[index].summary());
+            observe::note(self.rules.device, event);
             let failed = || format!("cannot update {item}");
             if item.is(MapType::TO) {
                 self.upload(index, item.host, item.name).with_context(failed)?;
@@ -70,7 +72,9 @@ impl Accessor {
                 _ => Transfer { source: device, ..*plane },
             };
             let event = || Event::Copy { direction, host, device, name: item.name };
-            observe::during(self.rules.device, event, || self.channel.add_plane(&plane))
+            observe::copying(self.rules.device, &mut self.channel, event, |channel| {
+                channel.add_plane(&plane)
+            })
         })
     }
 

@@ -3,14 +3,14 @@
 use std::fmt::Write;
 use std::sync::Once;
 
-use plugin_abi::Direction;
+use plugin_abi::{Address, Direction};
 
-use super::{Change, Construct, Event, INFO, OBSERVERS};
+use super::{Change, Construct, Event, Observer, Phase};
 use crate::config::CONFIG;
-use crate::item::{Item, MapType};
+use crate::item::{Item, ItemList, MapType};
 use crate::report;
 use crate::source::{Location, Name};
-use crate::summary::{Lifetime, Summary};
+use crate::summary::{Counts, Lifetime, Summary};
 use crate::sync::{AtomicU32, Ordering};
 
 const ARGUMENTS: u32 = 0x1;
@@ -19,113 +19,142 @@ const TABLES: u32 = 0x4;
 const CHANGES: u32 = 0x8;
 const LAUNCHES: u32 = 0x10;
 const COPIES: u32 = 0x20;
+const UNMAPPED: u32 = 0x40;
+
+pub static OBSERVER: Observer = Observer { start, handle, awaits_copies: false };
 
 static LEVEL: AtomicU32 = AtomicU32::new(0);
 
-pub fn start() {
+fn start() {
     static STARTED: Once = Once::new();
     STARTED.call_once(|| store_level(CONFIG.info));
 }
 
 /// Overrides the environment.
-pub fn set_info_level(level: u32) {
+pub fn set_level(level: u32) {
     start();
     store_level(level);
 }
 
 fn store_level(level: u32) {
     LEVEL.store(level, Ordering::Relaxed);
-    match level {
-        0 => OBSERVERS.fetch_and(!INFO, Ordering::Relaxed),
-        _ => OBSERVERS.fetch_or(INFO, Ordering::Relaxed),
-    };
+    OBSERVER.listen(level != 0);
 }
 
 pub fn wants_tables() -> bool {
     LEVEL.load(Ordering::Relaxed) & TABLES != 0
 }
 
-pub fn show(device: usize, event: &Event) {
-    let bit = match event {
-        Event::ConstructBegins(..) => ARGUMENTS,
-        Event::Table(_) => TABLES,
-        Event::Mapping(Change::Created | Change::Removed, _) => CHANGES,
-        Event::Mapping(..) => EXISTING,
-        Event::Copy { .. } => COPIES,
-        Event::Launch { .. } => LAUNCHES,
-    };
-    if LEVEL.load(Ordering::Relaxed) & bit != 0 {
-        let mut text = String::new();
-        for line in lines(event) {
-            let _ = writeln!(text, "omptarget device {device} info: {line}");
-        }
-        report::print(&text);
-    }
+/// Prints a device's table, whatever the level.
+pub fn show_table(device: usize, mappings: &[Summary]) {
+    show(device, table("libomptarget:0:0", mappings));
 }
 
-fn lines(event: &Event) -> Vec<String> {
-    match *event {
-        Event::ConstructBegins(construct, list) => {
-            let what = match construct {
-                Construct::Target => "Entering OpenMP kernel",
-                Construct::EnterData => "Entering OpenMP data region",
-                Construct::ExitData => "Exiting OpenMP data region",
-                Construct::Update => "Updating OpenMP data",
+fn show(device: usize, lines: Vec<String>) {
+    let mut text = String::new();
+    for line in lines {
+        let _ = writeln!(text, "omptarget device {device} info: {line}");
+    }
+    report::print(&text);
+}
+
+fn handle(number: usize, phase: Phase, event: &Event) {
+    let wants = |bit| phase != Phase::End && LEVEL.load(Ordering::Relaxed) & bit != 0;
+    let lines = match *event {
+        Event::Construct { kind, nowait, list } if wants(ARGUMENTS) => {
+            arguments(kind, nowait, list)
+        }
+        Event::Table(location, mappings) => table(&place(location), mappings),
+        Event::Mapping(change, mapping) if wants(mapping_bit(change)) => {
+            vec![mapping_line(change, &mapping)]
+        }
+        Event::Entered { list, unified: false } if wants(UNMAPPED) => {
+            let exempt = MapType::IMPLICIT | MapType::LITERAL | MapType::PRIVATE | MapType::ATTACH;
+            let unmapped = list.items.iter().filter(|item| !item.is(exempt) && !item.is_mapped());
+            let line = |item: &Item| {
+                format!("variable {} does not have a valid device counterpart", label(item.name))
             };
-            let (place, count) = (place(list.location), list.items.len());
-            let heading = format!("{what} at {place} with {count} arguments:");
-            [heading].into_iter().chain(list.items.iter().map(argument)).collect()
+            unmapped.map(line).collect()
         }
-        Event::Table(mappings) => {
-            let heading = "Host Ptr           Target Ptr         Size (B) DynRefCount HoldRefCount Declaration";
-            let headings = ["OpenMP Host-Device pointer mappings:", heading].map(String::from);
-            headings.into_iter().chain(mappings.iter().map(table_row)).collect()
-        }
-        Event::Mapping(change, mapping) => vec![mapping_line(change, &mapping)],
-        Event::Copy { direction, host, device, name } => {
-            let (host, size, name) = (host.start, host.size(), label(name));
+        Event::Copy { direction, host, device, name } if wants(COPIES) => {
+            let (size, host, device) = (host.size(), (HOST, host.start), (DEVICE, device));
             vec![match direction {
-                Direction::ToHost => format!(
-                    "Copying data from device to host, TgtPtr={device:#018x}, HstPtr={host:#018x}, Size={size}, Name={name}"
-                ),
-                _ => format!(
-                    "Copying data from host to device, HstPtr={host:#018x}, TgtPtr={device:#018x}, Size={size}, Name={name}"
-                ),
+                Direction::ToDevice => copy_line(host, device, size, name),
+                Direction::ToHost => copy_line(device, host, size, name),
+                Direction::WithinDevice => copy_line((DEVICE, host.1), device, size, name),
             }]
         }
-        Event::Launch { kernel, mode, on, launch } => {
+        Event::CopyFromPeer { source, destination, .. } if wants(COPIES) => {
+            let (from, to) = ((DEVICE, source.start), (DEVICE, destination));
+            vec![copy_line(from, to, source.size(), Name::default())]
+        }
+        Event::Launch { kernel, mode, on, launch, .. } if wants(LAUNCHES) => {
             let ([x, y, z], [i, j, k]) = (launch.blocks, launch.threads);
             vec![format!(
                 "Launching kernel {kernel} with [{x},{y},{z}] blocks and [{i},{j},{k}] threads in {mode} mode on {} ({})",
                 on.name, on.architecture
             )]
         }
-    }
+        _ => return,
+    };
+    show(number, lines);
+}
+
+/// What a copy's line calls one side, and its pointer.
+type Words = [&'static str; 2];
+const HOST: Words = ["host", "HstPtr"];
+const DEVICE: Words = ["device", "TgtPtr"];
+
+fn copy_line(from: (Words, Address), to: (Words, Address), size: usize, name: Name) -> String {
+    let (([from, from_pointer], source), ([to, to_pointer], destination)) = (from, to);
+    format!(
+        "Copying data from {from} to {to}, {from_pointer}={source:#018x}, \
+         {to_pointer}={destination:#018x}, Size={size}, Name={}",
+        label(name)
+    )
+}
+
+fn arguments(kind: Construct, nowait: bool, list: &ItemList) -> Vec<String> {
+    let mapper = if nowait { "nowait_mapper" } else { "mapper" };
+    let what = match kind {
+        Construct::Target => "Entering OpenMP kernel".into(),
+        // Scripts match LLVM's spelling of "begin".
+        Construct::EnterData => format!("Entering OpenMP data region with being_{mapper}"),
+        Construct::ExitData => format!("Exiting OpenMP data region with end_{mapper}"),
+        Construct::Update => {
+            format!("Updating data within the OpenMP data region with update_{mapper}")
+        }
+    };
+    let heading =
+        format!("{what} at {} with {} arguments:", place(list.location), list.items.len());
+    [heading].into_iter().chain(list.items.iter().map(argument)).collect()
 }
 
 fn argument(item: &Item) -> String {
     let kind = match (item.is(MapType::TO), item.is(MapType::FROM)) {
         _ if item.is(MapType::ATTACH) => "attach",
-        (true, false) if item.is(MapType::PRIVATE) => "firstprivate",
-        _ if item.is(MapType::PRIVATE) => "private",
-        _ if item.is(MapType::LITERAL) => "firstprivate",
         (true, true) => "tofrom",
         (true, false) => "to",
         (false, true) => "from",
-        _ if item.is(MapType::PARAMETER | MapType::RETURNED) && item.host.is_empty() => {
-            "use_address"
-        }
+        _ if item.is(MapType::PRIVATE) => "private",
+        _ if item.is(MapType::LITERAL) => "firstprivate",
+        _ if item.host.is_empty() => "use_address",
         _ => "alloc",
     };
     let implicit = if item.is(MapType::IMPLICIT) { "(implicit)" } else { "" };
     format!("{kind}({})[{}] {implicit}", label(item.name), item.host.size())
 }
 
+fn mapping_bit(change: Change) -> u32 {
+    if matches!(change, Change::Created | Change::Removed) { CHANGES } else { EXISTING }
+}
+
 fn mapping_line(change: Change, mapping: &Summary) -> String {
     let Summary { host, base, device, counts, .. } = *mapping;
     let (start, size, name) = (host.start, host.size(), label(mapping.name));
     let places = format!("HstPtrBegin={start:#018x}, TgtPtrBegin={device:#018x}, Size={size}");
-    let counts = |hold, action| {
+    let ends = counts == Counts::default() && !is_permanent(mapping);
+    let counts = |hold, action: &str| {
         let (on_dynamic, on_hold) = if hold { ("", action) } else { (action, "") };
         format!(
             "DynRefCount={}{on_dynamic}, HoldRefCount={}{on_hold}",
@@ -136,14 +165,29 @@ fn mapping_line(change: Change, mapping: &Summary) -> String {
     let exists = |counts| format!("Mapping exists with {places}, {counts}, Name={name}");
     match change {
         Change::Created => format!(
-            "Creating new map entry with HstPtrBase={base:#018x}, {places}, {}, Name={name}",
+            "Creating new map entry with HstPtrBase={base:#018x}, HstPtrBegin={start:#018x}, \
+             TgtAllocBegin={device:#018x}, TgtPtrBegin={device:#018x}, Size={size}, {}, Name={name}",
             counts(false, "")
         ),
         Change::Referenced { hold } => exists(counts(hold, " (incremented)")),
-        Change::Released { hold, reset: true } => exists(counts(hold, " (reset)")),
-        Change::Released { hold, reset: false } => exists(counts(hold, " (decremented)")),
+        Change::Used => exists(counts(false, " (update suppressed)")),
+        Change::Released { hold, reset } => {
+            let action = if reset { "reset" } else { "decremented" };
+            let deletion = if ends { ", delayed deletion" } else { "" };
+            exists(counts(hold, &format!(" ({action}{deletion})")))
+        }
         Change::Removed => format!("Removing map entry with {places}, Name={name}"),
     }
+}
+
+fn table(after: &str, mappings: &[Summary]) -> Vec<String> {
+    if mappings.is_empty() {
+        return vec!["OpenMP Host-Device pointer mappings table empty".into()];
+    }
+    let title = format!("OpenMP Host-Device pointer mappings after block at {after}:");
+    let heading =
+        "Host Ptr           Target Ptr         Size (B) DynRefCount HoldRefCount Declaration";
+    [title, heading.into()].into_iter().chain(mappings.iter().map(table_row)).collect()
 }
 
 fn table_row(mapping: &Summary) -> String {
@@ -155,15 +199,16 @@ fn table_row(mapping: &Summary) -> String {
         dynamic_count(mapping),
         mapping.counts.hold,
         label(mapping.name),
-        place(mapping.location)
+        mapping.name.declaration().unwrap_or_else(|| place(mapping.location))
     )
 }
 
+fn is_permanent(mapping: &Summary) -> bool {
+    matches!(mapping.lifetime, Lifetime::Declared | Lifetime::Associated)
+}
+
 fn dynamic_count(mapping: &Summary) -> String {
-    match mapping.lifetime {
-        Lifetime::Declared | Lifetime::Associated => "INF".into(),
-        _ => mapping.counts.dynamic.to_string(),
-    }
+    if is_permanent(mapping) { "INF".into() } else { mapping.counts.dynamic.to_string() }
 }
 
 fn label(name: Name) -> String {

@@ -1,64 +1,71 @@
 //! Tells observers what the runtime does. With none, an event costs one load and is never built.
+//!
+//! To add one, give it a module with a `static OBSERVER`, and list that in [`OBSERVERS`]. It is
+//! called while mappings are claimed, so it must not use a device.
 
-mod info;
+mod entries;
+mod event;
+pub mod info;
+pub mod ompt;
 
 use anyhow::Result;
-use plugin_abi::{Address, DeviceIdentity, Direction, Launch};
+use plugin_abi::Address;
 
-pub use self::info::set_info_level;
-use crate::item::ItemList;
-use crate::source::Name;
+pub use self::event::{Change, Construct, Event, Phase};
 use crate::span::Span;
-use crate::summary::Summary;
-use crate::sync::{AtomicU32, Ordering};
+use crate::sync::{AtomicBool, AtomicU32, Ordering};
+use crate::transfer::Channel;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Construct {
-    Target,
-    EnterData,
-    ExitData,
-    Update,
-}
-
-#[derive(Clone, Copy)]
-pub enum Change {
-    Created,
-    Referenced { hold: bool },
-    Released { hold: bool, reset: bool },
-    Removed,
-}
-
-pub enum Event<'a> {
-    ConstructBegins(Construct, &'a ItemList),
-    /// Follows a construct, if [`wants_tables`].
-    Table(&'a [Summary]),
-    Mapping(Change, Summary),
-    Copy {
-        direction: Direction,
-        host: Span,
-        device: Address,
-        name: Name,
-    },
-    Launch {
-        kernel: &'a str,
-        mode: &'a str,
-        on: &'a DeviceIdentity,
-        launch: &'a Launch<'a>,
-    },
-}
+static OBSERVERS: &[&Observer] = &[&info::OBSERVER, &entries::OBSERVER, &ompt::OBSERVER];
 
 /// One bit for each observer that is listening.
-static OBSERVERS: AtomicU32 = AtomicU32::new(0);
-const INFO: u32 = 1;
+static LISTENING: AtomicU32 = AtomicU32::new(0);
 
-/// Connects the observers that the environment asks for. Called before any device is used.
-pub fn start() {
-    info::start();
+pub struct Observer {
+    /// Calls [`Self::listen`] if the observer is wanted. Runs before each device is opened, under
+    /// no lock, and perhaps on several threads at once.
+    start: fn(),
+    handle: fn(device: usize, Phase, &Event),
+    /// A copy is to be done at its `End`, and not merely queued. That costs a wait for each.
+    awaits_copies: bool,
 }
+
+impl Observer {
+    fn listen(&self, wanted: bool) {
+        let position = OBSERVERS.iter().position(|&other| std::ptr::eq(other, self));
+        let bit = 1 << position.expect("every observer is listed");
+        match wanted {
+            true => LISTENING.fetch_or(bit, Ordering::Release),
+            false => LISTENING.fetch_and(!bit, Ordering::Release),
+        };
+    }
+}
+
+fn listeners() -> impl Iterator<Item = &'static Observer> {
+    let bits = LISTENING.load(Ordering::Acquire);
+    (0..).zip(OBSERVERS).filter(move |(bit, _)| bits >> bit & 1 != 0).map(|(_, &observer)| observer)
+}
+
+pub fn start() {
+    OBSERVERS.iter().for_each(|observer| (observer.start)());
+}
+
+/// Reports [`Event::Exit`], unless that has been done.
+pub extern "C" fn finish() {
+    static FINISHED: AtomicBool = AtomicBool::new(false);
+    if !FINISHED.swap(true, Ordering::Relaxed) {
+        note(0, || Event::Exit);
+    }
+}
+
+/// The loader runs this after the destructors of every library that offloads, and before libomp's.
+#[used]
+#[unsafe(link_section = ".fini_array")]
+static FINISH_AT_THE_LATEST: extern "C" fn() = finish;
 
 #[inline(always)]
 pub fn is_active() -> bool {
-    OBSERVERS.load(Ordering::Relaxed) != 0
+    LISTENING.load(Ordering::Relaxed) != 0
 }
 
 #[inline(always)]
@@ -70,7 +77,7 @@ pub fn wants_tables() -> bool {
 #[inline(always)]
 pub fn note<'a>(device: usize, event: impl FnOnce() -> Event<'a>) {
     if is_active() {
-        dispatch(device, &event());
+        dispatch(device, Phase::Instant, &event());
     }
 }
 
@@ -81,11 +88,58 @@ pub fn during<'a>(
     event: impl FnOnce() -> Event<'a>,
     work: impl FnOnce() -> Result<()>,
 ) -> Result<()> {
-    note(device, event);
-    work()
+    let begun = is_active().then(event);
+    if let Some(event) = &begun {
+        dispatch(device, Phase::Begin, event);
+    }
+    let result = work();
+    if let Some(event) = &begun {
+        dispatch(device, Phase::End, event);
+    }
+    result
+}
+
+/// Reports the copy that `work` adds to the channel.
+#[inline(always)]
+pub fn copying<'a>(
+    device: usize,
+    channel: &mut Channel,
+    event: impl FnOnce() -> Event<'a>,
+    work: impl FnOnce(&mut Channel) -> Result<()>,
+) -> Result<()> {
+    during(device, event, || {
+        work(channel)?;
+        if is_active() { await_copy(channel) } else { Ok(()) }
+    })
 }
 
 #[cold]
-fn dispatch(device: usize, event: &Event) {
-    info::show(device, event);
+fn await_copy(channel: &mut Channel) -> Result<()> {
+    if listeners().any(|observer| observer.awaits_copies) { channel.finish_early() } else { Ok(()) }
+}
+
+/// Reports the allocation of device memory for `host`.
+#[inline(always)]
+pub fn allocating<T>(
+    device: usize,
+    host: Span,
+    work: impl FnOnce() -> Result<T>,
+    address: impl FnOnce(&T) -> Address,
+) -> Result<T> {
+    let active = is_active();
+    if active {
+        dispatch(device, Phase::Begin, &Event::Allocate { host, device: 0 });
+    }
+    let result = work();
+    if active {
+        let event = Event::Allocate { host, device: result.as_ref().map_or(0, address) };
+        dispatch(device, Phase::End, &event);
+    }
+    result
+}
+
+#[cold]
+#[inline(never)]
+pub fn dispatch(device: usize, phase: Phase, event: &Event) {
+    listeners().for_each(|observer| (observer.handle)(device, phase, event));
 }

@@ -40,8 +40,14 @@ pub struct Numbered {
 
 impl Numbered {
     pub fn open(&'static self) -> Result<&'static Device> {
-        let opened =
-            self.opened.get_or_init(|| Device::open(&self.port, COUNT.load(Ordering::Acquire)));
+        if self.opened.get().is_none() {
+            observe::start();
+        }
+        let opened = self.opened.get_or_init(|| {
+            let device = Device::open(&self.port, COUNT.load(Ordering::Acquire))?;
+            observe::note(self.port.number, || observe::Event::DeviceOpened(self.port.identity));
+            Ok(device)
+        });
         opened.as_ref().map_err(|error| anyhow!("cannot initialise {}: {error:#}", self.port))
     }
 }
@@ -73,7 +79,6 @@ pub fn has_gpu() -> bool {
 fn survey() {
     let (mut generation, mut binaries) = registry::snapshot();
     if !binaries.is_empty() && libomp::offload_policy() != OffloadPolicy::Disabled {
-        observe::start();
         // Loading a plugin or a driver may register or unregister more.
         let plugins = &plugins::all().usable;
         loop {

@@ -207,6 +207,18 @@ impl Channel {
         if self.has_work() { self.flush_and_wait() } else { Ok(()) }
     }
 
+    /// Finishes in the middle of a batch of copies, so that the rest can assume nothing of it.
+    pub fn finish_early(&mut self) -> Result<()> {
+        if !self.has_work() {
+            return Ok(());
+        }
+        self.pieces.iter_mut().for_each(|piece| piece.site.blank = false);
+        if let Some(stage) = &mut self.stage {
+            stage.forget_prefetched();
+        }
+        self.flush_and_wait()
+    }
+
     fn flush_and_wait(&mut self) -> Result<()> {
         // Even after a failure, nothing may still be touching the program's memory on return.
         let flushed = self.flush();

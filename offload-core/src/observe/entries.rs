@@ -1,0 +1,28 @@
+//! `OMPTARGET_DUMP_OFFLOAD_ENTRIES`: lists the kernels and variables of each image on one device.
+
+use std::fmt::Write;
+
+use super::{Event, Observer, Phase};
+use crate::config::CONFIG;
+use crate::report;
+
+pub static OBSERVER: Observer = Observer {
+    start: || OBSERVER.listen(CONFIG.dump_entries_of.is_some()),
+    handle,
+    awaits_copies: false,
+};
+
+fn handle(device: usize, _phase: Phase, event: &Event) {
+    if let Event::ImageLoaded { contents, .. } = event
+        && CONFIG.dump_entries_of == Some(device)
+    {
+        let mut entries: Vec<_> = contents.kernels.values().map(|name| ("kernel", name)).collect();
+        entries.extend(contents.globals.iter().map(|entry| ("global var.", &entry.name)));
+        entries.sort();
+        let mut text = format!("Device {device} offload entries:\n");
+        for (kind, name) in entries {
+            let _ = writeln!(text, "  {kind:>11}: {}", name.to_string_lossy());
+        }
+        report::print(&text);
+    }
+}

@@ -1,0 +1,109 @@
+//! What observers are told. Each event concerns one device, and arrives on the thread that caused it.
+
+use plugin_abi::{Address, DeviceIdentity, Direction, Launch};
+
+use crate::image::Contents;
+use crate::item::ItemList;
+use crate::source::{Location, Name};
+use crate::span::Span;
+use crate::summary::Summary;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Phase {
+    Begin,
+    /// Follows its `Begin` on the same thread, even if the work failed.
+    End,
+    Instant,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Construct {
+    Target,
+    EnterData,
+    ExitData,
+    Update,
+}
+
+#[derive(Clone, Copy)]
+pub enum Change {
+    Created,
+    Referenced {
+        hold: bool,
+    },
+    /// Found by `target update`, which changes no count.
+    Used,
+    Released {
+        hold: bool,
+        reset: bool,
+    },
+    Removed,
+}
+
+pub enum Event<'a> {
+    // These begin and end.
+    /// Constructs nest when a CPU kernel's thread runs another task.
+    Construct {
+        kind: Construct,
+        nowait: bool,
+        list: &'a ItemList,
+    },
+    /// `host` starts at zero for a routine's memory. `device` is zero until it has been allocated.
+    Allocate {
+        host: Span,
+        device: Address,
+    },
+    Free {
+        device: Address,
+    },
+    /// Within a device, `host` is the source.
+    Copy {
+        direction: Direction,
+        host: Span,
+        device: Address,
+        name: Name,
+    },
+    CopyFromPeer {
+        peer: usize,
+        source: Span,
+        destination: Address,
+    },
+    Fill(Span),
+    /// It ends when the kernel has. `teams` is what the program asked for; zero leaves it open.
+    Launch {
+        kernel: &'a str,
+        mode: &'a str,
+        teams: u32,
+        on: &'a DeviceIdentity,
+        launch: &'a Launch<'a>,
+    },
+
+    // These are instants.
+    DeviceOpened(&'a DeviceIdentity),
+    /// The bytes last only as long as the event.
+    ImageLoaded {
+        id: usize,
+        bytes: &'a [u8],
+        contents: &'a Contents,
+    },
+    ImageUnloaded {
+        id: usize,
+    },
+    Mapping(Change, Summary),
+    /// A construct's items now have their device addresses. With `unified` they need no mappings.
+    Entered {
+        list: &'a ItemList,
+        unified: bool,
+    },
+    Associated {
+        host: Span,
+        device: Address,
+    },
+    Disassociated {
+        host: Address,
+        device: Address,
+    },
+    /// Follows a construct, if [`super::wants_tables`].
+    Table(Location, &'a [Summary]),
+    /// The process is ending. It comes once, and concerns no device in particular.
+    Exit,
+}

@@ -1,0 +1,100 @@
+//! The callbacks for data operations.
+
+use std::cell::Cell;
+use std::ffi::c_int;
+
+use plugin_abi::{Address, Direction};
+
+use super::tool::Tool;
+use super::{caller, endpoint, new_id, region};
+use crate::observe::{Event, Phase};
+use crate::platform;
+
+/// `ompt_target_data_op_t`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Kind {
+    Alloc = 1,
+    ToDevice = 2,
+    FromDevice = 3,
+    Delete = 4,
+    Associate = 5,
+    Disassociate = 6,
+    Memset = 8,
+}
+
+/// An address, and the number of the device that it is on.
+type Side = (Address, c_int);
+
+pub struct Operation {
+    kind: Kind,
+    source: Side,
+    destination: Side,
+    bytes: usize,
+}
+
+thread_local! {
+    // These belong to the running operation. Operations do not nest.
+    static ID: Cell<u64> = const { Cell::new(0) };
+    static CALLER: Cell<Address> = const { Cell::new(0) };
+}
+
+impl Operation {
+    pub fn of(number: c_int, event: &Event) -> Option<Self> {
+        let on_host = |address| (address, platform::numbered().count() as c_int);
+        let (kind, source, destination, bytes) = match *event {
+            Event::Allocate { host, device } => {
+                (Kind::Alloc, on_host(host.start), (device, number), host.size())
+            }
+            Event::Free { device } => (Kind::Delete, (device, number), on_host(0), 0),
+            Event::Copy { direction, host, device, .. } => {
+                let (device, bytes) = ((device, number), host.size());
+                match direction {
+                    Direction::ToDevice => (Kind::ToDevice, on_host(host.start), device, bytes),
+                    Direction::ToHost => (Kind::FromDevice, device, on_host(host.start), bytes),
+                    Direction::WithinDevice => {
+                        (Kind::FromDevice, (host.start, number), device, bytes)
+                    }
+                }
+            }
+            Event::CopyFromPeer { peer, source, destination } => {
+                let peer = (source.start, peer as c_int);
+                (Kind::FromDevice, peer, (destination, number), source.size())
+            }
+            Event::Fill(span) => (Kind::Memset, on_host(0), (span.start, number), span.size()),
+            Event::Associated { host, device } => {
+                (Kind::Associate, on_host(host.start), (device, number), host.size())
+            }
+            Event::Disassociated { host, device } => {
+                (Kind::Disassociate, on_host(host), (device, number), 0)
+            }
+            _ => return None,
+        };
+        Some(Self { kind, source, destination, bytes })
+    }
+
+    pub fn report(self, tool: &Tool, phase: Phase) {
+        let (emi, plain) = (tool.data_op_emi(), tool.data_op());
+        if emi.is_none() && plain.is_none() {
+            return;
+        }
+        let region = region::current();
+        if phase != Phase::End {
+            ID.set(0);
+            CALLER.set(region.as_ref().map_or_else(caller::caller, |region| region.caller));
+        }
+        // Tools read through this pointer even outside a region.
+        let no_region = Cell::new(0);
+        let target = region.as_ref().map_or(&no_region, |region| &region.data);
+        let target_task = region.as_ref().map_or(std::ptr::null_mut(), |region| region.target_task);
+        let Self { kind, source: (source, from), destination: (destination, to), bytes } = self;
+        // The one plain call comes while the device's address is valid.
+        let silent = if kind == Kind::Delete { Phase::End } else { Phase::Begin };
+        let (kind, caller) = (kind as c_int, CALLER.get());
+        if let Some(callback) = emi {
+            let (at, data, id) = (endpoint(phase), target.as_ptr(), ID.with(Cell::as_ptr));
+            callback(at, target_task, data, id, kind, source, from, destination, to, bytes, caller);
+        } else if let Some(callback) = plain.filter(|_| phase != silent) {
+            callback(target.get(), new_id(), kind, source, from, destination, to, bytes, caller);
+        }
+    }
+}

@@ -1,0 +1,71 @@
+//! OMPT: passes events to a tool's callbacks. Where it has both forms of one, the EMI form is used.
+
+mod caller;
+mod data;
+mod devices;
+mod region;
+mod tool;
+
+use std::ffi::c_int;
+
+use plugin_abi::Address;
+
+pub use self::caller::on_behalf_of;
+use self::data::Operation;
+use self::tool::TOOL;
+pub use self::tool::{Client, admit};
+use super::{Change, Event, Observer, Phase};
+use crate::sync::{AtomicU64, Ordering};
+
+pub static OBSERVER: Observer = Observer { start: tool::connect, handle, awaits_copies: true };
+
+/// Where the program called the runtime, for [`on_behalf_of`]. Zero without a tool.
+pub fn caller() -> Address {
+    TOOL.get().map_or(0, |_| caller::caller())
+}
+
+fn handle(device: usize, phase: Phase, event: &Event) {
+    let Some(tool) = TOOL.get() else { return };
+    let device = device as c_int;
+    match (event, region::current()) {
+        (&Event::Construct { kind, nowait, list }, _) => match phase {
+            Phase::Begin => region::begin(tool, device, kind, nowait),
+            _ => region::end(tool, device, nowait, list),
+        },
+        (Event::Mapping(Change::Used | Change::Removed, _), _) => {}
+        (&Event::Mapping(_, mapping), Some(region)) => region.remember(mapping),
+        (Event::Entered { list, .. }, Some(region)) => region.report_maps(tool, list),
+        (&Event::Launch { teams, .. }, Some(region)) => {
+            region.report_submission(tool, phase, teams);
+        }
+        (Event::DeviceOpened(identity), _) => devices::opened(tool, device, identity),
+        (&Event::ImageLoaded { id, bytes, .. }, _) => {
+            devices::loaded(tool, device, id as u64, bytes);
+        }
+        (&Event::ImageUnloaded { id }, _) => devices::unloaded(tool, device, id as u64),
+        (Event::Exit, _) => {
+            OBSERVER.listen(false);
+            devices::finalise_all(tool);
+        }
+        _ => {
+            if let Some(operation) = Operation::of(device, event) {
+                operation.report(tool, phase);
+            }
+        }
+    }
+}
+
+/// `ompt_scope_endpoint_t`.
+fn endpoint(phase: Phase) -> c_int {
+    match phase {
+        Phase::Begin => 1,
+        Phase::End => 2,
+        Phase::Instant => 3,
+    }
+}
+
+/// Differs from every other id of a region or an operation.
+fn new_id() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(1);
+    NEXT.fetch_add(1, Ordering::Relaxed)
+}

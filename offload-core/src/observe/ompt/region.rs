@@ -1,0 +1,134 @@
+//! The callbacks for a construct as a whole: target, map and submit.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::ffi::{c_int, c_uint};
+use std::mem::ManuallyDrop;
+use std::rc::Rc;
+
+use plugin_abi::Address;
+
+use super::tool::{Data, Tool};
+use super::{caller, endpoint, new_id};
+use crate::item::{Item, ItemList, MapType};
+use crate::observe::{Construct, Phase};
+use crate::summary::Summary;
+
+/// A construct that this thread is running.
+pub struct Region {
+    kind: Construct,
+    pub caller: Address,
+    task: Data,
+    pub target_task: Data,
+    /// The tool's own value if it has the EMI target callback, and otherwise the region's id.
+    pub data: Cell<u64>,
+    submission: Cell<u64>,
+    /// Those that it has counted, by host address.
+    mappings: RefCell<BTreeMap<Address, Summary>>,
+    outer: Option<Rc<Region>>,
+}
+
+thread_local! {
+    /// Has no destructor, because registering one takes the loader's lock.
+    static CURRENT: ManuallyDrop<RefCell<Option<Rc<Region>>>> =
+        const { ManuallyDrop::new(RefCell::new(None)) };
+}
+
+pub fn current() -> Option<Rc<Region>> {
+    CURRENT.with(|current| current.borrow().clone())
+}
+
+pub fn begin(tool: &Tool, device: c_int, kind: Construct, nowait: bool) {
+    let region = Rc::new(Region {
+        kind,
+        caller: caller::caller(),
+        task: (tool.task_data)(),
+        target_task: (tool.target_task_data)(),
+        data: Cell::new(if tool.target_emi().is_some() { 0 } else { new_id() }),
+        submission: Cell::new(0),
+        mappings: RefCell::default(),
+        outer: current(),
+    });
+    CURRENT.with(|current| current.replace(Some(region.clone())));
+    region.report(tool, Phase::Begin, device, nowait);
+}
+
+pub fn end(tool: &Tool, device: c_int, nowait: bool, list: &ItemList) {
+    let Some(region) = current() else { return };
+    if region.kind == Construct::ExitData {
+        region.report_maps(tool, list);
+    }
+    region.report(tool, Phase::End, device, nowait);
+    CURRENT.with(|current| current.replace(region.outer.clone()));
+}
+
+impl Region {
+    fn report(&self, tool: &Tool, phase: Phase, device: c_int, nowait: bool) {
+        const NOWAIT: c_int = 8;
+        let kind = match self.kind {
+            Construct::Target => 1,
+            Construct::EnterData => 2,
+            Construct::ExitData => 3,
+            Construct::Update => 4,
+        } + if nowait { NOWAIT } else { 0 };
+        let Self { task, target_task, caller, .. } = *self;
+        if let Some(callback) = tool.target_emi() {
+            callback(kind, endpoint(phase), device, task, target_task, self.data.as_ptr(), caller);
+        } else if let Some(callback) = tool.target() {
+            callback(kind, endpoint(phase), device, task, self.data.get(), caller);
+        }
+    }
+
+    pub fn report_submission(&self, tool: &Tool, phase: Phase, teams: u32) {
+        if let Some(callback) = tool.submit_emi() {
+            callback(endpoint(phase), self.data.as_ptr(), self.submission.as_ptr(), teams);
+        } else if let Some(callback) = tool.submit().filter(|_| phase == Phase::Begin) {
+            callback(self.data.get(), new_id(), teams);
+        }
+    }
+
+    pub fn remember(&self, mapping: Summary) {
+        self.mappings.borrow_mut().insert(mapping.host.start, mapping);
+    }
+
+    /// Reports, in one call, every item that has a copy on the device.
+    pub fn report_maps(&self, tool: &Tool, list: &ItemList) {
+        let mappings = self.mappings.take();
+        let (mut hosts, mut devices, mut sizes, mut flags) = (vec![], vec![], vec![], vec![]);
+        for item in list.items.iter().filter(|item| item.has_storage()) {
+            let nearest = mappings.range(..item.host.end).next_back().map(|(_, mapping)| mapping);
+            if let Some(mapping) = nearest.filter(|mapping| mapping.host.overlaps(item.host)) {
+                let host = item.host.within(mapping.host);
+                hosts.push(host.start);
+                devices.push(mapping.device + (host.start - mapping.host.start));
+                sizes.push(host.size());
+                flags.push(self.map_flags(item));
+            }
+        }
+        let count = hosts.len() as c_uint;
+        if count == 0 {
+            return;
+        }
+        let (hosts, devices) = (hosts.as_mut_ptr(), devices.as_mut_ptr());
+        let (sizes, flags) = (sizes.as_mut_ptr(), flags.as_mut_ptr());
+        if let Some(callback) = tool.map_emi() {
+            callback(self.data.as_ptr(), count, hosts, devices, sizes, flags, self.caller);
+        } else if let Some(callback) = tool.map() {
+            callback(self.data.get(), count, hosts, devices, sizes, flags, self.caller);
+        }
+    }
+
+    /// The item's `ompt_target_map_flag_t` bits.
+    fn map_flags(&self, item: &Item) -> c_uint {
+        const ALLOC: c_uint = 0x4;
+        const RELEASE: c_uint = 0x8;
+        let flag = |kind, flag| if item.is(kind) { flag } else { 0 };
+        let map_type =
+            match flag(MapType::TO, 0x1) | flag(MapType::FROM, 0x2) | flag(MapType::DELETE, 0x10) {
+                0 if self.kind == Construct::ExitData => RELEASE,
+                0 => ALLOC,
+                named => named,
+            };
+        map_type | flag(MapType::IMPLICIT, 0x20)
+    }
+}
