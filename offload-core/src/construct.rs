@@ -1,6 +1,6 @@
 //! Runs a construct whose list items are in a lane.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use plugin_abi::{Address, Launch};
 
 use crate::config::CONFIG;
@@ -21,6 +21,8 @@ pub enum Convention {
     /// From clang 23: the last item stands for the launch environment, and a CPU kernel takes one
     /// pointer to an array of pointers to the values.
     EnvironmentLast,
+    /// CUDA's: the parameters at their natural alignment. So much of the last word is unused.
+    Packed { padding: u8 },
 }
 
 pub struct Region {
@@ -87,6 +89,27 @@ pub fn target(lane: &mut Lane, region: &Region) -> Result<()> {
     lane.data.exit_region(&lane.list)
 }
 
+/// Runs a CUDA-style kernel, which maps nothing.
+pub fn packed(lane: &mut Lane, id: Address, sizes: Sizes, parameters: &[u8]) -> Result<()> {
+    let kernel = lane.kernel(id)?;
+    ensure!(
+        lane.device.port.is_gpu() || [sizes.blocks, sizes.threads] == [[1; 3]; 2],
+        "kernel {} needs a grid of threads, which {} does not have",
+        kernel.name,
+        lane.device.port
+    );
+    lane.arguments.clear();
+    lane.arguments.extend(parameters.chunks(size_of::<u64>()).map(|bytes| {
+        let mut word = [0; size_of::<u64>()];
+        word[..bytes.len()].copy_from_slice(bytes);
+        u64::from_ne_bytes(word)
+    }));
+    let padding = (size_of_val(&lane.arguments[..]) - parameters.len()) as u8;
+    let region = Region { id, sizes, trips: 0, convention: Convention::Packed { padding } };
+    launch(lane, kernel, &region, sizes, 0, None)
+        .with_context(|| format!("kernel {} failed on {}", kernel.name, lane.device.port))
+}
+
 #[inline(always)]
 fn run_on_cpu(lane: &mut Lane, kernel: &Kernel, region: &Region) -> Result<()> {
     gather_arguments(lane, region.convention, NO_ENVIRONMENT);
@@ -146,7 +169,10 @@ fn launch(
         threads: sizes.threads,
         dynamic_shared_bytes: sizes.shared_bytes,
         arguments: arguments.into(),
-        argument_bytes: size_of_val(arguments),
+        argument_bytes: match region.convention {
+            Convention::Packed { padding } => size_of_val(arguments) - usize::from(padding),
+            _ => size_of_val(arguments),
+        },
     };
     let (port, data) = (lane.device.port, &mut lane.data);
     let (rules, teams) = (data.rules, &region.sizes.blocks[0]);

@@ -2,7 +2,7 @@
 //!
 //! libomp's device queries call back into this library, so they are never used here.
 
-use std::ffi::c_int;
+use std::ffi::{c_int, c_void};
 
 use crate::source::Ident;
 
@@ -15,9 +15,36 @@ pub struct Dependence {
     flags: u8,
 }
 
+/// libomp's `kmp_task_t`, followed by the task's private data.
+#[repr(C)]
+struct Task {
+    _libomps: [usize; 5],
+    /// A boxed closure.
+    work: *mut c_void,
+}
+
 unsafe extern "C" {
     pub safe fn omp_get_default_device() -> c_int;
     safe fn __kmpc_get_target_offload() -> c_int;
+    pub fn __kmpc_global_thread_num(location: *const c_void) -> i32;
+    fn __kmpc_omp_target_task_alloc(
+        ident: Option<&Ident>,
+        thread: i32,
+        flags: i32,
+        size: usize,
+        shared_size: usize,
+        entry: unsafe extern "C" fn(thread: i32, task: *mut Task) -> i32,
+        device: i64,
+    ) -> *mut Task;
+    fn __kmpc_omp_task_with_deps(
+        ident: Option<&Ident>,
+        thread: i32,
+        task: *mut Task,
+        count: i32,
+        list: *mut Dependence,
+        unaliased_count: i32,
+        unaliased: *mut Dependence,
+    ) -> i32;
     pub fn __kmpc_omp_wait_deps(
         ident: *const Ident,
         thread: i32,
@@ -42,5 +69,24 @@ pub fn offload_policy() -> OffloadPolicy {
         0 => OffloadPolicy::Disabled,
         2 => OffloadPolicy::Mandatory,
         _ => OffloadPolicy::Default,
+    }
+}
+
+/// Makes `work`, which must not panic, a deferred child of the calling task. libomp reorders and
+/// merges the dependences.
+pub fn spawn_target_task<F: FnOnce() + Send + 'static>(dependences: &mut [Dependence], work: F) {
+    unsafe extern "C" fn run<F: FnOnce()>(_thread: i32, task: *mut Task) -> i32 {
+        // SAFETY: the field was written below, and libomp runs a task once.
+        unsafe { Box::from_raw((*task).work.cast::<F>())() };
+        0
+    }
+    let (count, list) = (dependences.len() as i32, dependences.as_mut_ptr());
+    // SAFETY: libomp returns a task of the size asked for, or ends the program.
+    unsafe {
+        let thread = __kmpc_global_thread_num(std::ptr::null());
+        let task =
+            __kmpc_omp_target_task_alloc(None, thread, 0, size_of::<Task>(), 0, run::<F>, -1);
+        (*task).work = Box::into_raw(Box::new(work)).cast();
+        __kmpc_omp_task_with_deps(None, thread, task, count, list, 0, std::ptr::null_mut());
     }
 }

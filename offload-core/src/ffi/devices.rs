@@ -35,7 +35,7 @@ extern "C" fn omp_get_device_num() -> i32 {
     __tgt_get_num_devices()
 }
 
-fn uid(device: &Numbered) -> &'static CStr {
+pub fn uid(device: &Numbered) -> &'static CStr {
     static UIDS: [OnceLock<CString>; MAX_DEVICES] = [const { OnceLock::new() }; MAX_DEVICES];
     let port = &device.port;
     UIDS[port.number].get_or_init(|| {

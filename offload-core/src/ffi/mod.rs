@@ -2,10 +2,14 @@
 //!
 //! Pointers from the program are trusted here, as C trusts them, and nowhere checked again.
 
+mod asynchronous;
 mod constructs;
+mod control;
 mod devices;
 mod interop;
 mod items;
+mod kernel_language;
+mod legacy;
 mod memory;
 mod registration;
 mod strided;

@@ -2,6 +2,8 @@
 
 use std::ffi::c_void;
 
+pub use crate::libomp::__kmpc_global_thread_num;
+
 /// The compiler's `ident_t`, which is only passed on. libomp accepts null.
 pub type Location = *const c_void;
 
@@ -9,7 +11,6 @@ pub type Location = *const c_void;
 pub type Microtask = unsafe extern "C" fn(*const i32, *const i32, *mut c_void);
 
 unsafe extern "C" {
-    pub fn __kmpc_global_thread_num(location: Location) -> i32;
     pub fn __kmpc_push_num_threads(location: Location, thread: i32, count: i32);
     pub fn __kmpc_fork_call(location: Location, arguments: i32, body: Microtask, ...);
     pub fn __kmpc_barrier(location: Location, thread: i32);

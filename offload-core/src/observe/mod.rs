@@ -59,6 +59,8 @@ pub extern "C" fn finish() {
 }
 
 /// The loader runs this after the destructors of every library that offloads, and before libomp's.
+/// Unit tests are linked without libomp.
+#[cfg(not(test))]
 #[used]
 #[unsafe(link_section = ".fini_array")]
 static FINISH_AT_THE_LATEST: extern "C" fn() = finish;

@@ -19,13 +19,15 @@ pub use self::select::{for_construct, for_routine, resolve};
 use crate::device::{Device, MAX_DEVICES, Port};
 use crate::libomp::{self, OffloadPolicy};
 use crate::registry::{self, Binary};
-use crate::sync::{AtomicU64, AtomicUsize, Mutex, Ordering, Rank};
+use crate::sync::{AtomicBool, AtomicU64, AtomicUsize, Mutex, Ordering, Rank};
 use crate::{lifecycle, observe, report};
 
 static DEVICES: [OnceLock<Box<Numbered>>; MAX_DEVICES] = [const { OnceLock::new() }; MAX_DEVICES];
 static COUNT: AtomicUsize = AtomicUsize::new(0);
 /// The registry's generation when devices were last looked for.
 static SURVEYED: AtomicU64 = AtomicU64::new(0);
+/// Devices get numbers whether or not an image can run on them.
+static ADMIT_ALL: AtomicBool = AtomicBool::new(false);
 pub static NUMBERING: Mutex<()> = Mutex::new(Rank::Numbering, ());
 
 thread_local! {
@@ -76,16 +78,22 @@ pub fn has_gpu() -> bool {
     numbered().any(|device| device.port.is_gpu())
 }
 
+pub fn admit_every_device() {
+    ADMIT_ALL.store(true, Ordering::Relaxed);
+    registry::begin_generation();
+}
+
 fn survey() {
     let (mut generation, mut binaries) = registry::snapshot();
-    if !binaries.is_empty() && libomp::offload_policy() != OffloadPolicy::Disabled {
+    let any_wanted = !binaries.is_empty() || ADMIT_ALL.load(Ordering::Relaxed);
+    if any_wanted && libomp::offload_policy() != OffloadPolicy::Disabled {
         // Loading a plugin or a driver may register or unregister more.
         let plugins = &plugins::all().usable;
         loop {
             (generation, binaries) = registry::snapshot();
             let needed = |plugin: &&Plugin| {
                 plugin.started().is_none()
-                    && any_image(&binaries, |image| plugin.client.accepts(image).is_ok())
+                    && is_wanted(&binaries, |image| plugin.client.accepts(image).is_ok())
             };
             let Some(plugin) = plugins.iter().find(needed) else { break };
             plugin.start();
@@ -96,17 +104,18 @@ fn survey() {
     SURVEYED.fetch_max(generation, Ordering::AcqRel);
 }
 
-fn any_image(binaries: &[Arc<Binary>], fits: impl Fn(&[u8]) -> bool) -> bool {
-    binaries
-        .iter()
-        .any(|binary| binary.while_open(|descriptor| descriptor.images().any(&fits)) == Some(true))
+fn is_wanted(binaries: &[Arc<Binary>], fits: impl Fn(&[u8]) -> bool) -> bool {
+    ADMIT_ALL.load(Ordering::Relaxed)
+        || binaries.iter().any(|binary| {
+            binary.while_open(|descriptor| descriptor.images().any(&fits)) == Some(true)
+        })
 }
 
 fn number_devices(plugins: &'static [Plugin], binaries: &[Arc<Binary>]) {
     let _numbering = NUMBERING.lock();
     let is_new =
         |port: &Port| !numbered().any(|known| std::ptr::eq(known.port.identity, port.identity));
-    let fits = |port: &Port| any_image(binaries, |image| port.rank(image).is_ok());
+    let fits = |port: &Port| is_wanted(binaries, |image| port.rank(image).is_ok());
     let offered = |plugin| binding::narrow(ports(plugin).filter(is_new).filter(fits).collect());
     let mut found: Vec<_> = plugins.iter().flat_map(offered).collect();
     found.sort_by_key(|port| port.identity.class);

@@ -209,14 +209,8 @@ impl Channel {
 
     /// Finishes in the middle of a batch of copies, so that the rest can assume nothing of it.
     pub fn finish_early(&mut self) -> Result<()> {
-        if !self.has_work() {
-            return Ok(());
-        }
         self.pieces.iter_mut().for_each(|piece| piece.site.blank = false);
-        if let Some(stage) = &mut self.stage {
-            stage.forget_prefetched();
-        }
-        self.flush_and_wait()
+        self.finish()
     }
 
     fn flush_and_wait(&mut self) -> Result<()> {

@@ -3,6 +3,7 @@
 mod command_run;
 mod deferred_registration;
 mod fixtures;
+mod interface;
 mod interop;
 mod layout;
 mod lazy_start;

@@ -12,7 +12,7 @@ thread_local! {
 unsafe extern "C" {
     /// The linker puts these at the start of this library, and at the end of its code.
     static __ehdr_start: u8;
-    static __etext: u8;
+    static _etext: u8;
 
     fn _Unwind_Backtrace(
         visit: unsafe extern "C" fn(frame: *mut c_void, found: &mut Address) -> c_int,
@@ -28,7 +28,7 @@ pub fn caller() -> Address {
         const STOP: c_int = 4;
         // SAFETY: the unwinder passes a live frame.
         let address = unsafe { _Unwind_GetIP(frame) };
-        if (&raw const __ehdr_start as Address..&raw const __etext as Address).contains(&address) {
+        if (&raw const __ehdr_start as Address..&raw const _etext as Address).contains(&address) {
             return CONTINUE;
         }
         *found = address;
