@@ -1,5 +1,5 @@
 // A kernel's fault and a lack of memory are reported with their place and their cause.
-// BACKENDS: cuda
+// BACKENDS: cuda amdgpu
 // FLAGS: -gline-tables-only
 // ABORTS
 // RUN: STAND_IN_FAULT=write_through fault

@@ -1,5 +1,5 @@
 // Kernels get the stack, heap and dynamic shared memory that were asked for.
-// BACKENDS: cuda
+// BACKENDS: cuda amdgpu
 // FLAGS: -fopenmp-extensions
 // RUN: LIBOMPTARGET_STACK_SIZE=32768 stack
 // RUN: LIBOMPTARGET_HEAP_SIZE=134217728 heap
@@ -38,7 +38,7 @@ static void shared(int bytes) {
   long sum = 0;
 #pragma omp target parallel ompx_dyn_cgroup_mem(bytes) map(sum)
   {
-#ifdef __NVPTX__
+#if defined(__NVPTX__) || defined(__AMDGPU__)
     volatile char *memory = llvm_omp_target_dynamic_shared_alloc();
 #else
     static char memory[1 << 16];
