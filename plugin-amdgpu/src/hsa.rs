@@ -116,8 +116,8 @@ impl Hsa {
             HSA_STATUS_SUCCESS => Ok(std::mem::ManuallyDrop::into_inner(hsa)),
             // ROCr gives one status for every cause, and the usual cause is that there is no GPU.
             status => Err(Error::unsupported(format_args!(
-                "the HSA runtime found no AMD GPU that this user may use (hsa_init returned \
-                 {status:#x}); it needs read and write access to /dev/kfd and /dev/dri/renderD*"
+                "the HSA runtime found no usable AMD GPU (status {status:#x} from hsa_init); it needs \
+                 access to /dev/kfd and /dev/dri/renderD*"
             ))),
         }
     }
@@ -137,7 +137,7 @@ impl Hsa {
             }
             _ => ErrorKind::FAILED,
         };
-        Error::new(kind, format_args!("{function} failed: {}", self.describe(status)))
+        Error::new(kind, format_args!("{} (from {function})", self.describe(status)))
     }
 
     pub fn describe(&self, status: hsa_status_t) -> String {

@@ -25,7 +25,12 @@ impl TargetId {
     /// Code for the very processor beats generic code, and then each fixed feature counts.
     pub fn rank(&self, isas: &[TargetId]) -> Result<u32, String> {
         let gpu = &isas[0];
-        let mismatch = |hint| format!("the code is for {self} and the GPU is {gpu}{hint}");
+        let mismatch = |hint| {
+            let processor = &gpu.processor;
+            format!(
+                "the code is for {self} and the GPU is {gpu}; compile with --offload-arch={processor}{hint}"
+            )
+        };
         let isa = isas.iter().find(|isa| isa.processor == self.processor);
         let isa = isa.ok_or_else(|| mismatch(""))?;
         let differs = |code: Option<bool>, gpu| code.is_some() && code != gpu;
@@ -34,8 +39,8 @@ impl TargetId {
         }
         if differs(self.xnack, isa.xnack) {
             return Err(mismatch(match isa.xnack {
-                Some(false) => "; HSA_XNACK=1 turns xnack on",
-                Some(true) => "; HSA_XNACK=0 turns xnack off",
+                Some(false) => ", or set HSA_XNACK=1",
+                Some(true) => ", or set HSA_XNACK=0",
                 None => "",
             }));
         }

@@ -101,8 +101,13 @@ impl Device {
         ensure!(
             !required || self.facts.reaches_host_memory,
             "the program requires unified_shared_memory, which {} does not have\n  \
-             help: remove the `requires` directive and map the data, or use another device",
-            self.port
+             help: remove the `requires` directive and map the data, or use another device{}",
+            self.port,
+            if self.port.identity.architecture.contains(":xnack-") {
+                "\n  help: on this GPU, HSA_XNACK=1 turns it on"
+            } else {
+                ""
+            }
         );
         data.rules.unified = required
             || self.facts.reaches_host_memory

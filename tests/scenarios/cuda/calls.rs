@@ -3,20 +3,13 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
-use offload_tests::stand_in::{Log, StandIn};
+use offload_tests::stand_in::Log;
 use offload_tests::{Llvm, Runtime};
 
+use crate::gpu::log_of;
 use crate::on_stand_in;
 
-const WORK: &str = "tests/bench/gpu/work.c";
 const REGIONS: &str = "100";
-
-fn log_of(stand_in: &StandIn, runtime: &Runtime, row: &str, iterations: &str) -> Result<Log> {
-    // With one thread the kernels are brief even on a busy machine.
-    let run = stand_in.run(runtime, &stand_in.build(WORK, &[])?).env("KMP_TEAMS_THREAD_LIMIT", "1");
-    let (outcome, log) = Log::of(run.args([row, iterations]))?;
-    outcome.succeeds().map(|_| log)
-}
 
 /// The calls from each launch to the next, without the first region and the last.
 fn regions(log: &Log) -> Vec<Vec<&str>> {

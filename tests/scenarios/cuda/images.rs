@@ -81,7 +81,7 @@ fn a_cubin_in_the_layout_of_cuda_13_runs() -> Result<()> {
 fn with_no_usable_gpu_only_mandatory_offload_says_why() -> Result<()> {
     on_stand_in(|stand_in| {
         let (runtime, program) =
-            (stand_in.runtime()?, stand_in.build("tests/scenarios/cuda/misbehave.c", &[])?);
+            (stand_in.runtime()?, stand_in.build("tests/scenarios/gpu/misbehave.c", &[])?);
         let old_driver =
             Build::new(Gpu::COMPILER, "tests/scenarios/cuda/old_driver.c").without_openmp();
         let old_driver = old_driver.shared("libcuda.so.1").compile()?;
@@ -110,20 +110,9 @@ fn with_no_usable_gpu_only_mandatory_offload_says_why() -> Result<()> {
 }
 
 #[test]
-fn the_driver_is_left_alone_until_a_program_offloads_to_it() -> Result<()> {
-    on_stand_in(|stand_in| {
-        let program = stand_in.build("tests/bench/gpu/work.c", &[])?;
-        let (outcome, log) = Log::of(stand_in.run(&stand_in.runtime()?, &program).arg("list"))?;
-        outcome.succeeds()?;
-        assert_eq!(log.lines("call"), [""; 0]);
-        Ok(())
-    })
-}
-
-#[test]
 fn unified_shared_memory_needs_a_gpu_that_has_it() -> Result<()> {
     on_stand_in(|stand_in| {
-        let program = stand_in.build("tests/scenarios/cuda/unified.c", &[])?;
+        let program = stand_in.build("tests/scenarios/gpu/unified.c", &[])?;
         let runtime = stand_in.runtime()?;
         stand_in.run(&runtime, &program).finish()?.succeeds_quietly()?;
         let without = stand_in.run(&runtime, &program).env("STAND_IN_PAGEABLE", "0").finish()?;

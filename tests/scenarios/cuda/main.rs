@@ -2,6 +2,8 @@
 
 mod calls;
 mod failures;
+#[path = "../gpu/mod.rs"]
+mod gpu;
 mod images;
 mod same_as_llvm;
 mod stand_in;

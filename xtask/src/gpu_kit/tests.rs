@@ -23,7 +23,7 @@ fn program() -> Program {
         Case { aborts: true, ..case("abort") },
         Case { stdout: vec![quoted.into()], ..case(quoted) },
     ];
-    let source = "tests/scenarios/cuda/misbehave.c".into();
+    let source = "tests/scenarios/gpu/misbehave.c".into();
     Program { name: "misbehave.c".into(), source, cases, ..Program::default() }
 }
 

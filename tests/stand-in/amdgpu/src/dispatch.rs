@@ -106,7 +106,8 @@ impl Dispatch {
         let kernel = &self.kernel;
         let hidden = &self.arguments[kernel.explicit_size..];
         let (name, fields) = (&kernel.name, log::hex(&self.packet[..32]));
-        log::line(format_args!("packet {name} fields={fields} hidden={}", log::hex(hidden)));
+        let (device, hidden) = (self.gpu, log::hex(hidden));
+        log::line(format_args!("packet {name} device={device} fields={fields} hidden={hidden}"));
         if let Some(&address) = kernel.module.variables.get(HEAP).map(|block| &block.start) {
             // SAFETY: the span is not pageable memory.
             let heap = unsafe { memory::reach(self.gpu, address, 16).read() };

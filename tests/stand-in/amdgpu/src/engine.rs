@@ -14,6 +14,7 @@ use crate::status::insist;
 const THREADS: usize = 4;
 
 pub type WorkId = u64;
+pub type Run = Box<dyn FnOnce() -> Ending + Send>;
 
 pub enum Ending {
     Done,
@@ -31,7 +32,7 @@ pub struct Work {
     /// Zero for none.
     pub completion: u64,
     /// Taken when it starts.
-    pub run: Option<Box<dyn FnOnce() -> Ending + Send>>,
+    pub run: Option<Run>,
 }
 
 #[derive(Default)]
@@ -46,7 +47,7 @@ pub struct Engine {
     /// Work whose packets a producer needs out of the way.
     pub urged: BTreeSet<WorkId>,
     next_id: WorkId,
-    running: usize,
+    busy: [bool; THREADS],
     in_handler: bool,
     halted: bool,
 }
@@ -66,22 +67,46 @@ pub fn with<T>(change: impl FnOnce(&mut Engine) -> T) -> T {
 }
 
 pub fn start() {
-    for _ in 0..THREADS {
-        std::thread::spawn(|| {
+    for worker in 0..THREADS {
+        std::thread::spawn(move || {
             loop {
-                let mut guard = lock();
-                let step = loop {
-                    match guard.get_or_insert_default().take_step() {
-                        Some(step) => break step,
-                        None => guard = CHANGED.wait(guard).unwrap(),
+                let (id, run) = wait_for(|engine| engine.take_work(worker));
+                let value = match run() {
+                    Ending::Done => Some(0),
+                    Ending::Failed => Some(-1),
+                    Ending::Fault(report) => {
+                        with(|engine| engine.halted = true);
+                        report();
+                        None
                     }
                 };
-                drop(guard);
-                step();
-                with(|engine| engine.running -= 1);
+                with(|engine| {
+                    engine.busy[worker] = false;
+                    value.map(|value| engine.finish(id, value))
+                });
                 CHANGED.notify_all();
             }
         });
+    }
+    std::thread::spawn(|| {
+        loop {
+            let (handler, value) = wait_for(Engine::take_handler);
+            handler.call(value);
+            with(|engine| engine.in_handler = false);
+            CHANGED.notify_all();
+        }
+    });
+}
+
+fn wait_for<T>(take: impl Fn(&mut Engine) -> Option<T>) -> T {
+    let mut guard = lock();
+    loop {
+        if let Some(taken) = take(guard.get_or_insert_default()) {
+            // The next thread in line may find more.
+            CHANGED.notify_all();
+            return taken;
+        }
+        guard = CHANGED.wait(guard).unwrap();
     }
 }
 
@@ -104,12 +129,13 @@ impl Engine {
 
     /// Whether nothing happens until the host does something.
     pub fn is_idle(&self) -> bool {
-        self.running == 0 && self.ready_handler().is_none() && self.ready_work().is_none()
+        let busy = self.in_handler || self.busy.contains(&true);
+        !busy && self.ready_handler().is_none() && self.ready_work().is_none()
     }
 
     fn ready_handler(&self) -> Option<usize> {
         let ready = |handler: &Handler| handler.is_due(&self.signals);
-        self.handlers.iter().position(ready).filter(|_| !self.in_handler)
+        self.handlers.iter().position(ready)
     }
 
     /// Searches back from what the host needs for work that can start.
@@ -147,29 +173,21 @@ impl Engine {
         None
     }
 
-    fn take_step(&mut self) -> Option<Box<dyn FnOnce()>> {
-        let step: Box<dyn FnOnce()> = if let Some(index) = self.ready_handler() {
-            let handler = self.handlers.remove(index);
-            let value = self.signals[&handler.signal].value;
-            self.in_handler = true;
-            Box::new(move || {
-                handler.call(value);
-                with(|engine| engine.in_handler = false);
-            })
-        } else {
-            let id = self.ready_work()?;
-            let run = self.work.get_mut(&id)?.run.take()?;
-            Box::new(move || match run() {
-                Ending::Done => with(|engine| engine.finish(id, 0)),
-                Ending::Failed => with(|engine| engine.finish(id, -1)),
-                Ending::Fault(report) => {
-                    with(|engine| engine.halted = true);
-                    report();
-                }
-            })
-        };
-        self.running += 1;
-        Some(step)
+    fn take_handler(&mut self) -> Option<(Handler, i64)> {
+        let handler = self.handlers.remove(self.ready_handler()?);
+        let value = self.signals[&handler.signal].value;
+        self.in_handler = true;
+        Some((handler, value))
+    }
+
+    /// Work goes to the first idle thread, since each that runs a twin costs a root in libomp.
+    fn take_work(&mut self, worker: usize) -> Option<(WorkId, Run)> {
+        if self.busy[..worker].contains(&false) {
+            return None;
+        }
+        let id = self.ready_work()?;
+        self.busy[worker] = true;
+        Some((id, self.work.get_mut(&id)?.run.take()?))
     }
 
     fn finish(&mut self, id: WorkId, value: i64) {

@@ -9,7 +9,7 @@ use stand_in::log;
 
 use crate::agent::{Agent, MAX_QUEUES, QUEUE_SIZES};
 use crate::dispatch::Dispatch;
-use crate::engine::{self, CHANGED, Ending, Engine, Work, WorkId};
+use crate::engine::{self, CHANGED, Ending, Engine, Run, Work, WorkId};
 use crate::status::*;
 
 const INVALID: u32 = 1;
@@ -85,7 +85,7 @@ impl Queue {
     fn decode(&self, packet: Packet) -> Work {
         let header = number(&packet, 0, 2);
         let fenced = header & !(0xff | BARRIER_BIT) == SYSTEM_FENCES;
-        let (after, run): (_, Box<dyn FnOnce() -> Ending + Send>) = match header & 0xff {
+        let (after, run): (_, Run) = match header & 0xff {
             KERNEL_DISPATCH => {
                 let dispatch = Dispatch::check(self.gpu, packet);
                 let reporter = self.reporter;
@@ -194,7 +194,7 @@ infallible_api! {
                 && let Some(&(oldest, _)) = queue.announced.front()
                 && engine.urged.insert(oldest)
             {
-                log::line("queue-full");
+                log::line(format_args!("full-queue index={read_index}"));
                 CHANGED.notify_all();
             }
             read_index

@@ -1,0 +1,22 @@
+// Says whether a kernel works on mapped data in place. Results are the same either way.
+#include "check.h"
+
+#include <stdint.h>
+
+int total = 1;
+#pragma omp declare target(total)
+
+int main(void) {
+  int value = 40;
+  uintptr_t seen = 0;
+  total = 2;
+#pragma omp target update to(total)
+#pragma omp target map(value, seen)
+  {
+    seen = (uintptr_t)&value;
+    total += value++;
+  }
+#pragma omp target update from(total)
+  CHECK(value == 41 && total == 42);
+  puts(seen == (uintptr_t)&value ? "in place" : "on a copy");
+}

@@ -1,0 +1,117 @@
+//! Scenarios that hold for every GPU back end. Each one's `main.rs` includes them.
+
+use anyhow::Result;
+use offload_tests::stand_in::{GpuProgram, Log, StandIn};
+use offload_tests::{Build, Compiler, Llvm, Runtime};
+
+use crate::on_stand_in;
+
+const WORK: &str = "tests/bench/gpu/work.c";
+
+/// Runs a row of the benchmark.
+pub fn log_of(stand_in: &StandIn, runtime: &Runtime, row: &str, iterations: &str) -> Result<Log> {
+    // With one thread the kernels are brief even on a busy machine.
+    let run = stand_in.run(runtime, &stand_in.build(WORK, &[])?).env("KMP_TEAMS_THREAD_LIMIT", "1");
+    let (outcome, log) = Log::of(run.args([row, iterations]))?;
+    outcome.succeeds().map(|_| log)
+}
+
+/// Returns the launches, after comparing them, their packets, the constructors, the limits and the output.
+pub fn compare(
+    stand_in: &StandIn,
+    program: &GpuProgram,
+    llvm: Llvm,
+    settings: &str,
+) -> Result<Vec<String>> {
+    let run = |runtime| {
+        let settings = settings.split_whitespace().filter_map(|setting| setting.split_once('='));
+        // The CPU twin would start the thousands of threads that the program asks a GPU for.
+        let few_threads = [
+            ("KMP_DEVICE_THREAD_LIMIT", "3"),
+            ("LIBOMP_NUM_HIDDEN_HELPER_THREADS", "0"),
+            ("KMP_WARNINGS", "off"),
+        ];
+        Log::of(stand_in.run(&runtime, program).envs(settings).envs(few_threads))
+    };
+    let (expected, their_log) = run(Runtime::llvm(llvm)?)?;
+    let (outcome, log) = run(stand_in.runtime()?)?;
+    assert_eq!(outcome.succeeds()?.stdout, expected.succeeds()?.stdout);
+    for kind in ["launch", "packet", "init-array", "fini-array", "limit"] {
+        // LLVM starts and stops every device, even one that the program never uses.
+        let on_first = |log: &'_ Log| -> Vec<String> {
+            let lines = log.lines(kind).into_iter();
+            let kept = lines.filter(|line| !line.contains("device=1") || line.starts_with("__omp"));
+            kept.map(String::from).collect()
+        };
+        let (ours, theirs) = (on_first(&log), on_first(&their_log));
+        // Told not to reuse blocks, LLVM gives a loop of unknown length two billion of them.
+        let pairs = ours.iter().zip(&theirs).filter(|(_, theirs)| !theirs.contains("[2147483647,"));
+        pairs.for_each(|(ours, theirs)| assert_eq!(ours, theirs, "{settings}"));
+        assert_eq!(ours.len(), theirs.len(), "{kind} {settings}");
+    }
+    Ok(log.lines("launch").into_iter().map(String::from).collect())
+}
+
+#[test]
+fn bare_kernels_get_what_llvm_gives_them() -> Result<()> {
+    on_stand_in(|stand_in| {
+        let cases = [
+            (Compiler::Clang19, "-g0", "blocks=[5, 1, 1] threads=[2, 1, 1]"),
+            (Compiler::Clang22, "--no-offloadlib", "blocks=[5, 6, 7] threads=[2, 3, 4]"),
+        ];
+        for (compiler, flag, geometry) in cases {
+            let build = Build::new(compiler, "tests/scenarios/gpu/bare.c");
+            let build = build.flags(["-fopenmp-extensions", flag]);
+            let program = GpuProgram::without_effect(&build, &stand_in.vendor.usual_gpu())?;
+            let launches = compare(stand_in, &program, compiler.llvm(), "")?;
+            assert!(matches!(&launches[..], [only] if only.contains(geometry)), "{launches:?}");
+        }
+        Ok(())
+    })
+}
+
+#[test]
+fn whichever_call_fails_the_result_is_right_or_the_error_is_clear() -> Result<()> {
+    on_stand_in(|stand_in| {
+        let (runtime, program) =
+            (stand_in.runtime()?, stand_in.build("tests/scenarios/gpu/tour.cpp", &[])?);
+        for position in 1.. {
+            let run =
+                stand_in.run(&runtime, &program).env("STAND_IN_FAIL", format!("*:{position}"));
+            let (outcome, log) = Log::of(run)?;
+            let call = log.lines("injected").concat();
+            if call.is_empty() {
+                outcome.succeeds_quietly()?.check(position > 30, "many calls")?;
+                break;
+            }
+            outcome.stderr_lacks("panicked")?.stderr_lacks("tour.cpp:")?;
+            if !outcome.status.success() {
+                outcome.exits_with(3).or_else(|_| outcome.aborts())?;
+                outcome.stderr_has("offload-rs: ")?.stderr_has(&format!("from {call})"))?;
+            }
+        }
+        Ok(())
+    })
+}
+
+#[test]
+fn exit_handlers_older_than_the_driver_can_still_offload() -> Result<()> {
+    on_stand_in(|stand_in| {
+        let (runtime, program) =
+            (stand_in.runtime()?, stand_in.build("tests/scenarios/gpu/exit.cpp", &[])?);
+        let outcome = stand_in.run(&runtime, &program).finish()?;
+        outcome.exits_with(7)?.stdout_has("the destructor saw 3")?;
+        outcome.check(outcome.stderr.is_empty(), "no message").map(drop)
+    })
+}
+
+#[test]
+fn the_driver_is_left_alone_until_a_program_offloads_to_it() -> Result<()> {
+    on_stand_in(|stand_in| {
+        let program = stand_in.build(WORK, &[])?;
+        let (outcome, log) = Log::of(stand_in.run(&stand_in.runtime()?, &program).arg("list"))?;
+        outcome.succeeds()?;
+        assert_eq!(log.lines("call"), [""; 0]);
+        Ok(())
+    })
+}
