@@ -1,5 +1,6 @@
 //! Settings from the environment, read once. `docs/environment.md` describes them.
 
+use std::num::NonZeroU32;
 use std::sync::LazyLock;
 
 use plugin_abi::DeviceOptions;
@@ -32,10 +33,12 @@ pub struct GpuConfig {
 
 impl Config {
     fn from_environment() -> Self {
-        let positive = |name| read::<u32>(name).filter(|&value| value > 0);
+        let positive = |name| read(name).map(NonZeroU32::get);
+        // Zero is how OpenMP says that there is no limit.
+        let limit = |name| read::<u32>(name).filter(|&value| value > 0);
+        let bits = |name| read(name).map_or(0, |Bits(bits)| bits);
         Self {
-            // -1 is the usual way to ask for every bit.
-            info: read::<i64>("LIBOMPTARGET_INFO").unwrap_or(0) as u32,
+            info: bits("LIBOMPTARGET_INFO"),
             dump_entries_of: read::<i64>("OMPTARGET_DUMP_OFFLOAD_ENTRIES")
                 .and_then(|device| device.try_into().ok()),
             device_options: DeviceOptions {
@@ -47,10 +50,10 @@ impl Config {
             bind_ranks: read("OFFLOAD_BIND_RANKS").unwrap_or(false),
             copy_threads: positive("OFFLOAD_COPY_THREADS"),
             gpu: GpuConfig {
-                runtime_debug: read("LIBOMPTARGET_DEVICE_RTL_DEBUG").unwrap_or(0),
+                runtime_debug: bits("LIBOMPTARGET_DEVICE_RTL_DEBUG"),
                 least_shared_bytes: read("LIBOMPTARGET_SHARED_MEMORY_SIZE").unwrap_or(0),
-                max_teams: positive("OMP_NUM_TEAMS"),
-                max_threads: positive("OMP_TEAMS_THREAD_LIMIT"),
+                max_teams: limit("OMP_NUM_TEAMS"),
+                max_threads: limit("OMP_TEAMS_THREAD_LIMIT"),
                 least_threads: positive("LIBOMPTARGET_MIN_THREADS_FOR_LOW_TRIP_COUNT")
                     .unwrap_or(32),
                 reuse_blocks: read("LIBOMPTARGET_REUSE_BLOCKS_FOR_HIGH_TRIP_COUNT").unwrap_or(true),
@@ -88,6 +91,24 @@ impl Setting for bool {
             "0" | "false" | "off" | "no" => Some(false),
             _ => None,
         }
+    }
+}
+
+impl Setting for NonZeroU32 {
+    const EXPECTED: &'static str = "a whole number from 1 to 4294967295";
+
+    fn parse(text: &str) -> Option<Self> {
+        Self::new(u32::parse(text)?)
+    }
+}
+
+struct Bits(u32);
+
+impl Setting for Bits {
+    const EXPECTED: &'static str = "a mask of 32 bits, or -1 for all of them";
+
+    fn parse(text: &str) -> Option<Self> {
+        u32::parse(text).or_else(|| text.parse().ok().map(i32::cast_unsigned)).map(Self)
     }
 }
 

@@ -92,8 +92,11 @@ fn parse_location(text: &str) -> Option<Place> {
     Some(Place { file: file.into(), function: function.into(), line, column })
 }
 
-/// clang puts the expression before the file, and flang after it.
+/// clang puts the expression before the file, and flang after it. A symbol stands alone.
 fn parse_name(text: &str) -> Option<String> {
+    if !text.is_empty() && !text.contains(';') {
+        return Some(text.into());
+    }
     let (names, ..) = split(text)?;
     let (first, _) = names.split_once(';')?;
     let (before_last, last) = names.rsplit_once(';')?;

@@ -15,6 +15,7 @@ use crate::mapping::Accessor;
 use crate::observe::{self, Event};
 use crate::pool::Storage;
 use crate::registry::Binary;
+use crate::source::Name;
 use crate::span::Span;
 use crate::summary::Lifetime;
 use crate::sync::{Mutex, Rank};
@@ -163,8 +164,10 @@ impl Program {
                     continue;
                 }
             };
+            // SAFETY: this program keeps its binary's entries until it has ended the mapping.
+            let name = unsafe { Name::new(entry.name.as_ptr()) };
             // Two libraries may both define an inline variable. The first keeps it, as on the host.
-            if data.install(host, address, Lifetime::Declared).is_ok() {
+            if data.install(host, address, Lifetime::Declared, name).is_ok() {
                 state.mapped_globals.push(host.start);
             }
         }

@@ -7,6 +7,7 @@ use super::{or_abort, or_warn, status};
 use crate::memory;
 use crate::observe::{self, Event};
 use crate::platform::{self, for_routine};
+use crate::source::Name;
 use crate::span::Span;
 use crate::summary::Lifetime;
 use crate::transfer::{Axis, Grid, MAX_AXES};
@@ -129,7 +130,7 @@ extern "C" fn omp_target_associate_ptr(
         let mut lane = for_routine(device)?.context("the host is not a target device")?;
         ensure!(size > 0, "the size is zero");
         let (host, target) = (range(host, 0, size)?, range(target, offset, size)?.start);
-        lane.data.install(host, target, Lifetime::Associated)?;
+        lane.data.install(host, target, Lifetime::Associated, Name::default())?;
         observe::note(device as usize, || Event::Associated { host, device: target });
         Ok(())
     })

@@ -6,12 +6,19 @@ use plugin_abi::Address;
 use super::claims::Marks;
 use super::slot::{Label, Phase};
 use super::{Accessor, Stop};
+use crate::source::{Location, Name};
 use crate::span::Span;
 use crate::summary::Lifetime;
 
 impl Accessor {
     /// Maps `host` on to device memory that belongs to someone else. Doing so again changes nothing.
-    pub fn install(&mut self, host: Span, device: Address, lifetime: Lifetime) -> Result<()> {
+    pub fn install(
+        &mut self,
+        host: Span,
+        device: Address,
+        lifetime: Lifetime,
+        name: Name,
+    ) -> Result<()> {
         self.transact(|this| {
             this.claims.clear();
             let index = this.claims.find_or_reserve(host, host.start)?;
@@ -19,7 +26,7 @@ impl Accessor {
             if mapping.phase == Phase::Reserved {
                 (mapping.phase, mapping.lifetime, mapping.device) =
                     (Phase::Mapped, lifetime, device);
-                mapping.label = Label::default();
+                mapping.label = Label::new(name, Location::default());
             } else if (mapping.host, mapping.device, mapping.lifetime) != (host, device, lifetime) {
                 return Err(Stop::Fault(anyhow!(
                     "{host} overlap the existing mapping of {}",

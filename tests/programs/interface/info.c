@@ -22,7 +22,7 @@
 // STDERR: info: Host Ptr           Target Ptr         Size (B) DynRefCount HoldRefCount Declaration
 // STDERR: 16       1           0            values at
 // STDERR: info.c:102:7
-// STDERR: device 0 info: OpenMP Host-Device pointer mappings table empty
+// STDERR: 4        INF         0            step at unknown:0:0
 // NOT-STDERR: Name=
 // RUN: LIBOMPTARGET_INFO=8
 // STDERR: info: Creating new map entry with HstPtrBase=0x0000
@@ -44,10 +44,12 @@
 // NOT-STDERR: host to device
 // RUN: dump
 // STDERR: info: OpenMP Host-Device pointer mappings after block at libomptarget:0:0:
+// STDERR: omptarget device 1 info: OpenMP Host-Device pointer mappings table empty
 // STDERR: 16       1           0            values at
 // RUN: OMPTARGET_DUMP_OFFLOAD_ENTRIES=0
 // STDERR: Device 0 offload entries:
 // STDERR: kernel: __omp_offloading_
+// STDERR: global var.: step
 // LLVM-DIFFERS: its list is empty
 // RUN: OMPTARGET_DUMP_OFFLOAD_ENTRIES=1
 // LLVM-DIFFERS: it loads every device
@@ -55,6 +57,9 @@
 
 void __tgt_set_info_flag(unsigned);
 void ompx_dump_mapping_tables(void);
+
+int step = 1;
+#pragma omp declare target(step)
 
 #line 101
 int main(int argc, char **argv) {
@@ -66,7 +71,7 @@ int main(int argc, char **argv) {
   if (is_case(argc, argv, "dump"))
     ompx_dump_mapping_tables();
 #pragma omp target map(values)
-  values[0]++;
+  values[0] += step;
 #pragma omp target update from(values)
 #pragma omp target data use_device_ptr(nowhere)
   CHECK_EQ(values[0], 1);

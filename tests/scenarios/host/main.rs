@@ -2,6 +2,7 @@
 
 mod command_run;
 mod deferred_registration;
+mod environment;
 mod fixtures;
 mod interface;
 mod interop;
