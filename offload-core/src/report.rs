@@ -19,6 +19,12 @@ pub fn print(text: &str) {
     let _ = stream.write_all(text.as_bytes());
 }
 
+/// Uses C's standard output, to keep in order with what the program prints.
+pub fn answer(text: &str) {
+    // SAFETY: the precision keeps the read inside the text.
+    unsafe { libc::printf(c"%.*s".as_ptr(), text.len() as libc::c_int, text.as_ptr()) };
+}
+
 /// Shows a warning, unless the same one was shown before.
 #[cold]
 pub fn warn(message: impl Display) {

@@ -1,13 +1,12 @@
 //! Calls with which a program starts the runtime itself, and asks what it has found.
 
-use std::ffi::CString;
 use std::fmt::Write;
 
 use anyhow::{Context, Result};
 
 use super::{or_abort, or_warn};
 use crate::device::Device;
-use crate::platform;
+use crate::{platform, report};
 
 #[unsafe(no_mangle)]
 extern "C" fn __tgt_rtl_init() {
@@ -32,12 +31,7 @@ extern "C" fn __tgt_init_all_rtls() {
 extern "C" fn __tgt_print_device_info(device: i64) -> i32 {
     or_warn("__tgt_print_device_info", 0, || {
         let device = platform::resolve(device)?.context("the host is not a target device")?;
-        let text = CString::new(describe(
-            device.open()?,
-            &super::devices::uid(device).to_string_lossy(),
-        )?)?;
-        // SAFETY: the format takes one C string. C's stream keeps it in order with the program's output.
-        unsafe { libc::printf(c"%s".as_ptr(), text.as_ptr()) };
+        report::answer(&describe(device.open()?, &super::devices::uid(device).to_string_lossy())?);
         Ok(1)
     })
 }

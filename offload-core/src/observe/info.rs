@@ -45,17 +45,17 @@ pub fn wants_tables() -> bool {
     LEVEL.load(Ordering::Relaxed) & TABLES != 0
 }
 
-/// Prints a device's table, whatever the level.
+/// Prints a device's table on standard output, whatever the level.
 pub fn show_table(device: usize, mappings: &[Summary]) {
-    show(device, table("libomptarget:0:0", mappings));
+    report::answer(&prefixed(device, table("libomptarget:0:0", mappings)));
 }
 
-fn show(device: usize, lines: Vec<String>) {
+fn prefixed(device: usize, lines: Vec<String>) -> String {
     let mut text = String::new();
     for line in lines {
         let _ = writeln!(text, "omptarget device {device} info: {line}");
     }
-    report::print(&text);
+    text
 }
 
 fn handle(number: usize, phase: Phase, event: &Event) {
@@ -97,7 +97,7 @@ fn handle(number: usize, phase: Phase, event: &Event) {
         }
         _ => return,
     };
-    show(number, lines);
+    report::print(&prefixed(number, lines));
 }
 
 /// What a copy's line calls one side, and its pointer.

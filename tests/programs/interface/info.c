@@ -43,9 +43,9 @@
 // STDERR: info: Copying data from device to host
 // NOT-STDERR: host to device
 // RUN: dump
-// STDERR: info: OpenMP Host-Device pointer mappings after block at libomptarget:0:0:
-// STDERR: omptarget device 1 info: OpenMP Host-Device pointer mappings table empty
-// STDERR: 16       1           0            values at
+// STDOUT: info: OpenMP Host-Device pointer mappings after block at libomptarget:0:0:
+// STDOUT: omptarget device 1 info: OpenMP Host-Device pointer mappings table empty
+// STDOUT: 16       1           0            values at
 // RUN: OMPTARGET_DUMP_OFFLOAD_ENTRIES=0
 // STDERR: Device 0 offload entries:
 // STDERR: kernel: __omp_offloading_
