@@ -1,7 +1,7 @@
 // Kernels get the stack, heap and dynamic shared memory that were asked for.
 // BACKENDS: cuda amdgpu
 // FLAGS: -fopenmp-extensions
-// RUN: LIBOMPTARGET_STACK_SIZE=32768 stack
+// RUN: LIBOMPTARGET_STACK_SIZE=16384 stack
 // RUN: LIBOMPTARGET_HEAP_SIZE=134217728 heap
 // RUN: shared 1024
 // RUN: shared 60000

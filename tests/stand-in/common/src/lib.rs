@@ -8,6 +8,7 @@
 //! | `STAND_IN_FAIL` | `NAME[:N][+][=CODE]`, comma-separated: see [`calls`] |
 //! | `STAND_IN_FAULT` | kernels whose name contains this fault when they run |
 //! | `STAND_IN_TWINS` | colon-separated files whose CPU images give kernels their effect |
+//! | `STAND_IN_MAIN_DELAY` | milliseconds before a wait by the main thread runs any work |
 //! | `STAND_IN_MEMORY` | bytes of memory on each device (8 GiB) |
 
 pub mod calls;

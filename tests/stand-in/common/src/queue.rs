@@ -1,7 +1,8 @@
 //! In-order queues whose work runs only when somebody waits for it, on the thread that waits.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Condvar, Mutex};
+use std::sync::{Arc, Condvar, LazyLock, Mutex};
+use std::time::Duration;
 
 type Work = Box<dyn FnOnce() + Send>;
 
@@ -46,6 +47,7 @@ impl Mark {
 
     /// Runs the marked work and nothing later. No lock is held meanwhile, so queues overlap.
     pub fn finish(&self) {
+        delay_main_thread();
         let Queue { state: lock, progress } = &*self.queue;
         loop {
             let busy = |state: &mut State| state.running && state.finished < self.position;
@@ -62,6 +64,16 @@ impl Mark {
             state.finished += 1;
             progress.notify_all();
         }
+    }
+}
+
+/// Leaves the main thread's work queued for a while, so that other threads can overtake it.
+fn delay_main_thread() {
+    static MILLISECONDS: LazyLock<Option<u64>> = LazyLock::new(|| crate::setting("MAIN_DELAY"));
+    // SAFETY: the call has no arguments and cannot fail.
+    let is_main = || unsafe { libc::gettid() } as u32 == std::process::id();
+    if let Some(milliseconds) = MILLISECONDS.filter(|_| is_main()) {
+        std::thread::sleep(Duration::from_millis(milliseconds));
     }
 }
 
