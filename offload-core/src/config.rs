@@ -1,13 +1,13 @@
 //! Settings from the environment, read once. `docs/environment.md` describes them.
 
 use std::num::NonZeroU32;
-use std::sync::LazyLock;
 
 use plugin_abi::DeviceOptions;
 
 use crate::report;
+use crate::sync::Lazy;
 
-pub static CONFIG: LazyLock<Config> = LazyLock::new(Config::from_environment);
+pub static CONFIG: Lazy<Config> = Lazy::new(Config::from_environment);
 
 pub struct Config {
     pub info: u32,

@@ -2,7 +2,7 @@
 //!
 //! libomp's device queries call back into this library, so they are never used here.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::{c_int, c_uint, c_void};
 
 use crate::source::Ident;
 
@@ -25,6 +25,8 @@ struct Task {
 
 unsafe extern "C" {
     pub safe fn omp_get_default_device() -> c_int;
+    pub safe fn omp_get_thread_num() -> c_int;
+    safe fn GOMP_parallel_start(work: extern "C" fn(usize), data: usize, threads: c_uint);
     safe fn __kmpc_get_target_offload() -> c_int;
     pub fn __kmpc_global_thread_num(location: *const c_void) -> i32;
     fn __kmpc_omp_target_task_alloc(
@@ -89,4 +91,11 @@ pub fn spawn_target_task<F: FnOnce() + Send + 'static>(dependences: &mut [Depend
         (*task).work = Box::into_raw(Box::new(work)).cast();
         __kmpc_omp_task_with_deps(None, thread, task, count, list, 0, std::ptr::null_mut());
     }
+}
+
+/// Leaves the calling thread inside a parallel region for good. libomp takes an `exit` from there
+/// to mean that other threads are at work, and frees nothing.
+pub fn prevent_shutdown() {
+    extern "C" fn idle(_: usize) {}
+    GOMP_parallel_start(idle, 0, 2);
 }

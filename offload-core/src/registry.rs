@@ -3,27 +3,33 @@
 //! Registration runs under the dynamic loader's lock, perhaps inside our own loading of a plugin.
 //! So it only adds to a list, and everything else waits for the next use of a device.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
 
 use crate::image::{self, Contents, Descriptor};
-use crate::sync::{AtomicBool, AtomicU64, Mutex, Ordering, Rank};
+use crate::loader::Object;
+use crate::span::Span;
+use crate::sync::{AtomicBool, AtomicU64, Mutex, Once, Ordering, Rank, per_process};
 
-pub static BINARIES: Mutex<Vec<Arc<Binary>>> = Mutex::new(Rank::Registry, Vec::new());
-/// Changes with the list. Whatever is cached by host address is good for one generation.
-static GENERATION: AtomicU64 = AtomicU64::new(1);
+per_process! {
+    static BINARIES: Mutex<Vec<Arc<Binary>>> = Mutex::new(Rank::Registry, Vec::new());
+    /// Changes with the list. Whatever is cached by host address is good for one generation.
+    static GENERATION: AtomicU64 = AtomicU64::new(1);
+}
 /// Set by compilers older than 19, which call a function in place of making an entry.
 static UNIFIED_MEMORY_REQUESTED: AtomicBool = AtomicBool::new(false);
 
 pub struct Binary {
     pub address: usize,
-    /// It is the executable, which is never unloaded.
-    pub is_main: bool,
+    /// It is never unloaded.
+    pub is_permanent: bool,
+    /// The addresses that go with it when it is unloaded.
+    pub memory: Span,
     /// `None` once unregistered. Its lock keeps the library in memory for a reader.
     pub descriptor: Mutex<Option<Descriptor>>,
-    contents: OnceLock<Result<Contents>>,
-    compiler_version: OnceLock<Option<u32>>,
+    contents: Once<Result<Contents>>,
+    compiler_version: Once<Option<u32>>,
 }
 
 impl Binary {
@@ -49,13 +55,14 @@ impl Binary {
     }
 }
 
-pub fn register(descriptor: Descriptor, is_main: bool) {
+pub fn register(descriptor: Descriptor, object: Object) {
     let binary = Arc::new(Binary {
         address: descriptor.address(),
-        is_main,
+        is_permanent: object.is_permanent,
+        memory: object.span,
         descriptor: Mutex::new(Rank::Binary, Some(descriptor)),
-        contents: OnceLock::new(),
-        compiler_version: OnceLock::new(),
+        contents: Once::new(),
+        compiler_version: Once::new(),
     });
     BINARIES.lock().push(binary);
     begin_generation();

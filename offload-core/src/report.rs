@@ -6,6 +6,7 @@ use std::io::Write as _;
 use std::mem::ManuallyDrop;
 use std::os::fd::FromRawFd;
 
+use crate::lifecycle;
 use crate::source::Location;
 use crate::sync::{AtomicBool, Mutex, Ordering, Rank};
 
@@ -44,6 +45,11 @@ pub fn warn(message: impl Display) {
 #[cold]
 pub fn fatal(construct: Option<Location>, error: &anyhow::Error) -> ! {
     static FAILING: AtomicBool = AtomicBool::new(false);
+    let location = construct.unwrap_or_default();
+    if lifecycle::give_way_to_exit() {
+        warn(format_args!("{}a thread was stopped during exit: {error:#}", location.prefix()));
+        lifecycle::abandon_thread();
+    }
     if FAILING.swap(true, Ordering::Relaxed) {
         // Another thread is about to abort, and its failure is probably the cause of this one.
         loop {
@@ -51,7 +57,6 @@ pub fn fatal(construct: Option<Location>, error: &anyhow::Error) -> ! {
         }
     }
     flush_standard_output();
-    let location = construct.unwrap_or_default();
     let mut text = format!("offload-rs: error: {}{error:#}\n", location.prefix());
     if construct.is_some_and(|location| location.place().is_none()) {
         let _ = writeln!(text, "  help: compile with -g to see source lines and variable names");

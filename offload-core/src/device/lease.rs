@@ -7,18 +7,16 @@ use std::cell::Cell;
 use std::ffi::c_void;
 use std::mem::ManuallyDrop;
 use std::ops::{Deref, DerefMut};
-use std::sync::LazyLock;
 
 use anyhow::{Context, Result};
 
 use super::{Device, Lane, MAX_DEVICES};
-use crate::{registry, report};
+use crate::sync::{ThreadExit, per_thread};
+use crate::{lifecycle, registry, report};
 
 type Home = Cell<Option<&'static mut Lane>>;
 
-thread_local! {
-    /// Has no destructor: registering one takes the loader's lock, and it would run before the
-    /// exit handlers that may still offload.
+per_thread! {
     static HOMES: [Home; MAX_DEVICES] = const { [const { Cell::new(None) }; MAX_DEVICES] };
 }
 
@@ -71,7 +69,7 @@ impl Lease {
             )),
         };
         lane.previous_binding = previous_binding;
-        collect_lanes_at_thread_exit();
+        COLLECT_LANES.arm();
         Ok(Self { lane: ManuallyDrop::new(lane), home })
     }
 }
@@ -115,6 +113,7 @@ fn bind(device: &Device) -> Result<usize> {
 fn unbind(device: &Device, previous: usize) {
     if !device.facts.immediate
         && let Err(error) = device.driver.unbind_thread(previous)
+        && !lifecycle::is_exiting()
     {
         report::warn(format_args!("cannot leave {}: {error}", device.port));
     }
@@ -125,17 +124,8 @@ fn retire(lane: &'static mut Lane) {
     lane.device.idle_lanes.lock().push(lane);
 }
 
-fn collect_lanes_at_thread_exit() {
-    extern "C" fn collect(_: *mut c_void) {
-        homes().iter().filter_map(Cell::take).for_each(retire);
-    }
-    static KEY: LazyLock<Option<libc::pthread_key_t>> = LazyLock::new(|| {
-        let mut key = 0;
-        // SAFETY: the runtime is never unloaded, so the destructor stays valid.
-        (unsafe { libc::pthread_key_create(&raw mut key, Some(collect)) } == 0).then_some(key)
-    });
-    if let Some(key) = *KEY {
-        // SAFETY: the key is valid, and its value only has to be other than null.
-        unsafe { libc::pthread_setspecific(key, std::ptr::dangling()) };
-    }
+static COLLECT_LANES: ThreadExit = ThreadExit::new(collect_lanes);
+
+extern "C" fn collect_lanes(_: *mut c_void) {
+    homes().iter().filter_map(Cell::take).for_each(retire);
 }

@@ -18,7 +18,7 @@ use self::pins::Pins;
 pub use self::program::Kernel;
 use self::program::Program;
 use crate::config::CONFIG;
-use crate::mapping::{Accessor, Table};
+use crate::mapping::{Accessor, Frozen, Table};
 use crate::pool::Pool;
 use crate::registry::{self, Binary};
 use crate::span::Span;
@@ -33,6 +33,8 @@ pub struct Port {
     pub driver: client::Driver,
     pub index: u32,
     pub identity: &'static DeviceIdentity,
+    /// What [`crate::sync::forks`] was when the driver was loaded.
+    pub forks: u32,
 }
 
 impl Port {
@@ -87,6 +89,15 @@ impl Device {
         })
     }
 
+    /// Whether it has no state but this process's memory.
+    pub fn survives_fork(&self) -> bool {
+        self.facts.immediate && !self.port.is_gpu()
+    }
+
+    pub fn freeze(&'static self) -> Frozen {
+        Frozen::new(&self.table)
+    }
+
     /// Whether kernels can use these addresses as they are.
     pub fn reaches(&self, span: Span) -> bool {
         self.facts.reaches_host_memory
@@ -113,8 +124,12 @@ impl Device {
             || self.facts.reaches_host_memory
                 && (self.facts.prefers_host_memory || CONFIG.gpu.apu_maps && self.port.is_gpu());
         for binary in &binaries {
-            if let Some(program) = binary.while_open(|_| self.program_of(binary)) {
-                program.install(self, data)?;
+            let Some(program) = binary.while_open(|_| self.program_of(binary)) else { continue };
+            // Another thread may close a library meanwhile, and take away what its image needs.
+            if let Err(error) = program.install(self, data)
+                && binary.while_open(|_| ()).is_some()
+            {
+                return Err(error);
             }
         }
         Ok(generation)

@@ -2,10 +2,10 @@
 
 use std::collections::hash_map;
 use std::ffi::{CStr, CString};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use plugin_abi::{Address, client};
+use plugin_abi::{Address, ErrorKind, client};
 use rustc_hash::FxHashMap;
 
 use super::Device;
@@ -18,7 +18,7 @@ use crate::registry::Binary;
 use crate::source::Name;
 use crate::span::Span;
 use crate::summary::Lifetime;
-use crate::sync::{Mutex, Rank};
+use crate::sync::{self, Mutex, Once, Rank};
 use crate::transfer::Site;
 
 pub struct Kernel {
@@ -34,7 +34,7 @@ pub struct Program {
     /// Declared before the module, because kernels must go first.
     state: Mutex<State>,
     /// `None` inside if the binary has no image for this device.
-    loaded: OnceLock<Result<Option<Loaded>>>,
+    loaded: Once<Result<Option<Loaded>>>,
 }
 
 struct Loaded {
@@ -68,7 +68,7 @@ impl Program {
         Self {
             binary,
             state: Mutex::new(Rank::Installation, State::default()),
-            loaded: OnceLock::new(),
+            loaded: Once::new(),
         }
     }
 
@@ -89,7 +89,7 @@ impl Program {
         };
         if self.state.lock().stage == Stage::New {
             // Takes the loader's lock, so it runs under none of ours.
-            loaded.module.start()?;
+            sync::while_loading(|| loaded.module.start())?;
         }
         let mut state = self.state.lock();
         if state.stage == Stage::New {
@@ -105,14 +105,22 @@ impl Program {
     }
 
     fn load(&self, device: &Device) -> Result<Option<Loaded>> {
+        let mut fault = None;
         // A copy, because the library may be closed at any moment.
         let best = self.binary.while_open(|descriptor| {
-            let ranked = descriptor
-                .images()
-                .filter_map(|image| Some((device.port.rank(image).ok()?, image)));
+            let ranked = descriptor.images().filter_map(|image| match device.port.rank(image) {
+                Ok(rank) => Some((rank, image)),
+                Err(error) if error.kind() == ErrorKind::UNSUPPORTED => None,
+                Err(error) => {
+                    fault = Some(error);
+                    None
+                }
+            });
             ranked.max_by_key(|(rank, _)| *rank).map(|(_, image)| image.to_vec())
         });
-        let Some(mut image) = best.flatten() else { return Ok(None) };
+        let Some(mut image) = best.flatten() else {
+            return fault.map_or(Ok(None), |error| Err(error.into()));
+        };
         let gpu = if device.port.is_gpu() { GpuImage::parse(&image)? } else { None };
         if gpu.is_none() {
             image::bind_device_queries(&mut image, device.port.number)?;
@@ -251,6 +259,8 @@ impl Program {
             .mapped_globals
             .drain(..)
             .for_each(|host| drop(data.uninstall(host, Lifetime::Declared)));
+        // Another library, or this one afresh, may get the same addresses.
+        data.discard(self.binary.memory)?;
         state.memory.drain(..).try_for_each(|storage| data.memory.release(storage))?;
         finalised
     }

@@ -1,7 +1,6 @@
 //! Questions about devices.
 
 use std::ffi::{CStr, CString, c_char};
-use std::sync::OnceLock;
 
 use anyhow::Context;
 
@@ -9,6 +8,7 @@ use super::{or_abort, or_warn};
 use crate::device::MAX_DEVICES;
 use crate::observe;
 use crate::platform::{self, Numbered};
+use crate::sync::Once;
 
 const INVALID_DEVICE: i32 = -2;
 const HOST_UID: &CStr = c"HOST";
@@ -36,7 +36,7 @@ extern "C" fn omp_get_device_num() -> i32 {
 }
 
 pub fn uid(device: &Numbered) -> &'static CStr {
-    static UIDS: [OnceLock<CString>; MAX_DEVICES] = [const { OnceLock::new() }; MAX_DEVICES];
+    static UIDS: [Once<CString>; MAX_DEVICES] = [const { Once::new() }; MAX_DEVICES];
     let port = &device.port;
     UIDS[port.number].get_or_init(|| {
         CString::new(format!("{}-{}", port.plugin.name(), port.identity.uid)).unwrap_or_default()

@@ -2,7 +2,7 @@
 
 use super::or_abort;
 use crate::image::{Descriptor, RawDescriptor};
-use crate::{libomp, lifecycle, mapping, observe, platform, registry, report};
+use crate::{fork, libomp, lifecycle, loader, mapping, observe, platform, registry, report};
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn __tgt_register_lib(raw: Option<&'static RawDescriptor>) {
@@ -10,10 +10,12 @@ unsafe extern "C" fn __tgt_register_lib(raw: Option<&'static RawDescriptor>) {
     or_abort(None, || {
         // SAFETY: the compiler's code unregisters it before its library is unloaded.
         let descriptor = unsafe { Descriptor::new(raw) };
-        let is_main = lifecycle::is_in_executable(descriptor.address());
-        registry::register(descriptor, is_main);
+        let object = loader::object_at(descriptor.address()).unwrap_or_default();
+        let is_starting = object.is_permanent;
+        fork::watch();
+        registry::register(descriptor, object);
         crate::transfer::remember_processors();
-        if is_main {
+        if is_starting {
             // libomp takes the loader's lock while it starts, under a lock of its own. Now, while
             // there is one thread, that cannot deadlock with a library that offloads in `dlopen`.
             libomp::offload_policy();
@@ -26,11 +28,17 @@ unsafe extern "C" fn __tgt_register_lib(raw: Option<&'static RawDescriptor>) {
 extern "C" fn __tgt_unregister_lib(raw: *const RawDescriptor) {
     or_abort(None, || {
         let Some(binary) = registry::find(raw.addr()) else { return Ok(()) };
-        if binary.is_main || lifecycle::is_exiting() {
+        // A library that offloaded before `main` is unregistered by the loader, even at exit.
+        if binary.is_permanent || loader::is_called_by_exit() {
+            lifecycle::begin_exit();
+            if !binary.is_permanent {
+                // It stays registered, and a later handler's `dlclose` would give no notice.
+                loader::keep_loaded(binary.address);
+            }
             // The driver may have shut down first, and the program's status must stand.
             platform::open_devices().for_each(|device| drop(device.finalise(&binary)));
             // This comes before a tool's own destructors, but a library may offload later still.
-            if registry::BINARIES.lock().len() == 1 {
+            if registry::snapshot().1.len() == 1 {
                 observe::finish();
             }
             return Ok(());
@@ -38,7 +46,9 @@ extern "C" fn __tgt_unregister_lib(raw: *const RawDescriptor) {
         registry::unregister(&binary);
         mapping::forget_labels();
         for device in platform::open_devices() {
-            if let Err(error) = device.unload(&binary) {
+            if let Err(error) = device.unload(&binary)
+                && !lifecycle::is_exiting()
+            {
                 report::warn(format_args!(
                     "cannot unload a library from {}: {error:#}",
                     device.port

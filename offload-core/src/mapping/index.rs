@@ -142,6 +142,11 @@ impl Table {
         self.supply.lock().batches.clone().into_iter().flatten()
     }
 
+    /// Keeps other threads out of the index for as long as the result lives.
+    pub fn lock_all(&'static self) -> impl Sized + 'static {
+        self.lock_each(u64::MAX).collect::<Vec<_>>()
+    }
+
     /// Locks the shards of a set, lazily and in ascending order.
     #[inline]
     fn lock_each(&self, mut shards: u64) -> impl Iterator<Item = MutexGuard<'_, Shard>> {

@@ -12,6 +12,7 @@ mod claims;
 mod copy;
 mod enter;
 mod exit;
+mod frozen;
 mod index;
 mod permanent;
 mod ranges;
@@ -22,6 +23,7 @@ use anyhow::Result;
 use plugin_abi::Address;
 
 use self::claims::{Blocked, Claims};
+pub use self::frozen::Frozen;
 pub use self::index::Table;
 pub use self::slot::forget_labels;
 use crate::pool::{Allocator, Storage};

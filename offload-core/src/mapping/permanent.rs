@@ -62,4 +62,22 @@ impl Accessor {
         })?;
         self.claims.end_marked(|_, _| Ok(())).map(|()| device)
     }
+
+    /// Ends every mapping of host memory that is about to go, and copies nothing back.
+    pub fn discard(&mut self, host: Span) -> Result<()> {
+        while !host.is_empty() && self.transact(|this| this.claim_to_discard(host))? {
+            self.claims.end_marked(|_, storage| {
+                storage.map_or(Ok(()), |storage| self.memory.release(storage))
+            })?;
+        }
+        self.claims.release_all();
+        Ok(())
+    }
+
+    fn claim_to_discard(&mut self, host: Span) -> Result<bool, Stop> {
+        self.claims.clear();
+        let Some(index) = self.claims.find(host)? else { return Ok(false) };
+        self.claims.held(index).marks |= Marks::ENDING;
+        Ok(true)
+    }
 }

@@ -1,7 +1,6 @@
 //! `LIBOMPTARGET_INFO`: a running account on standard error, in the form that LLVM gives it.
 
 use std::fmt::Write;
-use std::sync::Once;
 
 use plugin_abi::{Address, Direction};
 
@@ -11,7 +10,7 @@ use crate::item::{Item, ItemList, MapType};
 use crate::report;
 use crate::source::{Location, Name};
 use crate::summary::{Counts, Lifetime, Summary};
-use crate::sync::{AtomicU32, Ordering};
+use crate::sync::{AtomicU32, Once, Ordering};
 
 const ARGUMENTS: u32 = 0x1;
 const EXISTING: u32 = 0x2;
@@ -26,8 +25,8 @@ pub static OBSERVER: Observer = Observer { start, handle, awaits_copies: false }
 static LEVEL: AtomicU32 = AtomicU32::new(0);
 
 fn start() {
-    static STARTED: Once = Once::new();
-    STARTED.call_once(|| store_level(CONFIG.info));
+    static STARTED: Once<()> = Once::new();
+    STARTED.get_or_init(|| store_level(CONFIG.info));
 }
 
 /// Overrides the environment.

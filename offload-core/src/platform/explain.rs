@@ -22,7 +22,8 @@ pub fn no_device() -> String {
 
     let plugins = plugins::all();
     let none = if plugins.usable.is_empty() { " none" } else { "" };
-    line(format_args!("plugins in {}:{none}", plugins.folder.display()));
+    let folders: Vec<_> = plugins.folders.iter().map(|folder| folder.to_string_lossy()).collect();
+    line(format_args!("plugins in {}:{none}", folders.join(", ")));
     for plugin in &plugins.usable {
         let mut reasons = Vec::new();
         for binary in &binaries {
@@ -36,7 +37,11 @@ pub fn no_device() -> String {
             .iter()
             .for_each(|reason| line(format_args!("  {}: {reason}", plugin.client.name())));
     }
-    plugins.refusals.iter().for_each(|refusal| line(format_args!("  {refusal}")));
+    plugins
+        .refusals
+        .iter()
+        .chain(&plugins.disabled)
+        .for_each(|refusal| line(format_args!("  {refusal}")));
     line(format_args!(
         "help: build for a device that this machine has, install its plugin and driver, or unset \
          OMP_TARGET_OFFLOAD to run on the host"

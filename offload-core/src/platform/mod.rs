@@ -1,76 +1,107 @@
 //! Which devices there are, and their numbers.
 //!
 //! A device gets a number when some registered image can run on it. Numbers never change: of the
-//! devices found together GPUs come first, and those found later come after.
+//! devices found together GPUs come first, unless the user has ordered the plugins, and those found
+//! later come after.
 
 mod binding;
+#[cfg_attr(all(test, feature = "model-check"), path = "../model/discovery.rs")]
+mod discovery;
 mod explain;
 mod plugins;
 mod select;
 
 use std::cell::Cell;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 use plugin_abi::DeviceIdentity;
 
-use self::plugins::Plugin;
+use self::plugins::{Plugin, Plugins};
 pub use self::select::{for_construct, for_routine, resolve};
 use crate::device::{Device, MAX_DEVICES, Port};
 use crate::libomp::{self, OffloadPolicy};
 use crate::registry::{self, Binary};
-use crate::sync::{AtomicBool, AtomicU64, AtomicUsize, Mutex, Ordering, Rank};
-use crate::{lifecycle, observe, report};
+use crate::sync::{
+    self, AtomicBool, AtomicU64, AtomicUsize, Mutex, Once, Ordering, Rank, per_process, per_thread,
+};
+use crate::{fork, lifecycle, observe, report};
 
-static DEVICES: [OnceLock<Box<Numbered>>; MAX_DEVICES] = [const { OnceLock::new() }; MAX_DEVICES];
-static COUNT: AtomicUsize = AtomicUsize::new(0);
-/// The registry's generation when devices were last looked for.
-static SURVEYED: AtomicU64 = AtomicU64::new(0);
-/// Devices get numbers whether or not an image can run on them.
-static ADMIT_ALL: AtomicBool = AtomicBool::new(false);
-pub static NUMBERING: Mutex<()> = Mutex::new(Rank::Numbering, ());
+per_process! {
+    static DEVICES: [Once<Numbered>; MAX_DEVICES] = [const { Once::new() }; MAX_DEVICES];
+    static COUNT: AtomicUsize = AtomicUsize::new(0);
+    /// The registry's generation when devices were last looked for.
+    static SURVEYED: AtomicU64 = AtomicU64::new(0);
+    /// Devices get numbers whether or not an image can run on them.
+    static ADMIT_ALL: AtomicBool = AtomicBool::new(false);
+    static NUMBERING: Mutex<()> = Mutex::new(Rank::Numbering, ());
+}
 
-thread_local! {
+per_thread! {
     static SURVEYING: Cell<bool> = const { Cell::new(false) };
 }
 
 /// A device, which stays closed until it is used.
 pub struct Numbered {
     pub port: Port,
-    opened: OnceLock<Result<Device>>,
+    opened: Once<Result<Device>>,
 }
 
 impl Numbered {
     pub fn open(&'static self) -> Result<&'static Device> {
+        let port = &self.port;
+        ensure!(
+            !self.is_lost(),
+            "{port} cannot be used after fork, because {}\n  \
+             help: fork before the first use of any device, or start a new program in the child",
+            match fork::is_damaged() {
+                true => "the parent forked in the middle of an operation that did not end",
+                false => "its driver was started in the parent",
+            }
+        );
         if self.opened.get().is_none() {
             observe::start();
         }
         let opened = self.opened.get_or_init(|| {
-            let device = Device::open(&self.port, COUNT.load(Ordering::Acquire))?;
-            observe::note(self.port.number, || observe::Event::DeviceOpened(self.port.identity));
+            let device = Device::open(port, COUNT.load(Ordering::Acquire))?;
+            lifecycle::watch_for_exit();
+            observe::note(port.number, || observe::Event::DeviceOpened(port.identity));
             Ok(device)
         });
-        opened.as_ref().map_err(|error| anyhow!("cannot initialise {}: {error:#}", self.port))
+        opened.as_ref().map_err(|error| anyhow!("cannot initialise {port}: {error:#}"))
+    }
+
+    fn device(&self) -> Option<&Device> {
+        self.opened.get()?.as_ref().ok()
+    }
+
+    /// Whether it was left behind in the parent of a fork.
+    fn is_lost(&self) -> bool {
+        let survives = self.device().map_or(!self.port.is_gpu(), Device::survives_fork);
+        fork::is_damaged() || (self.port.forks != sync::forks() && !survives)
     }
 }
 
 /// The number of devices, which is also the host's number.
 pub fn count() -> usize {
+    lifecycle::note_thread();
     // A plugin's constructor may call back while it is being loaded. It sees the devices so far.
-    if SURVEYED.load(Ordering::Acquire) != registry::generation() && !SURVEYING.replace(true) {
-        survey();
-        SURVEYING.set(false);
+    if SURVEYED.load(Ordering::Acquire) != registry::generation()
+        && !SURVEYING.with(|surveying| surveying.replace(true))
+    {
+        sync::while_loading(survey);
+        SURVEYING.with(|surveying| surveying.set(false));
     }
     COUNT.load(Ordering::Acquire)
 }
 
 /// The devices that have numbers, without looking for more.
 pub fn numbered() -> impl Iterator<Item = &'static Numbered> {
-    DEVICES.iter().map_while(|device| device.get().map(Box::as_ref))
+    DEVICES.iter().map_while(Once::get)
 }
 
 pub fn open_devices() -> impl Iterator<Item = &'static Device> {
-    numbered().filter_map(|device| device.opened.get()?.as_ref().ok())
+    numbered().filter(|device| !device.is_lost()).filter_map(Numbered::device)
 }
 
 /// Whether a GPU has been found, and so its driver started.
@@ -88,18 +119,16 @@ fn survey() {
     let any_wanted = !binaries.is_empty() || ADMIT_ALL.load(Ordering::Relaxed);
     if any_wanted && libomp::offload_policy() != OffloadPolicy::Disabled {
         // Loading a plugin or a driver may register or unregister more.
-        let plugins = &plugins::all().usable;
+        let plugins = plugins::all();
         loop {
             (generation, binaries) = registry::snapshot();
             let needed = |plugin: &&Plugin| {
-                plugin.started().is_none()
-                    && is_wanted(&binaries, |image| plugin.client.accepts(image).is_ok())
+                plugin.started().is_none() && is_wanted(&binaries, |image| plugin.accepts(image))
             };
-            let Some(plugin) = plugins.iter().find(needed) else { break };
+            let Some(plugin) = plugins.usable.iter().find(needed) else { break };
             plugin.start();
         }
         number_devices(plugins, &binaries);
-        lifecycle::watch_for_exit();
     }
     SURVEYED.fetch_max(generation, Ordering::AcqRel);
 }
@@ -111,23 +140,27 @@ fn is_wanted(binaries: &[Arc<Binary>], fits: impl Fn(&[u8]) -> bool) -> bool {
         })
 }
 
-fn number_devices(plugins: &'static [Plugin], binaries: &[Arc<Binary>]) {
+fn number_devices(plugins: &'static Plugins, binaries: &[Arc<Binary>]) {
     let _numbering = NUMBERING.lock();
     let is_new =
         |port: &Port| !numbered().any(|known| std::ptr::eq(known.port.identity, port.identity));
-    let fits = |port: &Port| is_wanted(binaries, |image| port.rank(image).is_ok());
+    let runs = |port: &Port, image: &[u8]| {
+        port.rank(image).inspect_err(|error| plugins::warn_of_fault(port.plugin, error)).is_ok()
+    };
+    let fits = |port: &Port| is_wanted(binaries, |image| runs(port, image));
     let offered = |plugin| binding::narrow(ports(plugin).filter(is_new).filter(fits).collect());
-    let mut found: Vec<_> = plugins.iter().flat_map(offered).collect();
-    found.sort_by_key(|port| port.identity.class);
+    let mut found: Vec<_> = plugins.usable.iter().flat_map(offered).collect();
+    if !plugins.is_ordered {
+        found.sort_by_key(|port| port.identity.class);
+    }
     let mut count = COUNT.load(Ordering::Relaxed);
     for port in found {
         let Some(place) = DEVICES.get(count) else {
             report::warn(format_args!("only the first {MAX_DEVICES} devices are used"));
             break;
         };
-        place.get_or_init(|| {
-            Box::new(Numbered { port: Port { number: count, ..port }, opened: OnceLock::new() })
-        });
+        place
+            .get_or_init(|| Numbered { port: Port { number: count, ..port }, opened: Once::new() });
         count += 1;
     }
     COUNT.store(count, Ordering::Release);
@@ -142,6 +175,7 @@ fn ports(plugin: &'static Plugin) -> impl Iterator<Item = Port> {
             driver: started.driver,
             index,
             identity,
+            forks: started.forks,
         };
         (0..).zip(&started.devices).map(port)
     })

@@ -4,6 +4,7 @@
 mod allocator;
 mod arena;
 mod block;
+mod janitor;
 mod reserve;
 
 use anyhow::{Result, anyhow};
@@ -13,6 +14,7 @@ use rustc_hash::FxHashMap;
 pub use self::allocator::{Allocator, Shape, Storage};
 use self::arena::Arena;
 use self::block::{Block, LARGEST_SMALL, Origin, SizeClass};
+pub use self::janitor::wait_for_janitors;
 use self::reserve::Reserve;
 use crate::span::Span;
 use crate::sync::{Mutex, Rank};
@@ -105,7 +107,7 @@ impl Pool {
         Ok(Span::new(address, size))
     }
 
-    fn give(&self, blocks: impl IntoIterator<Item = &'static Block>) -> Result<()> {
+    fn give(&'static self, blocks: impl IntoIterator<Item = &'static Block>) -> Result<()> {
         let mut unpooled = Vec::new();
         let mut reserve_grew = false;
         let mut shared = self.shared.lock();
@@ -132,6 +134,11 @@ impl Pool {
         self.return_to_driver(unpooled)?;
         if reserve_grew {
             self.trim()?;
+            let needs_janitor = self.shared.lock().reserve.hires_janitor();
+            if needs_janitor && !janitor::start(self) {
+                self.shared.lock().reserve.lose_janitor();
+                self.empty_reserve()?;
+            }
         }
         Ok(())
     }

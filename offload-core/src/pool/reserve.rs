@@ -4,23 +4,28 @@ use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use crate::span::Span;
+use crate::sync;
 
 /// The reserve never exceeds this fraction of the device's memory.
 const SHARE_OF_DEVICE: usize = 16;
 /// A reserve this small harms nobody, so the driver is not asked about free memory.
 const HARMLESS: usize = 64 << 20;
 const PRESSURE_CHECK_INTERVAL: Duration = Duration::from_millis(20);
+/// Beside a pause this long, allocating again costs little.
+const LONGEST_IDLE: Duration = Duration::from_secs(1);
 /// Bounds the search for a fit.
 const MAX_ALLOCATIONS: usize = 256;
 
 pub struct Reserve {
-    /// Oldest first.
-    idle: VecDeque<Span>,
+    /// Oldest first, each with the time when it came back.
+    idle: VecDeque<(Span, Instant)>,
     idle_bytes: usize,
     used_bytes: usize,
     peak_used_bytes: usize,
     device_bytes: usize,
     last_pressure_check: Option<Instant>,
+    /// What [`sync::forks`] was when the janitor started, if there is one.
+    janitor: Option<u32>,
 }
 
 impl Reserve {
@@ -32,17 +37,16 @@ impl Reserve {
             peak_used_bytes: 0,
             device_bytes,
             last_pressure_check: None,
+            janitor: None,
         }
     }
 
     /// The tightest fit that wastes at most a quarter; of equals, the most recently used.
     pub fn reuse(&mut self, size: usize) -> Option<Span> {
         let fitting = size..=size.saturating_add(size / 4);
-        let fits =
-            self.idle.iter().enumerate().rev().filter(|(_, span)| fitting.contains(&span.size()));
-        let (position, _) = fits.min_by_key(|(_, span)| span.size())?;
-        let span = self.idle.remove(position)?;
-        self.idle_bytes -= span.size();
+        let sizes = self.idle.iter().map(|(span, _)| span.size()).enumerate().rev();
+        let fits = sizes.filter(|(_, size)| fitting.contains(size));
+        let span = self.remove(fits.min_by_key(|&(_, size)| size)?.0)?;
         self.count_new(span.size());
         Some(span)
     }
@@ -55,7 +59,37 @@ impl Reserve {
     pub fn keep(&mut self, span: Span) {
         self.used_bytes -= span.size();
         self.idle_bytes += span.size();
-        self.idle.push_back(span);
+        self.idle.push_back((span, Instant::now()));
+    }
+
+    fn remove(&mut self, position: usize) -> Option<Span> {
+        let (span, _) = self.idle.remove(position)?;
+        self.idle_bytes -= span.size();
+        Some(span)
+    }
+
+    /// Whether the caller must start a janitor.
+    pub fn hires_janitor(&mut self) -> bool {
+        self.idle_bytes > HARMLESS && self.janitor.replace(sync::forks()) != Some(sync::forks())
+    }
+
+    pub fn lose_janitor(&mut self) {
+        self.janitor = None;
+    }
+
+    /// Whether the janitor goes on. It outlasts a loop's reuse of the reserve, or each turn of the
+    /// loop would start a thread.
+    pub fn keeps_janitor(&mut self) -> bool {
+        let recent = |check: Instant| check.elapsed() < LONGEST_IDLE;
+        let needed = self.idle_bytes > HARMLESS || self.last_pressure_check.is_some_and(recent);
+        self.janitor = self.janitor.filter(|_| needed);
+        needed
+    }
+
+    /// Removes what has not been wanted for long.
+    pub fn stale(&mut self) -> Vec<Span> {
+        let stale = self.idle.partition_point(|(_, since)| since.elapsed() >= LONGEST_IDLE);
+        (0..stale).filter_map(|_| self.remove(0)).collect()
     }
 
     pub fn pressure_check_is_due(&mut self) -> bool {
@@ -78,10 +112,8 @@ impl Reserve {
         let mut surplus = Vec::new();
         while self.idle_bytes > limit || self.idle.len() > MAX_ALLOCATIONS {
             // One that exceeds the limit alone must not push all the others out first.
-            let position = self.idle.iter().position(|span| span.size() > limit).unwrap_or(0);
-            let Some(span) = self.idle.remove(position) else { break };
-            self.idle_bytes -= span.size();
-            surplus.push(span);
+            let position = self.idle.iter().position(|(span, _)| span.size() > limit).unwrap_or(0);
+            surplus.extend(self.remove(position));
         }
         surplus
     }

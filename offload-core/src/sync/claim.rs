@@ -6,9 +6,8 @@
 
 use std::cell::UnsafeCell;
 use std::ops::{Deref, DerefMut};
-use std::time::Duration;
 
-use super::{AtomicU32, AtomicU64, Ordering};
+use super::{AtomicU32, AtomicU64, Backoff, Ordering};
 
 const FREE: u64 = 0;
 
@@ -101,21 +100,5 @@ impl<T> Drop for Claim<T> {
     #[inline]
     fn drop(&mut self) {
         self.0.word.store(FREE, Ordering::Release);
-    }
-}
-
-/// Pauses that grow from a spin to a short sleep: most claims last nanoseconds, a few a whole copy.
-#[derive(Default)]
-pub struct Backoff(u32);
-
-impl Backoff {
-    #[cold]
-    pub fn pause(&mut self) {
-        match self.0 {
-            0..6 => (0..1 << self.0).for_each(|_| std::hint::spin_loop()),
-            6..64 => std::thread::yield_now(),
-            _ => std::thread::sleep(Duration::from_micros(100)),
-        }
-        self.0 = self.0.saturating_add(1);
     }
 }

@@ -3,6 +3,9 @@
 use std::ops::{Deref, DerefMut};
 use std::sync::PoisonError;
 
+use super::gate::{Closure, Gate, Passage};
+use super::primitives;
+
 /// A thread takes a lock only if it ranks below (later than) all that it holds. Claims on
 /// mappings come between `Installation` and `Binary`, and have their own rule.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -18,26 +21,46 @@ pub enum Rank {
     Leaf,
 }
 
+const RANKS: usize = Rank::Leaf as usize + 1;
+
+/// A thread passes its rank's gate to take a lock, so `fork` needs no list of the locks.
+static GATES: [Gate; RANKS] = [const { Gate::new() }; RANKS];
+
+impl Rank {
+    pub const BEFORE_CLAIMS: [Self; 2] = [Self::Numbering, Self::Installation];
+    pub const BEFORE_SHARDS: [Self; Self::Shard as usize - Self::BEFORE_CLAIMS.len()] =
+        [Self::Binary, Self::Registry, Self::Programs];
+
+    /// Shuts other threads out of the locks of this rank. Shards have no gate: it would make
+    /// threads share a cache line.
+    pub fn close(self, seconds: u32) -> Closure {
+        GATES[self as usize].close(seconds)
+    }
+}
+
 /// Ignores poisoning: a panic ends the process before anything could see a broken state.
 pub struct Mutex<T> {
     rank: Rank,
-    inner: std::sync::Mutex<T>,
+    inner: primitives::Mutex<T>,
 }
 
 impl<T> Mutex<T> {
     pub const fn new(rank: Rank, value: T) -> Self {
-        Self { rank, inner: std::sync::Mutex::new(value) }
+        Self { rank, inner: primitives::Mutex::new(value) }
     }
 
     #[inline]
     pub fn lock(&self) -> MutexGuard<'_, T> {
         let _held = held::Held::new(self.rank);
-        MutexGuard { inner: self.inner.lock().unwrap_or_else(PoisonError::into_inner), _held }
+        let _passage = (self.rank != Rank::Shard).then(|| GATES[self.rank as usize].enter());
+        let inner = self.inner.lock().unwrap_or_else(PoisonError::into_inner);
+        MutexGuard { inner, _passage, _held }
     }
 }
 
 pub struct MutexGuard<'a, T> {
-    inner: std::sync::MutexGuard<'a, T>,
+    inner: primitives::MutexGuard<'a, T>,
+    _passage: Option<Passage>,
     _held: held::Held,
 }
 
@@ -59,11 +82,9 @@ impl<T> DerefMut for MutexGuard<'_, T> {
 mod held {
     use std::cell::Cell;
 
-    use super::Rank;
+    use super::{RANKS, Rank};
 
-    const RANKS: usize = Rank::Leaf as usize + 1;
-
-    thread_local! {
+    crate::sync::per_thread! {
         static COUNTS: [Cell<u32>; RANKS] = const { [const { Cell::new(0) }; RANKS] };
     }
 

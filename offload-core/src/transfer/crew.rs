@@ -14,7 +14,7 @@ use plugin_abi::{Address, Direction, Transfer};
 
 use super::copy_on_host;
 use crate::config::CONFIG;
-use crate::sync::{AtomicU32, AtomicUsize, Ordering};
+use crate::sync::{AtomicU32, AtomicUsize, Ordering, spawn};
 
 /// With the caller. About this many cores saturate PCIe 5.
 const USUAL_THREADS: usize = 8;
@@ -110,28 +110,11 @@ pub fn remember_processors() {
 fn has_helpers() -> bool {
     let process = std::process::id();
     match OWNER.compare_exchange(0, process, Ordering::Relaxed, Ordering::Relaxed) {
-        Ok(_) => spawn(recruit),
+        // If it fails, copies are only slower.
+        Ok(_) => _ = spawn(recruit, ptr::null_mut()),
         Err(owner) => return owner == process,
     }
     true
-}
-
-/// Not `thread::spawn`, which takes the loader's lock. If it fails, copies are only slower.
-fn spawn(main: extern "C" fn(*mut c_void) -> *mut c_void) {
-    let (mut blocked, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
-    let mut thread = MaybeUninit::uninit();
-    // SAFETY: each value is written before it is read, and the runtime is never unloaded.
-    unsafe {
-        // The thread inherits this mask, which leaves the program's signals to its own threads.
-        libc::sigfillset(blocked.as_mut_ptr());
-        libc::sigdelset(blocked.as_mut_ptr(), libc::SIGSEGV);
-        libc::sigdelset(blocked.as_mut_ptr(), libc::SIGBUS);
-        libc::pthread_sigmask(libc::SIG_SETMASK, blocked.as_ptr(), before.as_mut_ptr());
-        if libc::pthread_create(thread.as_mut_ptr(), ptr::null(), main, ptr::null_mut()) == 0 {
-            libc::pthread_detach(thread.assume_init());
-        }
-        libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), ptr::null_mut());
-    }
 }
 
 /// Starts the helpers, which inherit its name and processors, and ends.
@@ -145,7 +128,7 @@ extern "C" fn recruit(_: *mut c_void) -> *mut c_void {
     }
     let usual = || thread::available_parallelism().map_or(1, usize::from).min(USUAL_THREADS);
     let threads = CONFIG.copy_threads.map_or_else(usual, |threads| threads as usize);
-    (1..threads.min(MAX_THREADS)).for_each(|_| spawn(serve));
+    (1..threads.min(MAX_THREADS)).for_each(|_| _ = spawn(serve, ptr::null_mut()));
     ptr::null_mut()
 }
 

@@ -1,0 +1,162 @@
+//! Questions about what the dynamic loader has loaded, and about who is calling.
+
+use std::ffi::{CStr, c_int, c_void};
+use std::ops::ControlFlow;
+
+use goblin::elf::dynamic::{DT_NEEDED, DT_NULL, DT_STRTAB};
+use goblin::elf64::dynamic::Dyn;
+
+use crate::span::Span;
+
+/// The executable or a library.
+#[derive(Default)]
+pub struct Object {
+    pub span: Span,
+    /// It is the executable or was linked to it, so it is never unloaded.
+    pub is_permanent: bool,
+}
+
+/// The object that holds a static address.
+pub fn object_at(address: usize) -> Option<Object> {
+    // The executable comes first, and a library after the first object that needs it.
+    let mut needed: Option<Vec<&CStr>> = None;
+    let mut found = None;
+    for_each_object(&mut |object| {
+        let is_permanent = needed
+            .as_mut()
+            .is_none_or(|needed| needed.extract_if(.., |name| object.has_name(name)).count() > 0);
+        let span = object.span();
+        if span.contains(Span::new(address, 1)) {
+            found = Some(Object { span, is_permanent });
+            return ControlFlow::Break(());
+        }
+        if is_permanent {
+            // SAFETY: the object is never unloaded.
+            needed.get_or_insert_default().extend(unsafe { object.needed() });
+        }
+        ControlFlow::Continue(())
+    });
+    found
+}
+
+struct Loaded<'a> {
+    base: usize,
+    path: &'a [u8],
+    headers: &'a [libc::Elf64_Phdr],
+}
+
+impl Loaded<'_> {
+    fn segments(&self, kind: u32) -> impl Iterator<Item = Span> {
+        let headers = self.headers.iter().filter(move |header| header.p_type == kind);
+        headers.map(|header| {
+            Span::new(self.base.wrapping_add(header.p_vaddr as usize), header.p_memsz as usize)
+        })
+    }
+
+    fn span(&self) -> Span {
+        let join = |first: Span, next: Span| Span { end: next.end, ..first };
+        self.segments(libc::PT_LOAD).reduce(join).unwrap_or_default()
+    }
+
+    fn has_name(&self, name: &CStr) -> bool {
+        let folder = self.path.strip_suffix(name.to_bytes());
+        folder.is_some_and(|folder| folder.is_empty() || folder.ends_with(b"/"))
+    }
+
+    /// # Safety
+    /// The object is never unloaded.
+    unsafe fn needed(&self) -> impl Iterator<Item = &'static CStr> {
+        let entries = self.segments(libc::PT_DYNAMIC).next().map_or(&[][..], |table| {
+            // SAFETY: the segment is loaded, and holds entries of this type.
+            unsafe {
+                std::slice::from_raw_parts(
+                    table.start as *const Dyn,
+                    table.size() / size_of::<Dyn>(),
+                )
+            }
+        });
+        let values = move |tag| {
+            let entries = entries.iter().take_while(|entry| entry.d_tag != DT_NULL);
+            entries.filter(move |entry| entry.d_tag == tag).map(|entry| entry.d_val as usize)
+        };
+        // The loader adds the base to this address only if the segment is writable.
+        let strings = values(DT_STRTAB).next().unwrap_or(0);
+        let strings = if strings < self.base { self.base + strings } else { strings };
+        // SAFETY: each value is the offset of a C string in that table.
+        values(DT_NEEDED).map(move |offset| unsafe { CStr::from_ptr((strings + offset) as _) })
+    }
+}
+
+type Visit<'a> = &'a mut dyn FnMut(Loaded) -> ControlFlow<()>;
+
+fn for_each_object(mut visit: Visit) {
+    unsafe extern "C" fn step(
+        info: *mut libc::dl_phdr_info,
+        _: usize,
+        visit: *mut c_void,
+    ) -> c_int {
+        // SAFETY: the loader passes a valid description, and the pointer that it was given.
+        unsafe {
+            let info = &*info;
+            let object = Loaded {
+                base: info.dlpi_addr as usize,
+                path: CStr::from_ptr(info.dlpi_name).to_bytes(),
+                headers: std::slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into()),
+            };
+            (*visit.cast::<Visit>())(object).is_break().into()
+        }
+    }
+    // SAFETY: `step` reads the pointer as what it is.
+    unsafe { libc::dl_iterate_phdr(Some(step), (&raw mut visit).cast()) };
+}
+
+/// Makes `dlclose` leave the library that holds a static address in memory.
+pub fn keep_loaded(address: usize) {
+    // SAFETY: `Dl_info` is plain data, and its name is that of a library that is loaded already.
+    unsafe {
+        let mut info: libc::Dl_info = std::mem::zeroed();
+        if libc::dladdr(address as *const c_void, &raw mut info) != 0 {
+            libc::dlopen(info.dli_fname, libc::RTLD_LAZY | libc::RTLD_NOLOAD);
+        }
+    }
+}
+
+/// Whether the running exit handler was called by `exit`. `dlclose` calls the same handler through
+/// `__cxa_finalize`, and may do so during `exit`, so only the stack can tell.
+pub fn is_called_by_exit() -> bool {
+    unsafe extern "C" {
+        fn __cxa_finalize(owner: *const c_void);
+    }
+    let [exit, finalize] = [libc::exit as *const (), __cxa_finalize as _].map(<*const ()>::addr);
+    find_frame(&|frame| [exit, finalize].contains(&frame.function))
+        .is_some_and(|frame| frame.function == exit)
+}
+
+pub struct Frame {
+    pub function: usize,
+    pub return_address: usize,
+}
+
+/// The innermost such frame on this thread's stack.
+pub fn find_frame(is_wanted: &dyn Fn(&Frame) -> bool) -> Option<Frame> {
+    type Search<'a> = (&'a dyn Fn(&Frame) -> bool, Option<Frame>);
+    type Step = unsafe extern "C" fn(*mut c_void, *mut c_void) -> c_int;
+    unsafe extern "C" {
+        fn _Unwind_Backtrace(step: Step, search: *mut c_void) -> c_int;
+        fn _Unwind_GetRegionStart(frame: *mut c_void) -> usize;
+        fn _Unwind_GetIP(frame: *mut c_void) -> usize;
+    }
+    unsafe extern "C" fn step(frame: *mut c_void, search: *mut c_void) -> c_int {
+        // SAFETY: the unwinder passes a live frame, and the pointer that it was given.
+        let (function, return_address, (is_wanted, found)) = unsafe {
+            (_Unwind_GetRegionStart(frame), _Unwind_GetIP(frame), &mut *search.cast::<Search>())
+        };
+        *found = Some(Frame { function, return_address }).filter(is_wanted);
+        // Any answer but zero ends the walk.
+        found.is_some().into()
+    }
+    let mut search: Search = (is_wanted, None);
+    // SAFETY: the walk only reads the stack, and `step` reads the pointer as what it is.
+    unsafe { _Unwind_Backtrace(step, (&raw mut search).cast()) };
+    search.1
+}

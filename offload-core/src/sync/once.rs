@@ -1,0 +1,74 @@
+//! Values that are made at first use. Unlike the standard library's, these survive a `fork` that
+//! leaves their maker behind: the child makes the value again.
+
+use std::ops::Deref;
+
+use once_cell::race::OnceBox;
+
+use super::{AtomicU32, Backoff, Ordering};
+
+static FORKS: std::sync::atomic::AtomicU32 = std::sync::atomic::AtomicU32::new(0);
+
+/// How many forks lie between this process and the one that loaded the runtime.
+pub fn forks() -> u32 {
+    FORKS.load(Ordering::Relaxed)
+}
+
+pub fn count_fork() {
+    FORKS.fetch_add(1, Ordering::Relaxed);
+}
+
+pub struct Once<T> {
+    value: OnceBox<T>,
+    /// One more than [`forks`] in the process that last began to make the value.
+    begun: AtomicU32,
+}
+
+impl<T> Once<T> {
+    pub const fn new() -> Self {
+        Self { value: OnceBox::new(), begun: AtomicU32::new(0) }
+    }
+
+    #[inline]
+    pub fn get(&self) -> Option<&T> {
+        self.value.get()
+    }
+
+    /// `make` must not use the dynamic loader: a thread that waits here may hold its lock.
+    #[inline]
+    pub fn get_or_init(&self, make: impl FnOnce() -> T) -> &T {
+        self.get().unwrap_or_else(|| self.initialise(u32::MAX, make))
+    }
+
+    /// `make` may use the dynamic loader. A thread that has waited a second may be holding the
+    /// lock that the maker needs, so it makes a value too, and the first to finish is kept.
+    pub fn get_or_load(&self, make: impl FnOnce() -> T) -> &T {
+        self.get().unwrap_or_else(|| self.initialise(1, make))
+    }
+
+    #[cold]
+    fn initialise(&self, patience: u32, make: impl FnOnce() -> T) -> &T {
+        let process = forks() + 1;
+        if self.begun.swap(process, Ordering::Relaxed) == process {
+            Backoff::default().wait_up_to(patience, || self.get().is_some());
+        }
+        self.value.get_or_init(|| Box::new(make()))
+    }
+}
+
+pub struct Lazy<T>(Once<T>, fn() -> T);
+
+impl<T> Lazy<T> {
+    pub const fn new(make: fn() -> T) -> Self {
+        Self(Once::new(), make)
+    }
+}
+
+impl<T> Deref for Lazy<T> {
+    type Target = T;
+
+    #[inline]
+    fn deref(&self) -> &T {
+        self.0.get_or_init(self.1)
+    }
+}

@@ -1,0 +1,15 @@
+//! What the locks are made of. The model checker puts `model/primitives.rs` in this file's place.
+
+pub use std::hint::spin_loop;
+pub use std::sync::{Mutex, MutexGuard, atomic};
+pub use std::thread::{sleep, yield_now};
+pub(crate) use std::thread_local as per_thread;
+
+/// The waits, of `Backoff`'s longest, in one second.
+pub const SLEEPS_PER_SECOND: u32 = 10_000;
+
+/// Declares statics that the model checker makes anew for each run.
+macro_rules! per_process {
+    ($($static:item)*) => { $($static)* };
+}
+pub(crate) use per_process;

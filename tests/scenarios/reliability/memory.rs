@@ -1,0 +1,49 @@
+//! What the runtime keeps, and what it gives back. With `--nocapture` the tests print their figures.
+
+use anyhow::Result;
+use offload_tests::stand_in::{Log, StandIn};
+use offload_tests::{Runtime, settings};
+use offload_toolchain::dist::Profile;
+use offload_toolchain::gpu::NVIDIA;
+
+use crate::{build, source};
+
+/// The runtime with debug assertions gets a fiftieth of the work.
+fn measure(case: &str, count: usize) -> Result<()> {
+    let count = if settings::profile()? == Profile::Release { count } else { count / 50 };
+    let runtime = Runtime::with_plugins(&["host"])?;
+    let outcome =
+        runtime.run(build("memory").compile()?).arg(case).arg(count.to_string()).finish()?;
+    print!("{count} {case}: {}", outcome.stdout);
+    outcome.succeeds()?.stderr_lacks("offload-rs").map(drop)
+}
+
+#[test]
+fn changing_sizes_reuse_the_same_memory() -> Result<()> {
+    measure("sizes", 50_000)
+}
+
+#[test]
+fn ten_million_regions_leak_nothing() -> Result<()> {
+    measure("regions", 10_000_000)
+}
+
+#[test]
+fn ended_threads_leak_nothing() -> Result<()> {
+    measure("threads", 5_000)
+}
+
+#[test]
+fn a_million_mappings_are_made_found_and_removed() -> Result<()> {
+    measure("mappings", 1_000_000)
+}
+
+#[test]
+fn idle_memory_does_not_starve_another_library() -> Result<()> {
+    StandIn::with(&NVIDIA, |stand_in| {
+        let (runtime, program) = (stand_in.runtime()?, stand_in.build(&source("neighbour"), &[])?);
+        ["oversized", "crowded", "growing", "idle", "own-need"].iter().try_for_each(|case| {
+            Log::of(stand_in.run(&runtime, &program).arg(case))?.0.succeeds_quietly().map(drop)
+        })
+    })
+}
