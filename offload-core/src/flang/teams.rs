@@ -84,17 +84,12 @@ pub fn query(name: &str) -> Option<extern "C" fn() -> i32> {
     }
 }
 
-/// flang 19 asks for one team here, and then has libomp start the league.
-fn one_of_several() -> Option<Team> {
-    Team::current().filter(|team| team.count > 1)
-}
-
 extern "C" fn team_number() -> i32 {
-    one_of_several().map_or_else(|| libomp::omp_get_team_num(), |team| team.number as i32)
+    Team::current().map_or_else(|| libomp::omp_get_team_num(), |team| team.number as i32)
 }
 
 extern "C" fn team_count() -> i32 {
-    one_of_several().map_or_else(|| libomp::omp_get_num_teams(), |team| team.count as i32)
+    Team::current().map_or_else(|| libomp::omp_get_num_teams(), |team| team.count as i32)
 }
 
 pub extern "C" fn thread_limit() -> i32 {
