@@ -30,7 +30,6 @@ static void check_ones_at(section planes, section rows, section columns) {
   }
 }
 
-// clang passes a stride only if it is a constant.
 static void blocks_from_device(void) {
   reset();
 #pragma omp target update from(cube[0 : 2 : 2][0 : 2 : 3][0 : 4 : 2])
@@ -38,6 +37,12 @@ static void blocks_from_device(void) {
   reset();
 #pragma omp target update from(cube[1 : 3 : 1][2 : 2 : 1][1 : 3 : 3])
   check_ones_at((section){1, 3, 1}, (section){2, 2, 1}, (section){1, 3, 3});
+#if __clang_major__ >= 23
+  // Earlier releases do not say where an outer dimension with a stride starts.
+  reset();
+#pragma omp target update from(cube[1 : 2 : 2][1 : 2 : 2][1 : 2 : 2])
+  check_ones_at((section){1, 2, 2}, (section){1, 2, 2}, (section){1, 2, 2});
+#endif
 }
 
 static void column_to_device(void) {
