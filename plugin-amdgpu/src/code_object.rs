@@ -112,6 +112,10 @@ impl CodeObject {
             (defined && !name.ends_with(".kd")).then(|| (name.to_owned(), symbol.st_size as usize))
         });
         let target = target.ok_or_else(|| damaged("its metadata names no target"))?;
+        // Their kernels need implicit arguments that later GPUs read from registers.
+        if ["gfx6", "gfx7", "gfx8"].iter().any(|old| target.processor.starts_with(old)) {
+            return Err(Error::unsupported(format_args!("{target} is older than gfx900")));
+        }
         Ok(Self { target, kernels, variables: variables.collect() })
     }
 }

@@ -27,6 +27,7 @@ pub struct Kernel {
     descriptor: u64,
     explicit_size: usize,
     buffer_size: usize,
+    max_threads: u32,
     group_size: u32,
     private_size: u32,
 }
@@ -55,6 +56,7 @@ impl Kernel {
             descriptor,
             explicit_size,
             buffer_size,
+            max_threads: metadata.max_workgroup_size,
             group_size: metadata.group_size,
             private_size: metadata.private_size.max(stack_size),
         })
@@ -74,6 +76,11 @@ impl Kernel {
         if given != self.explicit_size {
             let wanted = self.explicit_size;
             return Err(refuse(format!("takes {wanted} bytes of arguments and was given {given}")));
+        }
+        let threads = launch.threads.into_iter().fold(1, u32::saturating_mul);
+        if threads > self.max_threads {
+            let most = self.max_threads;
+            return Err(refuse(format!("was built for blocks of {most} threads, not {threads}")));
         }
         let group_segment_size = self.group_size.saturating_add(launch.dynamic_shared_bytes);
         if group_segment_size > max_group_size {

@@ -66,9 +66,8 @@ impl Operations {
         let mut signals = lock(&self.signals);
         let slot = match signals.free.pop() {
             Some(slot) => {
-                // SAFETY: nothing uses a free signal. A silent store saves the system call that
-                // would wake its waiters.
-                unsafe { (self.hsa.hsa_signal_silent_store_relaxed)(signals.slots[slot].0, 1) };
+                // SAFETY: nothing uses a free signal.
+                unsafe { (self.hsa.hsa_signal_store_screlease)(signals.slots[slot].0, 1) };
                 slot
             }
             None => {

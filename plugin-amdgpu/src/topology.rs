@@ -57,7 +57,7 @@ impl Topology {
         const FINE: u32 = HSA_AMD_MEMORY_POOL_GLOBAL_FLAG_FINE_GRAINED;
         const COARSE: u32 = HSA_AMD_MEMORY_POOL_GLOBAL_FLAG_COARSE_GRAINED;
 
-        // Runtimes before ROCm 5.7 do not say which CPU is nearest.
+        // Runtimes before ROCm 6.0 do not say which CPU is nearest.
         let nearest = hsa.agent_info(gpu.agent, attribute::NEAREST_CPU).ok();
         let mut cpus = self.cpus.clone();
         cpus.sort_by_key(|&cpu| Some(cpu) != nearest);
@@ -163,12 +163,12 @@ impl Gpu {
             max_threads_per_block,
             max_blocks: [max_grid.x / max_threads_per_block, MAX_BLOCKS_YZ, MAX_BLOCKS_YZ],
             max_shared_bytes,
-            // Unknown before ROCm 5.4, which only spoils the device's timer.
+            // Unknown before ROCm 5.3, which only spoils the device's timer.
             clock_frequency: hsa.agent_info(agent, attribute::CLOCK_FREQUENCY).unwrap_or(0),
         })
     }
 
-    /// False where the runtime is too old to say; the GPU then works on copies.
+    /// False before ROCm 6.1, which cannot say; the GPU then works on copies.
     fn is_apu(&self, hsa: &Hsa) -> bool {
         let properties = hsa.agent_info(self.agent, attribute::MEMORY_PROPERTIES);
         // The constant is a bit's position, although the header writes it as a mask.

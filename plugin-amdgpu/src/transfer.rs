@@ -10,7 +10,8 @@ use crate::stream::Stream;
 /// Pageable memory goes through a pinned buffer of at most this size. Pinning it in place instead
 /// would fail for read-only pages.
 const MAX_BOUNCE: usize = 1 << 20;
-/// Fills, and the bases and pitches of rectangular copies, are in words of this size.
+const FILL_SEED: usize = 64 << 10;
+/// The bases and pitches of rectangular copies are multiples of this.
 const WORD: usize = 4;
 
 impl AmdDevice {
@@ -53,6 +54,9 @@ impl AmdDevice {
         unsafe { self.copy_run(stream, (destination, self.agent), (source, peer.agent), size) }
     }
 
+    /// Fills by doubling a seed. The runtime's own fill takes no signals, only whole words, and
+    /// none of the pageable memory that an APU works on.
+    ///
     /// # Safety
     /// As for `transfer`.
     pub unsafe fn set_bytes(
@@ -62,26 +66,22 @@ impl AmdDevice {
         value: u8,
         size: usize,
     ) -> Result<()> {
-        let word = [value; WORD];
-        let head = (start.next_multiple_of(WORD) - start).min(size);
-        let (words, tail) = ((size - head) / WORD, (size - head) % WORD);
-        // The runtime's fill takes no signals: it starts at once and returns when it is done.
-        stream.wait()?;
-        // SAFETY: the three parts lie in the caller's range, and `bounce` returns when it is done.
-        unsafe {
-            if words > 0 {
-                let pattern = u32::from_ne_bytes(word);
-                call!(self.hsa, hsa_amd_memory_fill(start + head, pattern, words))?;
-            }
-            for (edge, size) in [(start, head), (start + size - tail, tail)] {
-                if size > 0 {
-                    let source = word.as_ptr() as Address;
-                    self.bounce(
-                        stream,
-                        &Transfer::linear(Direction::ToDevice, edge, source, size),
-                    )?;
-                }
-            }
+        if size == 0 {
+            return Ok(());
+        }
+        let seed = vec![value; size.min(FILL_SEED)];
+        let first =
+            Transfer::linear(Direction::ToDevice, start, seed.as_ptr() as Address, seed.len());
+        // SAFETY: the caller's promise, and `bounce` has read the seed when it returns.
+        unsafe { self.bounce(stream, &first) }?;
+        let mut filled = seed.len();
+        while filled < size {
+            let more = filled.min(size - filled);
+            // SAFETY: both halves lie in the caller's range.
+            unsafe {
+                self.copy_run(stream, (start + filled, self.agent), (start, self.agent), more)
+            }?;
+            filled += more;
         }
         Ok(())
     }

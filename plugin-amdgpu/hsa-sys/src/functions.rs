@@ -79,7 +79,6 @@ functions! {
         host: usize, size: usize, agents: *mut hsa_agent_t, count: i32, agent_address: *mut usize,
     ) -> hsa_status_t;
     fn hsa_amd_memory_unlock(host: usize) -> hsa_status_t;
-    fn hsa_amd_memory_fill(start: usize, value: u32, count: usize) -> hsa_status_t;
     fn hsa_amd_memory_async_copy(
         destination: usize, destination_agent: hsa_agent_t,
         source: usize, source_agent: hsa_agent_t, size: usize,
@@ -97,7 +96,6 @@ functions! {
     ) -> hsa_status_t;
     fn hsa_signal_load_scacquire(signal: hsa_signal_t) -> i64;
     fn hsa_signal_store_screlease(signal: hsa_signal_t, value: i64) -> ();
-    fn hsa_signal_silent_store_relaxed(signal: hsa_signal_t, value: i64) -> ();
     fn hsa_signal_wait_scacquire(
         signal: hsa_signal_t, condition: u32, value: i64, timeout: u64, state: u32,
     ) -> i64;

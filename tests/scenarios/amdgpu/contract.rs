@@ -261,23 +261,24 @@ fn rectangles_arrive_whole_without_the_dma_engines() -> Result<()> {
 }
 
 #[test]
-fn fills_of_any_alignment_keep_their_place_in_the_queue() -> Result<()> {
+fn fills_of_any_size_keep_their_place_in_the_queue() -> Result<()> {
+    const SIZE: usize = 400_000;
     let child = |rig: &Rig| {
-        let (queue, zeros) = (rig.devices[0].create_queue()?, rig.cells(2)?);
-        let device = rig.devices[0].allocate(MemoryKind::Device, 16)?;
-        for (start, size) in (0..5).flat_map(|start| (1..11).map(move |size| (start, size))) {
-            let (mut found, mut expected) = ([9u8; 16], [0u8; 16]);
+        let (queue, zeros) = (rig.devices[0].create_queue()?, rig.cells(SIZE / 8)?);
+        let device = rig.devices[0].allocate(MemoryKind::Device, SIZE)?;
+        for (start, size) in [(0, 1), (3, 6), (0, 65_536), (1, 65_537), (5, SIZE - 6)] {
+            let (mut found, mut expected) = (vec![9u8; SIZE], vec![0u8; SIZE]);
             expected[start..][..size].fill(0xab);
-            copy(&queue, Direction::ToDevice, device, address(zeros), 16)?;
+            copy(&queue, Direction::ToDevice, device, address(zeros), SIZE)?;
             // SAFETY: the range lies in the allocation.
             unsafe { queue.fill(device + start, 0xab, size) }?;
-            copy(&queue, Direction::ToHost, address(&mut found), device, 16)?;
+            copy(&queue, Direction::ToHost, address(&mut found), device, SIZE)?;
             queue.wait()?;
-            assert_eq!(found, expected);
+            assert!(found == expected, "{size} bytes at {start}");
         }
         Ok(())
     };
-    drive(&[], child, |log| assert!(log.count_calls("hsa_amd_memory_fill") > 0))
+    drive(&[], child, |log| assert!(log.lines("copy").len() < 20))
 }
 
 #[test]

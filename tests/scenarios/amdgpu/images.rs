@@ -57,12 +57,36 @@ fn code_that_cannot_run_is_refused_with_the_reason() -> Result<()> {
             ("gfx942", "-g0", "compile with --offload-arch=gfx90a"),
             ("gfx90a:xnack+", "-g0", "HSA_XNACK=1"),
             ("gfx90a:sramecc-", "-g0", "gfx90a:sramecc- and the GPU is gfx90a:sramecc+:xnack-"),
+            ("gfx803", "-g0", "gfx803 is older than gfx900"),
             ("gfx90a", "-mcode-object-version=4", "the code object has version 4"),
         ];
         for (target, flag, reason) in cases {
             let (outcome, log) = Log::of(stand_in.run(&runtime, &bare(target, flag)?))?;
             outcome.aborts()?.stderr_has(reason)?;
             assert_eq!(log.lines("module"), [""; 0]);
+        }
+        Ok(())
+    })
+}
+
+#[test]
+fn launches_follow_the_kernels_wavefront_size_and_the_gpus_limits() -> Result<()> {
+    on_stand_in(|stand_in| {
+        let runtime = stand_in.runtime()?;
+        for (flag, threads) in [("-mno-wavefrontsize64", 96), ("-mwavefrontsize64", 128)] {
+            let build = Build::new(Compiler::Clang19, "tests/scenarios/amdgpu/sizes.c");
+            let build = build.flags(["-fopenmp-extensions", "-Xarch_device", flag]);
+            let program = GpuProgram::without_effect(&build, &"gfx1100".parse()?)?;
+            let run = |case| {
+                Log::of(stand_in.run(&runtime, &program).env("STAND_IN_GPUS", "gfx1100").arg(case))
+            };
+            let (outcome, log) = run("generic")?;
+            outcome.succeeds_quietly()?;
+            let launch = log.lines("launch")[0];
+            assert!(launch.contains(&format!("threads=[{threads}, 1, 1]")), "{launch}");
+            run("threads")?.0.aborts()?.stderr_has("threads, not 65537")?;
+            run("grid")?.0.aborts()?.stderr_has("more than 4294967295 threads")?;
+            run("shared")?.0.aborts()?.stderr_has("shared memory and the GPU has 65536")?;
         }
         Ok(())
     })

@@ -89,8 +89,10 @@ pub fn reach(gpu: usize, start: usize, size: usize) -> Span {
         insist(is_locked(start & !ALIAS, size), "a GPU used memory that is no longer locked");
         return Span::new(start & !ALIAS, size).unwrap_or_else(|cause| log::fatal(cause));
     }
-    let span = Span::known(start, size).unwrap_or_else(|cause| log::fatal(cause));
-    let block = span.block.expect("a known span");
+    // With xnack a GPU reaches any of the host's memory.
+    let span = if GPUS[gpu][0].contains("xnack+") { Span::new } else { Span::known };
+    let span = span(start, size).unwrap_or_else(|cause| log::fatal(cause));
+    let Some(block) = span.block else { return span };
     let allowed = match ALLOCATIONS.lock().unwrap().get(&block.start) {
         Some(allocation) => allocation.gpus.contains(&gpu),
         None => block.device == gpu,

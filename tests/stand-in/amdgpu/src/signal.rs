@@ -145,11 +145,6 @@ infallible_api! {
         store(signal, value);
     }
 
-    fn hsa_signal_silent_store_relaxed(signal: u64, value: i64) {
-        insist(queue::of_doorbell(signal).is_none(), "a silent store rings no doorbell");
-        store(signal, value);
-    }
-
     fn hsa_signal_subtract_screlease(signal: u64, value: i64) {
         engine::with(|engine| engine.signal(signal).value -= value);
         CHANGED.notify_all();
