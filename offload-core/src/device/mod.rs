@@ -105,6 +105,12 @@ impl Device {
             || self.pools.iter().any(|pool| pool.has_lent(span))
     }
 
+    /// Whether maps use the host's storage even in a program that did not ask for that.
+    pub fn maps_in_place(&self) -> bool {
+        self.facts.reaches_host_memory
+            && (self.facts.prefers_host_memory || CONFIG.gpu.apu_maps && self.port.is_gpu())
+    }
+
     /// Loads whatever has been registered, and returns the generation that this brings it to.
     fn catch_up(&'static self, data: &mut Accessor) -> Result<u64> {
         let (generation, binaries) = registry::snapshot();
@@ -120,9 +126,7 @@ impl Device {
                 ""
             }
         );
-        data.rules.unified = required
-            || self.facts.reaches_host_memory
-                && (self.facts.prefers_host_memory || CONFIG.gpu.apu_maps && self.port.is_gpu());
+        data.rules.unified = required || self.maps_in_place();
         for binary in &binaries {
             let Some(program) = binary.while_open(|_| self.program_of(binary)) else { continue };
             // Another thread may close a library meanwhile, and take away what its image needs.

@@ -92,7 +92,10 @@ unsafe extern "C" fn llvm_omp_target_unlock_mem(host: Address, device: i32) {
 fn translate(host: Address, device: i32) -> Result<Option<Address>> {
     match for_routine(device)? {
         _ if host == 0 => Ok(None),
-        Some(mut lane) => lane.data.translate(host),
+        // Maps in place leave no record, and the program must still find what it has mapped.
+        Some(mut lane) => {
+            Ok(lane.data.translate(host)?.or(lane.device.maps_in_place().then_some(host)))
+        }
         None => Ok(Some(host)),
     }
 }

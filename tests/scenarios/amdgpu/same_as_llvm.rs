@@ -13,10 +13,14 @@ fn launches_agree(architecture: &str, gpu: &str, variations: &[&str]) -> Result<
     on_stand_in(|stand_in| {
         let flags = ["-fopenmp-version=52", "-fopenmp-extensions"];
         let program = build_for(architecture, "tests/scenarios/gpu/launches.cpp", &flags)?;
+        // A team of 100 threads, and the main thread's wavefront.
+        let generic_block = if gpu == "gfx1100" { "[132, 1, 1]" } else { "[164, 1, 1]" };
         for variation in [""].iter().chain(variations) {
             let settings = format!("STAND_IN_GPUS={gpu},{gpu} {BLOCKING_COPIES} {variation}");
             let launches = compare(stand_in, &program, Llvm::V19, &settings)?;
-            for wanted in ["reduction:", "/sorted/", "threads=[256, 1, 1]"] {
+            for wanted in
+                ["reduction:", "/sorted/", "threads=[256, 1, 1]", "amdgcn.device.", generic_block]
+            {
                 assert!(launches.iter().any(|launch| launch.contains(wanted)), "no {wanted}");
             }
         }
