@@ -22,8 +22,11 @@ static void teams_only(int trips) {
     visits[i]++;
 }
 
-// A call that the optimiser cannot see into keeps a kernel in generic mode.
-__attribute__((weak)) int row_start(int row) { return row * 100; }
+// An effect that the optimiser cannot see into keeps a kernel in generic mode.
+static int row_start(int row) {
+  __asm__ volatile("" ::: "memory");
+  return row * 100;
+}
 
 static void generic(int trips) {
 #pragma omp target teams distribute

@@ -17,8 +17,11 @@ int twice(int x) { return 2 * x; }
 int thrice(int x) { return 3 * x; }
 #pragma omp declare target enter(twice, thrice) indirect
 
-// A call that the optimiser cannot see into keeps a kernel in generic mode.
-__attribute__((weak)) int opaque(int x) { return x; }
+// An effect that the optimiser cannot see into keeps a kernel in generic mode.
+static int opaque(int x) {
+  asm volatile("" ::: "memory");
+  return x;
+}
 
 static int cells[64];
 
