@@ -21,8 +21,6 @@ pub enum Convention {
     /// From clang 23: the last item stands for the launch environment, and a CPU kernel takes one
     /// pointer to an array of pointers to the values.
     EnvironmentLast,
-    /// CUDA's: the parameters at their natural alignment. So much of the last word is unused.
-    Packed { padding: u8 },
 }
 
 pub struct Region {
@@ -40,16 +38,16 @@ const NO_ENVIRONMENT: u64 = u64::MAX;
 pub fn run(
     lane: &mut Lane,
     kind: Construct,
-    nowait: bool,
+    nowait: impl Fn() -> bool,
     work: impl FnOnce(&mut Lane) -> Result<()>,
 ) -> Result<()> {
     let observed = observe::is_active();
     if observed {
-        report(lane, Phase::Begin, kind, nowait);
+        report(lane, Phase::Begin, kind, nowait());
     }
     let result = work(lane);
     if observed {
-        report_end(lane, kind, nowait, result.is_ok());
+        report_end(lane, kind, nowait(), result.is_ok());
     }
     result
 }
@@ -104,9 +102,9 @@ pub fn packed(lane: &mut Lane, id: Address, sizes: Sizes, parameters: &[u8]) -> 
         word[..bytes.len()].copy_from_slice(bytes);
         u64::from_ne_bytes(word)
     }));
-    let padding = (size_of_val(&lane.arguments[..]) - parameters.len()) as u8;
-    let region = Region { id, sizes, trips: 0, convention: Convention::Packed { padding } };
-    launch(lane, kernel, &region, sizes, 0, None)
+    let call =
+        Call { sizes, first: 0, padding: size_of_val(&lane.arguments[..]) - parameters.len() };
+    launch(lane, kernel, &sizes, call, false)
         .with_context(|| format!("kernel {} failed on {}", kernel.name, lane.device.port))
 }
 
@@ -122,8 +120,8 @@ fn run_on_cpu(lane: &mut Lane, kernel: &Kernel, region: &Region) -> Result<()> {
         arguments.extend((0..=count as u64).map(|position| start + 8 * position));
         first = 2 * count;
     }
-    let one_call = Sizes { blocks: [1; 3], threads: [1; 3], shared_bytes: 0 };
-    launch(lane, kernel, region, one_call, first, kernel.is_one_team.then_some(&region.sizes))
+    let sizes = Sizes { blocks: [1; 3], threads: [1; 3], shared_bytes: 0 };
+    launch(lane, kernel, &region.sizes, Call { sizes, first, padding: 0 }, kernel.is_one_team)
 }
 
 fn run_on_gpu(lane: &mut Lane, kernel: &Kernel, gpu: &GpuKernel, region: &Region) -> Result<()> {
@@ -133,7 +131,7 @@ fn run_on_gpu(lane: &mut Lane, kernel: &Kernel, gpu: &GpuKernel, region: &Region
     let address = environment.as_ref().map_or(NO_ENVIRONMENT, |storage| storage.address as u64);
     gather_arguments(lane, region.convention, address);
     let sizes = gpu.geometry(region.sizes, region.trips, &lane.device.facts, &CONFIG.gpu);
-    launch(lane, kernel, region, sizes, 0, None)?;
+    launch(lane, kernel, &region.sizes, Call { sizes, first: 0, padding: 0 }, false)?;
     environment.map_or(Ok(()), |storage| lane.data.memory.release(storage))
 }
 
@@ -152,49 +150,49 @@ fn gather_arguments(lane: &mut Lane, convention: Convention, environment: u64) {
     }
 }
 
-/// Runs the kernel on the lane's arguments from `first` on, and waits for it. With a `league` it
-/// is called once for each team.
+/// How a kernel is called with the lane's arguments.
+struct Call {
+    sizes: Sizes,
+    /// Where its arguments start, and how many bytes of the last it does not take.
+    first: usize,
+    padding: usize,
+}
+
+/// Runs the kernel and waits for it. With `each_team` it is called once for each team `asked` for.
 #[inline(always)]
 fn launch(
     lane: &mut Lane,
     kernel: &Kernel,
-    region: &Region,
-    sizes: Sizes,
-    first: usize,
-    league: Option<&Sizes>,
+    asked: &Sizes,
+    call: Call,
+    each_team: bool,
 ) -> Result<()> {
-    let arguments = &lane.arguments[first..];
+    let arguments = &lane.arguments[call.first..];
     let launch = Launch {
-        blocks: sizes.blocks,
-        threads: sizes.threads,
-        dynamic_shared_bytes: sizes.shared_bytes,
+        blocks: call.sizes.blocks,
+        threads: call.sizes.threads,
+        dynamic_shared_bytes: call.sizes.shared_bytes,
         arguments: arguments.into(),
-        argument_bytes: match region.convention {
-            Convention::Packed { padding } => size_of_val(arguments) - usize::from(padding),
-            _ => size_of_val(arguments),
-        },
+        argument_bytes: size_of_val(arguments) - call.padding,
     };
-    let (port, data) = (lane.device.port, &mut lane.data);
-    let (rules, teams) = (data.rules, &region.sizes.blocks[0]);
     let event = || {
-        report_entry(&lane.list, rules);
         let mode = kernel.gpu.map_or("Generic", |gpu| gpu.mode_name());
-        Event::Launch {
-            kernel: &kernel.name,
-            mode,
-            teams: *teams,
-            on: port.identity,
-            launch: &launch,
-        }
+        let (teams, on) = (asked.blocks[0], lane.device.port.identity);
+        Event::Launch { kernel: &kernel.name, mode, teams, on, launch: &launch }
     };
-    observe::during(rules.device, event, || {
-        let mut call = || data.channel.launch(&kernel.handle, &launch);
-        match league {
-            Some(league) => {
-                flang::run_teams(league.blocks[0] as i32, league.threads[0] as i32, call)?
-            }
-            None => call()?,
-        }
-        data.wait_for_region()
-    })
+    let (observed, data) = (observe::is_active(), &mut lane.data);
+    if observed {
+        report_entry(&lane.list, data.rules);
+        observe::dispatch(data.rules.device, Phase::Begin, &event());
+    }
+    let mut run = || data.channel.launch(&kernel.handle, &launch);
+    let launched = match each_team {
+        true => flang::run_teams(asked.blocks[0] as i32, asked.threads[0] as i32, run),
+        false => run(),
+    };
+    let result = launched.and_then(|()| data.wait_for_region());
+    if observed {
+        observe::dispatch(data.rules.device, Phase::End, &event());
+    }
+    result
 }

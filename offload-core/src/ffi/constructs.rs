@@ -58,10 +58,14 @@ pub unsafe extern "C" fn __tgt_target_kernel(
                 true,
                 &mut lane.list,
             )?;
-            let nowait = (*arguments).version > 1 && (*arguments).flags & NOWAIT != 0;
-            construct::run(&mut lane, Construct::Target, nowait, |lane| {
-                construct::target(lane, &region)
-            })?;
+            let nowait = || (*arguments).version > 1 && (*arguments).flags & NOWAIT != 0;
+            construct::run(
+                &mut lane,
+                Construct::Target,
+                nowait,
+                #[inline(always)]
+                |lane| construct::target(lane, &region),
+            )?;
             Ok(0)
         })
     }
@@ -127,20 +131,25 @@ pub unsafe fn data_construct(
                 construct == Construct::EnterData,
                 &mut lane.list,
             )?;
-            construct::run(&mut lane, construct, nowait, |lane| match construct {
-                Construct::ExitData => lane.data.exit_data(&mut lane.list),
-                Construct::Update => {
-                    lane.data.update(&mut lane.list)?;
-                    if strided { update_strided(lane, arrays, count) } else { Ok(()) }
-                }
-                _ => {
-                    lane.data.enter_data(&mut lane.list)?;
-                    if lane.list.has(MapType::RETURNED) {
-                        arrays.return_addresses(count, &lane.list);
+            construct::run(
+                &mut lane,
+                construct,
+                || nowait,
+                |lane| match construct {
+                    Construct::ExitData => lane.data.exit_data(&mut lane.list),
+                    Construct::Update => {
+                        lane.data.update(&mut lane.list)?;
+                        if strided { update_strided(lane, arrays, count) } else { Ok(()) }
                     }
-                    Ok(())
-                }
-            })
+                    _ => {
+                        lane.data.enter_data(&mut lane.list)?;
+                        if lane.list.has(MapType::RETURNED) {
+                            arrays.return_addresses(count, &lane.list);
+                        }
+                        Ok(())
+                    }
+                },
+            )
         });
     }
 }

@@ -102,9 +102,12 @@ unsafe extern "C" fn llvmLaunchKernel(
         };
         let sizes = Sizes { blocks, threads, shared_bytes };
         lane.list.restart(Location::default());
-        construct::run(&mut lane, Construct::Target, false, |lane| {
-            construct::packed(lane, id, sizes, bytes)
-        })?;
+        construct::run(
+            &mut lane,
+            Construct::Target,
+            || false,
+            |lane| construct::packed(lane, id, sizes, bytes),
+        )?;
         Ok(0)
     })
 }

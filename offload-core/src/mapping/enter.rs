@@ -325,7 +325,13 @@ impl Accessor {
 
 #[inline(always)]
 fn allocate(memory: &mut Allocator, device: usize, host: Span, shape: Shape) -> Result<Storage> {
-    observe::allocating(device, host, || memory.allocate(shape), |storage| storage.address)
+    observe::allocating(
+        device,
+        host,
+        #[inline(always)]
+        || memory.allocate(shape),
+        |storage| storage.address,
+    )
 }
 
 #[inline(always)]

@@ -109,10 +109,15 @@ pub fn copying<'a>(
     event: impl FnOnce() -> Event<'a>,
     work: impl FnOnce(&mut Channel) -> Result<()>,
 ) -> Result<()> {
-    during(device, event, || {
-        work(channel)?;
-        if is_active() { await_copy(channel) } else { Ok(()) }
-    })
+    during(
+        device,
+        event,
+        #[inline(always)]
+        || {
+            work(channel)?;
+            if is_active() { await_copy(channel) } else { Ok(()) }
+        },
+    )
 }
 
 #[cold]
