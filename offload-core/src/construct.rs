@@ -10,6 +10,7 @@ use crate::gpu::{GpuKernel, Sizes};
 use crate::item::{ItemList, MapType};
 use crate::mapping::Rules;
 use crate::observe::{self, Construct, Event, Phase};
+use crate::rpc;
 
 /// How a kernel takes its parameters.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -79,10 +80,14 @@ fn report_entry(list: &ItemList, rules: Rules) {
 pub fn target(lane: &mut Lane, region: &Region) -> Result<()> {
     let kernel = lane.kernel(region.id)?;
     lane.data.enter_region(&mut lane.list)?;
-    let ran = match &kernel.gpu {
-        None => run_on_cpu(lane, kernel, region),
-        Some(gpu) => run_on_gpu(lane, kernel, gpu, region),
-    };
+    let ran = rpc::serving(
+        kernel.server.as_deref(),
+        #[inline(always)]
+        || match &kernel.gpu {
+            None => run_on_cpu(lane, kernel, region),
+            Some(gpu) => run_on_gpu(lane, kernel, gpu, region),
+        },
+    );
     ran.with_context(|| format!("kernel {} failed on {}", kernel.name, lane.device.port))?;
     lane.data.exit_region(&lane.list)
 }
@@ -104,7 +109,7 @@ pub fn packed(lane: &mut Lane, id: Address, sizes: Sizes, parameters: &[u8]) -> 
     }));
     let call =
         Call { sizes, first: 0, padding: size_of_val(&lane.arguments[..]) - parameters.len() };
-    launch(lane, kernel, &sizes, call, false)
+    rpc::serving(kernel.server.as_deref(), || launch(lane, kernel, &sizes, call, false))
         .with_context(|| format!("kernel {} failed on {}", kernel.name, lane.device.port))
 }
 

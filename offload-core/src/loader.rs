@@ -1,7 +1,9 @@
 //! Questions about what the dynamic loader has loaded, and about who is calling.
 
-use std::ffi::{CStr, c_int, c_void};
+use std::ffi::{CStr, CString, OsStr, c_int, c_void};
 use std::ops::ControlFlow;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 
 use goblin::elf::dynamic::{DT_NEEDED, DT_NULL, DT_STRTAB};
 use goblin::elf64::dynamic::Dyn;
@@ -39,6 +41,26 @@ pub fn object_at(address: usize) -> Option<Object> {
     found
 }
 
+/// The files that were loaded for the needs of the object that holds a static address.
+pub fn files_needed_at(address: usize) -> Vec<PathBuf> {
+    let mut needed: Vec<CString> = Vec::new();
+    for_each_object(&mut |object| {
+        if object.span().contains(Span::new(address, 1)) {
+            // SAFETY: the names are copied during the walk, which keeps the object loaded.
+            needed.extend(unsafe { object.needed() }.map(CString::from));
+        }
+        ControlFlow::Continue(())
+    });
+    let mut files = Vec::new();
+    for_each_object(&mut |object| {
+        if needed.iter().any(|name| object.has_name(name)) {
+            files.push(PathBuf::from(OsStr::from_bytes(object.path)));
+        }
+        ControlFlow::Continue(())
+    });
+    files.iter().filter_map(|file| file.canonicalize().ok()).collect()
+}
+
 struct Loaded<'a> {
     base: usize,
     path: &'a [u8],
@@ -64,7 +86,7 @@ impl Loaded<'_> {
     }
 
     /// # Safety
-    /// The object is never unloaded.
+    /// The object stays loaded while the names are used.
     unsafe fn needed(&self) -> impl Iterator<Item = &'static CStr> {
         let entries = self.segments(libc::PT_DYNAMIC).next().map_or(&[][..], |table| {
             // SAFETY: the segment is loaded, and holds entries of this type.

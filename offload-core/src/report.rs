@@ -44,12 +44,19 @@ pub fn warn(message: impl Display) {
 /// Ends the program with one message. `construct` is `None` outside a construct.
 #[cold]
 pub fn fatal(construct: Option<Location>, error: &anyhow::Error) -> ! {
-    static FAILING: AtomicBool = AtomicBool::new(false);
-    let location = construct.unwrap_or_default();
     if lifecycle::give_way_to_exit() {
+        let location = construct.unwrap_or_default();
         warn(format_args!("{}a thread was stopped during exit: {error:#}", location.prefix()));
         lifecycle::abandon_thread();
     }
+    abort(construct, error)
+}
+
+/// The same, even while another thread exits.
+#[cold]
+pub fn abort(construct: Option<Location>, error: &anyhow::Error) -> ! {
+    static FAILING: AtomicBool = AtomicBool::new(false);
+    let location = construct.unwrap_or_default();
     if FAILING.swap(true, Ordering::Relaxed) {
         // Another thread is about to abort, and its failure is probably the cause of this one.
         loop {

@@ -23,6 +23,7 @@ use crate::pool::Pool;
 use crate::registry::{self, Binary};
 use crate::span::Span;
 use crate::sync::{Mutex, Rank};
+use crate::{jit, rpc};
 
 pub const MAX_DEVICES: usize = crate::image::CONSTANTS;
 
@@ -39,8 +40,8 @@ pub struct Port {
 
 impl Port {
     pub fn rank(&self, image: &[u8]) -> plugin_abi::Result<u32> {
-        self.plugin.accepts(image)?;
-        self.driver.rank(self.index, image)
+        jit::accepts(self.plugin, image)?;
+        jit::rank(image, &self.identity.architecture, || self.driver.rank(self.index, image))
     }
 
     pub fn is_gpu(&self) -> bool {
@@ -59,6 +60,8 @@ pub struct Device {
     pub driver: client::Device,
     pub facts: DeviceFacts,
     pub pins: Pins,
+    /// What kernels allocate through calls to the host.
+    heap: rpc::Heap,
     /// How many devices there were when this one was opened.
     peers: usize,
     table: Table,
@@ -80,6 +83,7 @@ impl Device {
             driver,
             facts,
             pins: Pins::new(driver),
+            heap: rpc::Heap::new(driver),
             peers,
             table: Table::default(),
             pools: MEMORY_KINDS

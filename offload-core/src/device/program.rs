@@ -20,6 +20,7 @@ use crate::span::Span;
 use crate::summary::Lifetime;
 use crate::sync::{self, Mutex, Once, Rank};
 use crate::transfer::Site;
+use crate::{jit, rpc};
 
 pub struct Kernel {
     pub handle: client::Kernel,
@@ -27,6 +28,8 @@ pub struct Kernel {
     pub gpu: Option<GpuKernel>,
     /// It is flang's code for the CPU, which does not start its own teams.
     pub is_one_team: bool,
+    /// Serves its calls to the host, if its image can make any.
+    pub server: Option<Arc<rpc::Server>>,
 }
 
 pub struct Program {
@@ -52,6 +55,7 @@ struct State {
     indirect: Vec<[Address; 2]>,
     /// What the device's own runtime was given.
     memory: Vec<Storage>,
+    server: Option<Arc<rpc::Server>>,
 }
 
 #[derive(Clone, Default, PartialEq, Eq)]
@@ -77,12 +81,12 @@ impl Program {
     }
 
     /// Loads the image, maps its variables and runs its constructors, unless that has been done.
-    pub fn install(&self, device: &Device, data: &mut Accessor) -> Result<()> {
+    pub fn install(&self, device: &'static Device, data: &mut Accessor) -> Result<()> {
         self.try_install(device, data)
             .with_context(|| format!("cannot load the program on {}", device.port))
     }
 
-    fn try_install(&self, device: &Device, data: &mut Accessor) -> Result<()> {
+    fn try_install(&self, device: &'static Device, data: &mut Accessor) -> Result<()> {
         let loaded = self.loaded.get_or_init(|| self.load(device));
         let Some(loaded) = loaded.as_ref().map_err(|error| anyhow!("{error:#}"))? else {
             return Ok(());
@@ -90,6 +94,9 @@ impl Program {
         if self.state.lock().stage == Stage::New {
             // Takes the loader's lock, so it runs under none of ours.
             sync::while_loading(|| loaded.module.start())?;
+        }
+        if let Some(server) = self.connect_server(loaded, device, data)? {
+            server.start()?;
         }
         let mut state = self.state.lock();
         if state.stage == Stage::New {
@@ -102,6 +109,25 @@ impl Program {
             Stage::Failed(why) => bail!("{why}"),
             _ => Ok(()),
         }
+    }
+
+    fn connect_server(
+        &self,
+        loaded: &Loaded,
+        device: &'static Device,
+        data: &mut Accessor,
+    ) -> Result<Option<Arc<rpc::Server>>> {
+        let mut state = self.state.lock();
+        if state.stage == Stage::New && state.server.is_none() {
+            let Device { port, driver, facts, heap, .. } = device;
+            let owner = rpc::Owner { name: port, driver, facts, heap };
+            let contents = self.binary.contents()?;
+            let server =
+                rpc::Server::for_module(owner, &loaded.module, contents, &mut data.channel);
+            state.server = server?.map(Arc::new);
+        }
+        state.server.iter().try_for_each(|server| server.connect(&mut data.channel))?;
+        Ok(state.server.clone())
     }
 
     fn load(&self, device: &Device) -> Result<Option<Loaded>> {
@@ -118,9 +144,11 @@ impl Program {
             });
             ranked.max_by_key(|(rank, _)| *rank).map(|(_, image)| image.to_vec())
         });
-        let Some(mut image) = best.flatten() else {
+        let Some(image) = best.flatten() else {
             return fault.map_or(Ok(None), |error| Err(error.into()));
         };
+        let architecture = &device.port.identity.architecture;
+        let mut image = jit::make_native(image, architecture, self.binary.address)?;
         let gpu = if device.port.is_gpu() { GpuImage::parse(&image)? } else { None };
         if gpu.is_none() {
             image::bind_device_queries(&mut image, device.port.number)?;
@@ -180,7 +208,9 @@ impl Program {
             }
         }
         match &loaded.gpu {
-            Some(image) => image.start(&mut context(loaded, state, device, data), indirect),
+            Some(image) => rpc::serving(state.server.clone().as_deref(), || {
+                image.start(&mut context(loaded, state, device, data), indirect)
+            }),
             None => {
                 indirect.sort_unstable();
                 image::indirect::add(device.port.number, &indirect);
@@ -218,10 +248,11 @@ impl Program {
                 device.port
             );
         };
-        Ok(Some(match self.state.lock().kernels.entry(id) {
+        let State { kernels, server, .. } = &mut *self.state.lock();
+        Ok(Some(match kernels.entry(id) {
             hash_map::Entry::Occupied(known) => &raw const **known.get(),
             hash_map::Entry::Vacant(place) => {
-                &raw const **place.insert(Box::new(loaded.kernel(name)?))
+                &raw const **place.insert(Box::new(loaded.kernel(name, server.clone())?))
             }
         }))
     }
@@ -241,7 +272,9 @@ impl Program {
         let was_running = std::mem::replace(&mut state.stage, Stage::Ended) == Stage::Running;
         match self.loaded() {
             Some(loaded @ Loaded { gpu: Some(image), .. }) if was_running => {
-                image.stop(&mut context(loaded, &mut state, device, data))
+                rpc::serving(state.server.clone().as_deref(), || {
+                    image.stop(&mut context(loaded, &mut state, device, data))
+                })
             }
             _ => Ok(()),
         }
@@ -267,7 +300,7 @@ impl Program {
 }
 
 impl Loaded {
-    fn kernel(&self, symbol: &CStr) -> Result<Kernel> {
+    fn kernel(&self, symbol: &CStr, server: Option<Arc<rpc::Server>>) -> Result<Kernel> {
         let name = symbol.to_string_lossy().into_owned();
         let handle =
             self.module.kernel(symbol).with_context(|| format!("cannot find kernel {name}"))?;
@@ -283,6 +316,7 @@ impl Loaded {
             gpu: self.gpu.as_ref().map(|image| image.kernel(&name, handle.facts())),
             handle,
             name,
+            server,
         })
     }
 }

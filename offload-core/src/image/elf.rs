@@ -3,11 +3,16 @@
 use goblin::elf::section_header::SHT_NOBITS;
 use goblin::elf::{Elf, SectionHeader, Sym, header};
 
+use super::Bitcode;
+
 /// What an image is for, in words.
 pub fn describe(image: &[u8]) -> String {
     let Ok(elf) = Elf::parse_header(image) else {
-        let bitcode = image.starts_with(b"BC\xc0\xde");
-        return if bitcode { "LLVM bitcode" } else { "unknown format" }.into();
+        return match Bitcode::of(image) {
+            Some(Ok(bitcode)) => bitcode.to_string(),
+            Some(Err(_)) => "LLVM bitcode".into(),
+            None => "unknown format".into(),
+        };
     };
     match elf.e_machine {
         header::EM_X86_64 => "x86_64".into(),
@@ -27,6 +32,9 @@ pub fn describe(image: &[u8]) -> String {
 
 /// The major version of the clang or flang that made an image, if the image says.
 pub fn compiler_version(image: &[u8]) -> Option<u32> {
+    if let Some(bitcode) = Bitcode::of(image) {
+        return Some(bitcode.ok()?.release);
+    }
     let elf = Elf::parse(image).ok()?;
     let is_comment =
         |section: &&SectionHeader| elf.shdr_strtab.get_at(section.sh_name) == Some(".comment");

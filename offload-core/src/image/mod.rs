@@ -1,6 +1,7 @@
 //! What the compiler embeds in a program: device images, and the table of what is in them.
 
 mod bind;
+mod bitcode;
 mod container;
 mod descriptor;
 mod elf;
@@ -8,6 +9,7 @@ mod entries;
 pub mod indirect;
 
 pub use bind::{CONSTANTS, bind_device_queries};
+pub use bitcode::{Bitcode, Family};
 pub use descriptor::{Descriptor, RawDescriptor};
 pub use elf::{compiler_version, describe, symbol_bytes};
 pub use entries::{Contents, Entry, EntryKind};

@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use super::plugins::{self, Plugin};
 use super::ports;
-use crate::{image, registry};
+use crate::{image, jit, registry};
 
 #[cold]
 pub fn no_device() -> String {
@@ -53,7 +53,7 @@ fn refusals(plugin: &'static Plugin, image: &[u8]) -> Vec<String> {
     let declined = |why: &dyn std::fmt::Display| {
         format!("declined the {} image: {why}", image::describe(image))
     };
-    match (plugin.client.accepts(image), plugin.started()) {
+    match (jit::accepts(plugin.client, image), plugin.started()) {
         (Err(error), _) => vec![declined(&error)],
         (Ok(()), None) => vec![declined(&"the plugin is still being loaded")],
         (Ok(()), Some(Err(error))) => vec![declined(error)],

@@ -6,7 +6,7 @@ use plugin_abi::{DeviceIdentity, ErrorKind, client};
 
 use super::discovery;
 use crate::sync::{self, Once, per_process};
-use crate::{lifecycle, report};
+use crate::{jit, lifecycle, report};
 
 per_process! {
     static PLUGINS: Once<Plugins> = Once::new();
@@ -42,7 +42,9 @@ impl Plugin {
     }
 
     pub fn accepts(&self, image: &[u8]) -> bool {
-        self.client.accepts(image).inspect_err(|error| warn_of_fault(self.client, error)).is_ok()
+        jit::accepts(self.client, image)
+            .inspect_err(|error| warn_of_fault(self.client, error))
+            .is_ok()
     }
 
     pub fn start(&self) {

@@ -119,17 +119,22 @@ fn has_helpers() -> bool {
 
 /// Starts the helpers, which inherit its name and processors, and ends.
 extern "C" fn recruit(_: *mut c_void) -> *mut c_void {
-    // SAFETY: both calls affect this thread alone, and read only what they are given.
-    unsafe {
-        libc::prctl(libc::PR_SET_NAME, c"offload-copy".as_ptr());
-        if let Some(set) = PROCESSORS.get() {
-            libc::sched_setaffinity(0, size_of_val(set), set);
-        }
-    }
+    settle_thread(c"offload-copy");
     let usual = || thread::available_parallelism().map_or(1, usize::from).min(USUAL_THREADS);
     let threads = CONFIG.copy_threads.map_or_else(usual, |threads| threads as usize);
     (1..threads.min(MAX_THREADS)).for_each(|_| _ = spawn(serve, ptr::null_mut()));
     ptr::null_mut()
+}
+
+/// Names a new thread of the runtime, and frees it from the one core that its maker may be bound to.
+pub fn settle_thread(name: &std::ffi::CStr) {
+    // SAFETY: both calls affect this thread alone, and read only what they are given.
+    unsafe {
+        libc::prctl(libc::PR_SET_NAME, name.as_ptr());
+        if let Some(set) = PROCESSORS.get() {
+            libc::sched_setaffinity(0, size_of_val(set), set);
+        }
+    }
 }
 
 extern "C" fn serve(_: *mut c_void) -> *mut c_void {

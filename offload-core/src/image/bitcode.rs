@@ -1,0 +1,213 @@
+//! What a bitcode image is for, and which devices can run it once it is compiled.
+
+use std::fmt;
+
+use anyhow::{Context, Result, bail, ensure};
+use goblin::elf::header;
+use llvm_bitcode::BitStreamReader;
+use llvm_bitcode::read::{BlockItem, BlockIter};
+
+const MAGIC: &[u8] = b"BC\xc0\xde";
+const MODULE_BLOCK: u32 = 8;
+const ATTRIBUTE_GROUP_BLOCK: u32 = 10;
+const IDENTIFICATION_BLOCK: u32 = 13;
+const TRIPLE_RECORD: u64 = 2;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Family {
+    X86,
+    Nvidia,
+    Amd,
+}
+
+#[derive(Debug, Default)]
+pub struct Bitcode {
+    /// The major version of the LLVM that wrote it, or zero.
+    pub release: u32,
+    pub triple: String,
+    /// What its functions were compiled for. Empty if they do not say.
+    pub processor: String,
+    pub features: Vec<String>,
+}
+
+impl Bitcode {
+    /// `None` if the image is not bitcode. Reads only its first few records.
+    pub fn of(image: &[u8]) -> Option<Result<Self>> {
+        Some(Self::parse(image.strip_prefix(MAGIC)?).context("the bitcode is damaged"))
+    }
+
+    fn parse(stream: &[u8]) -> Result<Self> {
+        let mut this = Self::default();
+        let mut reader = BitStreamReader::new();
+        let mut file = reader.iter_bitcode(stream);
+        while let Some(BlockItem::Block(mut block)) = file.try_next()? {
+            if block.id == MODULE_BLOCK {
+                return this.read_module(block).map(|()| this);
+            }
+            if block.id == IDENTIFICATION_BLOCK
+                && let Some(mut record) = block.next_record()?
+            {
+                let producer = record.string_utf8()?;
+                let mut numbers = producer.split(|letter: char| !letter.is_ascii_digit());
+                this.release = numbers.find_map(|digits| digits.parse().ok()).unwrap_or(0);
+            }
+        }
+        bail!("it has no module")
+    }
+
+    fn read_module(&mut self, mut module: BlockIter) -> Result<()> {
+        while let Some(item) = module.try_next()? {
+            match item {
+                BlockItem::Block(block) if block.id == ATTRIBUTE_GROUP_BLOCK => {
+                    self.read_attributes(block)?;
+                }
+                BlockItem::Record(mut record) if record.id == TRIPLE_RECORD => {
+                    self.triple = record.string_utf8()?;
+                    return Ok(());
+                }
+                _ => {}
+            }
+        }
+        bail!("it names no target")
+    }
+
+    /// A text attribute is its name and its value, one character to a field, each ending in zero.
+    fn read_attributes(&mut self, mut groups: BlockIter) -> Result<()> {
+        while let Some(mut group) = groups.next_record()? {
+            let mut text = String::new();
+            while let Some(field) = group.try_next()? {
+                text.push(u8::try_from(field).unwrap_or(0).into());
+            }
+            let value = |name| text.split_once(name)?.1.split('\0').next();
+            // The vendors' libraries leave functions that suit any processor.
+            if let Some(processor) = value("\x04target-cpu\0") {
+                self.processor = processor.into();
+                let features = value("\x04target-features\0").unwrap_or_default();
+                self.features = features.split(',').map(String::from).collect();
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn family(&self) -> Result<Family> {
+        Ok(match self.triple.split('-').next() {
+            Some("x86_64") => Family::X86,
+            Some("nvptx64") => Family::Nvidia,
+            Some("amdgcn") => Family::Amd,
+            _ => bail!("bitcode is compiled only for x86-64, NVIDIA and AMD"),
+        })
+    }
+
+    /// The header that it will have when compiled. Plugins recognise their images by that.
+    pub fn future_header(&self) -> Result<[u8; 64]> {
+        const HSA_CODE_OBJECT_5: [u8; 2] = [64, 3];
+        let (machine, abi) = match self.family()? {
+            Family::X86 => (header::EM_X86_64, [0; 2]),
+            Family::Nvidia => (header::EM_CUDA, [0; 2]),
+            Family::Amd => (header::EM_AMDGPU, HSA_CODE_OBJECT_5),
+        };
+        let mut bytes = [0; 64];
+        bytes[..7].copy_from_slice(b"\x7fELF\x02\x01\x01");
+        bytes[header::EI_OSABI..][..2].copy_from_slice(&abi);
+        bytes[16..18].copy_from_slice(&header::ET_DYN.to_le_bytes());
+        bytes[18..20].copy_from_slice(&machine.to_le_bytes());
+        Ok(bytes)
+    }
+
+    /// How well it suits a device of its family, whose `architecture` is as a compiler names it.
+    pub fn rank(&self, architecture: &str) -> Result<u16> {
+        let rank = match self.family()? {
+            _ if self.processor.is_empty() => Some(0),
+            Family::X86 => Some(0),
+            Family::Nvidia => self.rank_on_nvidia(architecture),
+            Family::Amd => self.rank_on_amd(architecture),
+        };
+        ensure!(
+            rank.is_some(),
+            "it cannot be compiled for {architecture}; build with --offload-arch={architecture}"
+        );
+        Ok(rank.unwrap_or(0))
+    }
+
+    /// Code runs on any later GPU, unless a suffix ties it to its own or to its major version.
+    fn rank_on_nvidia(&self, gpu: &str) -> Option<u16> {
+        let number =
+            |name: &str| name.strip_prefix("sm_")?.trim_end_matches(['a', 'f']).parse().ok();
+        let (code, gpu): (u16, u16) = (number(&self.processor)?, number(gpu)?);
+        let fits = match self.nvidia_suffix() {
+            "a" => code == gpu,
+            "f" => code <= gpu && code / 10 == gpu / 10,
+            _ => code <= gpu,
+        };
+        fits.then_some(code.saturating_mul(2) | u16::from(!self.nvidia_suffix().is_empty()))
+    }
+
+    pub fn nvidia_suffix(&self) -> &'static str {
+        ["a", "f"].into_iter().find(|suffix| self.processor.ends_with(suffix)).unwrap_or_default()
+    }
+
+    /// The processor must be the same: the device libraries in the image have been tailored to it.
+    fn rank_on_amd(&self, gpu: &str) -> Option<u16> {
+        let mut parts = gpu.split(':');
+        let fits = parts.next() == Some(&self.processor)
+            && self.amd_settings().all(|setting| parts.clone().any(|part| part == setting));
+        fits.then(|| 1 + self.amd_settings().count() as u16)
+    }
+
+    /// The modes that the code relies on, such as `xnack+`.
+    fn amd_settings(&self) -> impl Iterator<Item = String> {
+        let features = self.features.iter().filter_map(|feature| feature.split_at_checked(1));
+        let modes = features.filter(|(_, name)| ["sramecc", "xnack"].contains(name));
+        modes.map(|(sign, name)| format!("{name}{sign}"))
+    }
+}
+
+impl fmt::Display for Bitcode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let is_gpu = matches!(self.family(), Ok(Family::Nvidia | Family::Amd));
+        let target =
+            if is_gpu && !self.processor.is_empty() { &self.processor } else { &self.triple };
+        write!(f, "LLVM {} bitcode for {target}", self.release)?;
+        self.amd_settings().try_for_each(|setting| write!(f, ":{setting}"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn rank(triple: &str, processor: &str, features: &str, device: &str) -> Option<u16> {
+        let features = features.split(',').map(String::from).collect();
+        let (triple, processor) = (triple.into(), processor.into());
+        Bitcode { release: 19, triple, processor, features }.rank(device).ok()
+    }
+
+    #[test]
+    fn nvidia_code_suits_later_gpus_and_the_closest_wins() {
+        let on = |code, gpu| rank("nvptx64-nvidia-cuda", code, "", gpu);
+        assert!(on("sm_70", "sm_120").is_some());
+        assert!(on("sm_70", "sm_90") < on("sm_80", "sm_90"));
+        assert!(on("sm_90", "sm_90") < on("sm_90a", "sm_90"));
+        assert!(on("sm_100f", "sm_103").is_some());
+        let misfits = [on("sm_90", "sm_80"), on("sm_90a", "sm_100"), on("sm_100f", "sm_120")];
+        assert_eq!(misfits, [None; 3]);
+    }
+
+    #[test]
+    fn amd_code_needs_its_processor_and_modes() {
+        let on =
+            |code, features| rank("amdgcn-amd-amdhsa", code, features, "gfx90a:sramecc+:xnack-");
+        assert!(on("gfx90a", "+dpp").is_some());
+        assert!(on("gfx90a", "+dpp") < on("gfx90a", "+dpp,-xnack"));
+        assert_eq!([on("gfx90a", "+xnack"), on("gfx908", ""), on("gfx90", "")], [None; 3]);
+    }
+
+    #[test]
+    fn other_targets_and_damaged_files_are_refused() {
+        assert_eq!(rank("aarch64-linux-gnu", "", "", "x86_64"), None);
+        assert!(Bitcode::of(b"\x7fELF").is_none());
+        assert!(Bitcode::of(b"BC\xc0\xde").unwrap().is_err());
+        assert!(Bitcode::of(b"BC\xc0\xde\x35\x14\0\0\x05\0\0\0\x62").unwrap().is_err());
+    }
+}
