@@ -179,4 +179,11 @@ pub trait Device: Sized + Send + Sync + 'static {
     fn native_handles(&self, _queue: &Self::Queue) -> Result<NativeHandles> {
         Err(Error::unsupported("no native handles"))
     }
+
+    /// Allocates device memory at exactly this address, for the rest of the process, so that a
+    /// recorded kernel finds its data where it was. It fails if any of the range is in use.
+    /// [`crate::extension::GPU_PLACEMENT_UNIT`] says how the range is aligned.
+    fn allocate_at(&self, _address: Address, _size: usize) -> Result<()> {
+        Err(Error::unsupported("the plugin cannot choose addresses"))
+    }
 }

@@ -10,7 +10,9 @@ use abi_stable::library::{CheckTypeLayout, RootModuleResult};
 use abi_stable::prefix_type::{PrefixRefTrait, PrefixTypeTrait};
 use abi_stable::std_types::{ROk, ROption, RSlice, RStr, RVec, Tuple2};
 
-use crate::extension::{NATIVE_HANDLES, NativeHandles, NativeHandlesTable};
+use crate::extension::{
+    NATIVE_HANDLES, NativeHandles, NativeHandlesTable, PLACEMENT, PlacementTable,
+};
 use crate::table::{Handle, Object, Outcome, Root, RootRef, Table};
 use crate::{
     Address, Device, DeviceFacts, DeviceIdentity, DeviceOptions, Error, ErrorKind, Global,
@@ -113,9 +115,12 @@ impl<P: Plugin> Exported<P> {
     const NATIVE: &'static NativeHandlesTable =
         &NativeHandlesTable { native_handles: Self::native_handles };
 
+    const PLACED: &'static PlacementTable = &PlacementTable { allocate_at: Self::allocate_at };
+
     extern "C" fn extension(id: u32) -> *const () {
         match id {
             NATIVE_HANDLES => std::ptr::from_ref(Self::NATIVE).cast(),
+            PLACEMENT => std::ptr::from_ref(Self::PLACED).cast(),
             _ => std::ptr::null(),
         }
     }
@@ -170,5 +175,6 @@ impl<P: Plugin> Exported<P> {
             Ok(found.map(|(kernel, facts)| Tuple2(Object::new(kernel), facts)).into())
         };
         fn native_handles(queue: Handle) -> NativeHandles = device.native_handles(queue.get());
+        fn allocate_at(address: Address, size: usize) -> () = device.allocate_at(address, size);
     }
 }

@@ -30,3 +30,15 @@ pub struct NativeHandles {
     pub context: Address,
     pub queue: Address,
 }
+
+/// The id of [`PlacementTable`].
+pub const PLACEMENT: u32 = 2;
+
+/// On a GPU, placed memory starts and ends at multiples of this; on a CPU device, at pages.
+pub const GPU_PLACEMENT_UNIT: usize = 2 << 20;
+
+#[repr(C)]
+#[derive(StableAbi)]
+pub struct PlacementTable {
+    pub allocate_at: unsafe extern "C" fn(device: Handle, Address, size: usize) -> Outcome<()>,
+}

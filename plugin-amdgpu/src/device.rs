@@ -77,6 +77,10 @@ impl Device for AmdDevice {
         self.memory.allocate(kind, size)
     }
 
+    fn allocate_at(&self, address: Address, size: usize) -> Result<()> {
+        crate::placement::allocate_at(self.hsa, &self.memory.coarse, address, size)
+    }
+
     unsafe fn free(&self, kind: MemoryKind, address: Address, _size: usize) -> Result<()> {
         // SAFETY: the caller's promise.
         unsafe { self.memory.free(kind, address) }

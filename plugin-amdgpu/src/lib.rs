@@ -12,6 +12,7 @@ mod kernel;
 mod memory;
 mod module;
 mod operation;
+mod placement;
 mod ring;
 mod stream;
 mod target;

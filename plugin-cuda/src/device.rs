@@ -16,7 +16,7 @@ use plugin_abi::{
 use crate::driver::{Driver, Handle, output, unless};
 use crate::module::{Kernel, Module};
 use crate::stream::{Event, Stream};
-use crate::{CudaPlugin, memory};
+use crate::{CudaPlugin, memory, placement};
 
 /// Device code reads `%globaltimer`, which counts nanoseconds.
 const CLOCK_FREQUENCY: u64 = 1_000_000_000;
@@ -148,6 +148,10 @@ impl Device for CudaDevice {
 
     fn allocate(&self, kind: MemoryKind, size: usize) -> Result<Address> {
         memory::allocate(self.driver(), kind, size)
+    }
+
+    fn allocate_at(&self, address: Address, size: usize) -> Result<()> {
+        placement::allocate_at(self.driver(), self.gpu, address, size)
     }
 
     unsafe fn free(&self, kind: MemoryKind, address: Address, _size: usize) -> Result<()> {

@@ -98,6 +98,19 @@ functions! {
     cuMemAlloc_v2(address: *mut CUdeviceptr, size: usize);
     cuMemAllocManaged(address: *mut CUdeviceptr, size: usize, flags: c_uint);
     cuMemFree_v2(address: CUdeviceptr);
+    cuMemAddressReserve(
+        address: *mut CUdeviceptr, size: usize, alignment: usize, wanted: CUdeviceptr, flags: u64
+    );
+    cuMemAddressFree(address: CUdeviceptr, size: usize);
+    cuMemCreate(
+        memory: *mut CUmemGenericAllocationHandle, size: usize,
+        properties: *const CUmemAllocationProp, flags: u64
+    );
+    cuMemMap(
+        address: CUdeviceptr, size: usize, offset: usize, memory: CUmemGenericAllocationHandle,
+        flags: u64
+    );
+    cuMemSetAccess(address: CUdeviceptr, size: usize, access: *const CUmemAccessDesc, count: usize);
     cuMemHostAlloc(address: *mut *mut c_void, size: usize, flags: c_uint);
     cuMemFreeHost(address: *mut c_void);
     cuMemHostRegister_v2(host: *mut c_void, size: usize, flags: c_uint);

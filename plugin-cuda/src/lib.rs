@@ -8,6 +8,7 @@ mod device;
 mod driver;
 mod memory;
 mod module;
+mod placement;
 mod stream;
 
 use std::ffi::{CStr, c_int};

@@ -92,6 +92,10 @@ impl Device for HostDevice {
         memory::allocate(size)
     }
 
+    fn allocate_at(&self, address: Address, size: usize) -> Result<()> {
+        memory::allocate_at(address, size)
+    }
+
     unsafe fn free(&self, _kind: MemoryKind, address: Address, size: usize) -> Result<()> {
         // SAFETY: the caller passes a live allocation.
         unsafe { memory::free(address, size) }

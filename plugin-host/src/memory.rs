@@ -3,15 +3,28 @@
 use std::ptr;
 
 use plugin_abi::{Address, Error, Result, Transfer};
+use rustix::io::Errno;
 use rustix::mm::{self, MapFlags, ProtFlags};
 
 /// Huge pages are left to the system's policy, as for `malloc`: under a hypervisor that reclaims
 /// free memory, asking for them makes the first touch five times slower.
 pub fn allocate(size: usize) -> Result<Address> {
+    map(0, size, MapFlags::PRIVATE).map_err(Error::out_of_memory)
+}
+
+pub fn allocate_at(address: Address, size: usize) -> Result<()> {
+    match map(address, size, MapFlags::PRIVATE | MapFlags::FIXED_NOREPLACE) {
+        Ok(start) if start == address => Ok(()),
+        Ok(_) | Err(Errno::EXIST) => Err(Error::failed("the addresses are in use")),
+        Err(error) => Err(Error::failed(error)),
+    }
+}
+
+fn map(address: Address, size: usize, flags: MapFlags) -> rustix::io::Result<Address> {
     let protection = ProtFlags::READ | ProtFlags::WRITE;
-    // SAFETY: a new mapping at an address of the kernel's choice.
-    let start = unsafe { mm::mmap_anonymous(ptr::null_mut(), size, protection, MapFlags::PRIVATE) };
-    start.map(|start| start as Address).map_err(Error::out_of_memory)
+    // SAFETY: a new mapping, which replaces none.
+    let start = unsafe { mm::mmap_anonymous(address as *mut _, size, protection, flags) };
+    start.map(|start| start as Address)
 }
 
 /// # Safety

@@ -2,7 +2,9 @@
 
 use std::ffi::CStr;
 
-use crate::extension::{NATIVE_HANDLES, NativeHandles, NativeHandlesTable};
+use crate::extension::{
+    NATIVE_HANDLES, NativeHandles, NativeHandlesTable, PLACEMENT, PlacementTable,
+};
 use crate::table::{Handle, Object, Table};
 use crate::{
     Address, DeviceFacts, Error, Global, KernelFacts, Launch, MemoryKind, Result, Transfer,
@@ -40,6 +42,15 @@ impl Device {
 
     pub fn allocate(&self, kind: MemoryKind, size: usize) -> Result<Address> {
         call!(self, allocate(kind, size))
+    }
+
+    pub fn allocate_at(&self, address: Address, size: usize) -> Result<()> {
+        // SAFETY: the id fixes the table's type, and plugins are never unloaded.
+        let table = unsafe { (self.table.extension)(PLACEMENT).cast::<PlacementTable>().as_ref() };
+        let table =
+            table.ok_or_else(|| Error::unsupported("the plugin cannot choose addresses"))?;
+        // SAFETY: the handle came from this plugin's `open`.
+        unsafe { (table.allocate_at)(self.handle, address, size) }.into()
     }
 
     /// # Safety

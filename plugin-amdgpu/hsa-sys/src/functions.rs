@@ -19,9 +19,13 @@ pub struct Signature {
 }
 
 macro_rules! functions {
-    ($(fn $name:ident($($parameter:ident: $type:ty),* $(,)?) -> $result:ty;)*) => {
+    (
+        $(fn $name:ident($($parameter:ident: $type:ty),* $(,)?) -> $result:ty;)*
+        $(#[optional] fn $newer:ident($($_parameter:ident: $its_type:ty),* $(,)?);)*
+    ) => {
         pub struct Functions {
             $(pub $name: unsafe extern "C" fn($($parameter: $type),*) -> $result,)*
+            $(pub $newer: Option<unsafe extern "C" fn($($its_type),*) -> hsa_status_t>,)*
             _library: Library,
         }
 
@@ -32,7 +36,13 @@ macro_rules! functions {
             /// `library` is an HSA runtime.
             pub unsafe fn resolve(library: Library) -> Result<Self, libloading::Error> {
                 // SAFETY: the types are those of the headers, and the table keeps the library.
-                unsafe { Ok(Self { $($name: *library.get(stringify!($name))?,)* _library: library }) }
+                unsafe {
+                    Ok(Self {
+                        $($name: *library.get(stringify!($name))?,)*
+                        $($newer: library.get(stringify!($newer)).ok().map(|symbol| *symbol),)*
+                        _library: library,
+                    })
+                }
             }
         }
 
@@ -40,6 +50,10 @@ macro_rules! functions {
             name: stringify!($name),
             parameters: &[$(size_of::<$type>()),*],
             result: size_of::<$result>(),
+        },)* $(Signature {
+            name: stringify!($newer),
+            parameters: &[$(size_of::<$its_type>()),*],
+            result: size_of::<hsa_status_t>(),
         }),*];
     };
 }
@@ -129,4 +143,23 @@ functions! {
     fn hsa_executable_symbol_get_info(
         symbol: hsa_executable_symbol_t, attribute: u32, value: *mut c_void,
     ) -> hsa_status_t;
+
+    // These came with ROCm 6.
+    #[optional]
+    fn hsa_amd_vmem_address_reserve(address: *mut usize, size: usize, wanted: u64, flags: u64);
+    #[optional]
+    fn hsa_amd_vmem_address_free(address: usize, size: usize);
+    #[optional]
+    fn hsa_amd_vmem_handle_create(
+        pool: hsa_amd_memory_pool_t, size: usize, kind: u32, flags: u64,
+        memory: *mut hsa_amd_vmem_alloc_handle_t,
+    );
+    #[optional]
+    fn hsa_amd_vmem_map(
+        address: usize, size: usize, offset: usize, memory: hsa_amd_vmem_alloc_handle_t, flags: u64,
+    );
+    #[optional]
+    fn hsa_amd_vmem_set_access(
+        address: usize, size: usize, access: *const hsa_amd_memory_access_desc_t, count: usize,
+    );
 }

@@ -34,7 +34,9 @@ structs! {
     hsa_code_object_reader_t { handle: u64 }
     hsa_executable_t { handle: u64 }
     hsa_executable_symbol_t { handle: u64 }
+    hsa_amd_vmem_alloc_handle_t { handle: u64 }
 
+    hsa_amd_memory_access_desc_t { permissions: u32, agent_handle: hsa_agent_t }
     hsa_dim3_t { x: u32, y: u32, z: u32 }
     hsa_pitched_ptr_t { base: usize, pitch: usize, slice: usize }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Mutex;
 
 use stand_in::memory::{self, Kind, Span};
-use stand_in::{log, setting};
+use stand_in::{log, setting, virtual_memory};
 
 use crate::agent::{Agent, GPUS};
 use crate::status::*;
@@ -160,6 +160,35 @@ api! {
         let known = ALLOCATIONS.lock().unwrap().remove(&start).is_some();
         insist(known, format_args!("{start:#x} is freed, and was not allocated"));
         memory::release(start, &[Kind::Device, Kind::Pinned]);
+    }
+
+    fn hsa_amd_vmem_address_reserve(start: *mut usize, size: usize, wanted: usize, flags: u64) {
+        require(flags == 0, INVALID_ARGUMENT, "flags for a reservation")?;
+        *start = virtual_memory::reserve(wanted, size).ok_or(OUT_OF_RESOURCES)?;
+    }
+
+    fn hsa_amd_vmem_address_free(start: usize, size: usize) {
+        require(virtual_memory::free(start, size), INVALID_ARGUMENT, "no such bare reservation")?;
+    }
+
+    fn hsa_amd_vmem_handle_create(pool: u64, size: usize, kind: u32, flags: u64, handle: *mut u64) {
+        let created = match Pool::get(pool)?.owner {
+            Agent::Gpu(gpu) if kind <= 1 && flags == 0 => virtual_memory::create(gpu, size),
+            _ => None,
+        };
+        *handle = created.ok_or_else(|| misuse(INVALID_ARGUMENT, "bad pool, size or flags"))?;
+    }
+
+    fn hsa_amd_vmem_map(start: usize, size: usize, offset: usize, handle: u64, flags: u64) {
+        let mapped = offset == 0 && flags == 0 && virtual_memory::map(start, size, handle);
+        require(mapped, INVALID_ARGUMENT, "the memory does not fit a reservation")?;
+    }
+
+    fn hsa_amd_vmem_set_access(start: usize, size: usize, access: *const [u64; 2], count: usize) {
+        let [rights, agent] = *access;
+        let opened = (count, rights as u32) == (1, 3)
+            && virtual_memory::open_to(Agent::gpu(agent)?, start, size);
+        require(opened, INVALID_ARGUMENT, "only full access by the memory's own GPU is modelled")?;
     }
 
     fn hsa_amd_agents_allow_access(count: u32, agents: *const u64, flags: usize, start: usize) {

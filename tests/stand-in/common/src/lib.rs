@@ -18,6 +18,7 @@ pub mod log;
 pub mod memory;
 pub mod queue;
 pub mod twin;
+pub mod virtual_memory;
 
 use std::str::FromStr;
 

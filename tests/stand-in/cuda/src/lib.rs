@@ -48,3 +48,4 @@ mod module;
 mod status;
 mod stream;
 mod unused;
+mod virtual_memory;

@@ -13,8 +13,7 @@ macro_rules! unused {
 
 unused! {
     cuMemAllocAsync cuMemFreeAsync cuMemcpyDtoH_v2 cuMemcpyHtoD_v2
-    cuMemAddressReserve cuMemAddressFree cuMemCreate cuMemRelease cuMemMap cuMemUnmap
-    cuMemSetAccess cuMemGetAllocationGranularity
+    cuMemRelease cuMemUnmap cuMemGetAllocationGranularity
     cuEventQuery cuLaunchHostFunc cuStreamAddCallback
     cuOccupancyMaxPotentialBlockSize cuMemsetD16Async cuMemsetD32Async
     cuMemsetD2D8Async cuMemsetD2D16Async cuMemsetD2D32Async
