@@ -1,7 +1,9 @@
 //! Settings from the environment, read once. `docs/environment.md` describes them.
 
 use std::num::NonZeroU32;
+use std::path::PathBuf;
 
+use offload_request::Launches;
 use plugin_abi::DeviceOptions;
 
 use crate::report;
@@ -18,6 +20,15 @@ pub struct Config {
     pub bind_ranks: bool,
     pub copy_threads: Option<u32>,
     pub gpu: GpuConfig,
+    pub record: RecordConfig,
+}
+
+pub struct RecordConfig {
+    pub is_on: bool,
+    /// Absolute, since the program may change its folder.
+    pub folder: PathBuf,
+    pub kernels: String,
+    pub launches: Launches,
 }
 
 pub struct GpuConfig {
@@ -49,6 +60,14 @@ impl Config {
             always_attach: read("LIBOMPTARGET_TREAT_ATTACH_AUTO_AS_ALWAYS").unwrap_or(false),
             bind_ranks: read("OFFLOAD_BIND_RANKS").unwrap_or(false),
             copy_threads: positive("OFFLOAD_COPY_THREADS"),
+            record: RecordConfig {
+                is_on: read("LIBOMPTARGET_RECORD").unwrap_or(false),
+                folder: std::env::current_dir()
+                    .unwrap_or_default()
+                    .join(std::env::var_os("OFFLOAD_RECORD_DIR").unwrap_or_default()),
+                kernels: read("OFFLOAD_RECORD_KERNEL").unwrap_or_default(),
+                launches: read("OFFLOAD_RECORD_LAUNCH").unwrap_or_default(),
+            },
             gpu: GpuConfig {
                 runtime_debug: bits("LIBOMPTARGET_DEVICE_RTL_DEBUG"),
                 least_shared_bytes: read("LIBOMPTARGET_SHARED_MEMORY_SIZE").unwrap_or(0),
@@ -109,6 +128,22 @@ impl Setting for Bits {
 
     fn parse(text: &str) -> Option<Self> {
         u32::parse(text).or_else(|| text.parse().ok().map(i32::cast_unsigned)).map(Self)
+    }
+}
+
+impl Setting for String {
+    const EXPECTED: &'static str = "text";
+
+    fn parse(text: &str) -> Option<Self> {
+        Some(text.into())
+    }
+}
+
+impl Setting for Launches {
+    const EXPECTED: &'static str = Self::SYNTAX;
+
+    fn parse(text: &str) -> Option<Self> {
+        text.parse().ok()
     }
 }
 

@@ -78,8 +78,30 @@ fn report_entry(list: &ItemList, rules: Rules) {
 
 #[inline(always)]
 pub fn target(lane: &mut Lane, region: &Region) -> Result<()> {
+    target_with(
+        lane,
+        region,
+        #[inline(always)]
+        |lane, kernel| execute(lane, kernel, region),
+    )
+}
+
+/// Maps a region's data around `run`.
+#[inline(always)]
+pub fn target_with(
+    lane: &mut Lane,
+    region: &Region,
+    run: impl FnOnce(&mut Lane, &Kernel) -> Result<()>,
+) -> Result<()> {
     let kernel = lane.kernel(region.id)?;
     lane.data.enter_region(&mut lane.list)?;
+    run(lane, kernel)?;
+    lane.data.exit_region(&lane.list)
+}
+
+/// Runs a kernel on the lane's items, which have their device addresses, and waits for it.
+#[inline(always)]
+pub fn execute(lane: &mut Lane, kernel: &Kernel, region: &Region) -> Result<()> {
     let ran = rpc::serving(
         kernel.server.as_deref(),
         #[inline(always)]
@@ -88,8 +110,7 @@ pub fn target(lane: &mut Lane, region: &Region) -> Result<()> {
             Some(gpu) => run_on_gpu(lane, kernel, gpu, region),
         },
     );
-    ran.with_context(|| format!("kernel {} failed on {}", kernel.name, lane.device.port))?;
-    lane.data.exit_region(&lane.list)
+    ran.with_context(|| format!("kernel {} failed on {}", kernel.name, lane.device.port))
 }
 
 /// Runs a CUDA-style kernel, which maps nothing.

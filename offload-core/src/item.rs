@@ -133,6 +133,15 @@ impl ItemList {
         self.items.push(item);
     }
 
+    /// Starts again, with these values as a kernel's parameters.
+    pub fn pass_literals(&mut self, values: impl Iterator<Item = Address>) {
+        self.restart(Location::default());
+        let kind = MapType::PARAMETER | MapType::LITERAL;
+        values.for_each(|value| {
+            self.push(Item::new(kind, value, Span::default(), 0, Name::default()))
+        });
+    }
+
     #[inline]
     pub fn has(&self, kind: MapType) -> bool {
         self.kinds.intersects(kind)

@@ -2,7 +2,7 @@
 //!
 //! libomp's device queries call back into this library, so they are never used here.
 
-use std::ffi::{c_int, c_uint, c_void};
+use std::ffi::{c_char, c_int, c_uint, c_void};
 
 use crate::source::Ident;
 
@@ -27,6 +27,10 @@ unsafe extern "C" {
     pub safe fn omp_get_default_device() -> c_int;
     pub safe fn omp_get_thread_num() -> c_int;
     safe fn GOMP_parallel_start(work: extern "C" fn(usize), data: usize, threads: c_uint);
+    pub safe fn omp_get_max_threads() -> c_int;
+    pub safe fn omp_get_max_teams() -> c_int;
+    pub safe fn omp_get_teams_thread_limit() -> c_int;
+    fn kmp_set_defaults(settings: *const c_char);
     safe fn __kmpc_get_target_offload() -> c_int;
     pub fn __kmpc_global_thread_num(location: *const c_void) -> i32;
     fn __kmpc_omp_target_task_alloc(
@@ -71,6 +75,15 @@ pub fn offload_policy() -> OffloadPolicy {
         0 => OffloadPolicy::Disabled,
         2 => OffloadPolicy::Mandatory,
         _ => OffloadPolicy::Default,
+    }
+}
+
+/// Acts as if the environment had held those that are positive. Unlike `omp_set_num_threads`, this
+/// reaches the threads of a `teams` construct; but it must come before the first parallel region.
+pub fn set_defaults(variables: &[(&str, i32)]) {
+    for (name, value) in variables.iter().filter(|(_, value)| *value > 0) {
+        // SAFETY: the text ends in a NUL.
+        unsafe { kmp_set_defaults(format!("{name}={value}\0").as_ptr().cast()) };
     }
 }
 

@@ -68,6 +68,14 @@ pub fn register(descriptor: Descriptor, object: Object) {
     begin_generation();
 }
 
+/// Registers an image that comes from no binary, for the rest of the process.
+pub fn register_image(image: Vec<u8>, contents: Contents) {
+    let descriptor = Descriptor::of_image(image.leak());
+    let address = descriptor.address();
+    register(descriptor, Object { is_permanent: true, ..Object::default() });
+    find(address).expect("it has just been registered").contents.get_or_init(|| Ok(contents));
+}
+
 pub fn find(address: usize) -> Option<Arc<Binary>> {
     BINARIES.lock().iter().rfind(|binary| binary.address == address).cloned()
 }

@@ -60,7 +60,6 @@ pub fn exec(mut command: Command) -> Error {
 
 /// Runs the program as a child, for a subcommand that has more to do afterwards. Signals sent to
 /// this process go to the child. Call it before starting any thread.
-#[expect(dead_code)]
 pub fn supervise(mut command: Command) -> Result<ExitStatus> {
     // SAFETY: signal sets are plain data, and the child makes only async-signal-safe calls.
     let (awaited, before) = unsafe {
@@ -102,7 +101,6 @@ pub fn supervise(mut command: Command) -> Result<ExitStatus> {
 }
 
 /// Ends this process as the program ended: by the same signal, or else with the returned code.
-#[expect(dead_code)]
 pub fn end_like(status: ExitStatus) -> ExitCode {
     let Some(signal) = status.signal() else {
         return ExitCode::from(status.code().unwrap_or(1) as u8);

@@ -1,8 +1,14 @@
 //! The `offload` command. Each subcommand is a module with its `Options` and a `run` function.
 
+mod info;
+mod inspect;
 mod installation;
 mod launch;
+mod record;
+mod recordings;
+mod replay;
 mod run;
+mod runtime;
 mod style;
 
 use std::process::ExitCode;
@@ -14,11 +20,19 @@ use clap::Parser;
 #[command(name = "offload", version)]
 enum Command {
     Run(run::Options),
+    Info(info::Options),
+    Inspect(inspect::Options),
+    Record(record::Options),
+    Replay(replay::Options),
 }
 
 fn main() -> ExitCode {
     let result = match Command::parse() {
         Command::Run(options) => run::run(&options),
+        Command::Info(options) => info::run(&options),
+        Command::Inspect(options) => inspect::run(&options),
+        Command::Record(options) => record::run(&options),
+        Command::Replay(options) => replay::run(&options),
     };
     result.unwrap_or_else(|error| {
         style::error(format_args!("{error:#}"));

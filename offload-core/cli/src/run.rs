@@ -11,6 +11,7 @@ use crate::launch::{self, Program};
 /// The program needs no rebuilding, even if its run path points at LLVM's libomptarget. It takes
 /// this command's place, so its streams, signals and exit status are its own.
 #[derive(clap::Args)]
+#[command(verbatim_doc_comment)]
 #[command(after_help = "Examples:
   offload run -- ./saxpy 1000
   mpirun -n 8 offload run --bind-ranks -- ./solver")]

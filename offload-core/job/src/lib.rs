@@ -36,6 +36,11 @@ fn first_number(variables: &[&str]) -> Option<usize> {
     variables.iter().find_map(|name| std::env::var(name).ok()?.trim().parse().ok())
 }
 
+/// Where this process's files go: `folder/rank3` in a job, and otherwise `folder` itself.
+pub fn rank_folder(folder: &Path) -> PathBuf {
+    rank().map_or_else(|| folder.into(), |rank| folder.join(format!("rank{rank}")))
+}
+
 /// Makes a file or folder for this process alone, and returns its path.
 ///
 /// For `trace.json` that is `trace.rank3.json` in a job, and otherwise `trace.json` itself. If the

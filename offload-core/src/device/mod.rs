@@ -15,8 +15,7 @@ use plugin_abi::{Address, DeviceClass, DeviceFacts, DeviceIdentity, MemoryKind, 
 pub use self::lane::Lane;
 pub use self::lease::Lease;
 use self::pins::Pins;
-pub use self::program::Kernel;
-use self::program::Program;
+pub use self::program::{Kernel, Program};
 use crate::config::CONFIG;
 use crate::mapping::{Accessor, Frozen, Table};
 use crate::pool::Pool;
@@ -115,6 +114,17 @@ impl Device {
             && (self.facts.prefers_host_memory || CONFIG.gpu.apu_maps && self.port.is_gpu())
     }
 
+    /// All the memory that the program has allocated here.
+    pub fn lent(&self) -> impl Iterator<Item = (MemoryKind, Span)> {
+        let pools = MEMORY_KINDS.into_iter().zip(&self.pools);
+        pools.flat_map(|(kind, pool)| pool.lent().into_iter().map(move |span| (kind, span)))
+    }
+
+    /// In order of registration.
+    pub fn programs(&self) -> Vec<Arc<Program>> {
+        self.programs.lock().clone()
+    }
+
     /// Loads whatever has been registered, and returns the generation that this brings it to.
     fn catch_up(&'static self, data: &mut Accessor) -> Result<u64> {
         let (generation, binaries) = registry::snapshot();
@@ -153,7 +163,7 @@ impl Device {
     }
 
     fn find_kernel(&self, id: Address) -> Result<*const Kernel> {
-        let programs = self.programs.lock().clone();
+        let programs = self.programs();
         let mut found = programs.iter().filter_map(|program| program.kernel(self, id).transpose());
         found.next().unwrap_or_else(|| {
             Err(anyhow::anyhow!(

@@ -5,12 +5,12 @@ use std::ffi::{CStr, CString};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use plugin_abi::{Address, ErrorKind, client};
+use plugin_abi::{Address, ErrorKind, Global, client};
 use rustc_hash::FxHashMap;
 
 use super::Device;
 use crate::gpu::{self, GpuImage, GpuKernel};
-use crate::image::{self, Entry, EntryKind};
+use crate::image::{self, Contents, Entry, EntryKind};
 use crate::mapping::Accessor;
 use crate::observe::{self, Event};
 use crate::pool::Storage;
@@ -130,7 +130,8 @@ impl Program {
         Ok(state.server.clone())
     }
 
-    fn load(&self, device: &Device) -> Result<Option<Loaded>> {
+    /// The image that suits the device best, in its own code.
+    pub fn image(&self, device: &Device) -> Result<Option<Vec<u8>>> {
         let mut fault = None;
         // A copy, because the library may be closed at any moment.
         let best = self.binary.while_open(|descriptor| {
@@ -148,7 +149,20 @@ impl Program {
             return fault.map_or(Ok(None), |error| Err(error.into()));
         };
         let architecture = &device.port.identity.architecture;
-        let mut image = jit::make_native(image, architecture, self.binary.address)?;
+        jit::make_native(image, architecture, self.binary.address).map(Some)
+    }
+
+    pub fn contents(&self) -> Result<&Contents> {
+        self.binary.contents()
+    }
+
+    /// `None` also if no image is loaded.
+    pub fn global(&self, name: &CStr) -> Result<Option<Global>> {
+        self.loaded().map_or(Ok(None), |loaded| Ok(loaded.module.global(name)?))
+    }
+
+    fn load(&self, device: &Device) -> Result<Option<Loaded>> {
+        let Some(mut image) = self.image(device)? else { return Ok(None) };
         let gpu = if device.port.is_gpu() { GpuImage::parse(&image)? } else { None };
         if gpu.is_none() {
             image::bind_device_queries(&mut image, device.port.number)?;

@@ -14,9 +14,9 @@ use crate::construct::{self, Convention, Region};
 use crate::device::Lane;
 use crate::gpu::Sizes;
 use crate::item::MapType;
-use crate::observe::Construct;
-use crate::platform;
+use crate::observe::{Construct, pause};
 use crate::source::{Ident, Location};
+use crate::{platform, record};
 
 #[repr(C)]
 pub struct KernelArgs {
@@ -64,7 +64,10 @@ pub unsafe extern "C" fn __tgt_target_kernel(
                 Construct::Target,
                 nowait,
                 #[inline(always)]
-                |lane| construct::target(lane, &region),
+                |lane| match pause::is_enabled() {
+                    true => record::target(lane, &region),
+                    false => construct::target(lane, &region),
+                },
             )?;
             Ok(0)
         })

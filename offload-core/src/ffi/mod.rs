@@ -12,6 +12,8 @@ mod kernel_language;
 mod legacy;
 mod memory;
 mod registration;
+mod replay;
+mod requests;
 mod strided;
 mod tools;
 

@@ -14,6 +14,18 @@ pub struct Sizes {
 }
 
 impl GpuKernel {
+    /// A program's limits count a team's threads, and the main thread's warp comes on top.
+    fn extra_threads(&self, facts: &DeviceFacts) -> u32 {
+        let warp_size = if self.warp_size > 0 { self.warp_size } else { facts.warp_size };
+        if self.environment.mode == Mode::Generic { warp_size } else { 0 }
+    }
+
+    /// What a program would ask for, to get exactly `chosen`.
+    pub fn request_for(&self, mut chosen: Sizes, facts: &DeviceFacts) -> Sizes {
+        chosen.threads[0] = chosen.threads[0].saturating_sub(self.extra_threads(facts)).max(1);
+        chosen
+    }
+
     /// `trips` is the loop's number of iterations, or zero if that is unknown.
     pub fn geometry(
         &self,
@@ -36,10 +48,7 @@ impl GpuKernel {
             Vendor::Nvidia => (128, 3200),
             Vendor::Amd => (256, config.teams_per_unit.saturating_mul(facts.compute_units).max(1)),
         };
-        // A program's limits count a team's threads, and the main thread's warp comes on top.
-        let warp_size = if self.warp_size > 0 { self.warp_size } else { facts.warp_size };
-        let block_for =
-            |team: u32| team.saturating_add(if mode == Mode::Generic { warp_size } else { 0 });
+        let block_for = |team: u32| team.saturating_add(self.extra_threads(facts));
         let limits = [
             self.environment.max_threads,
             self.block_limit,

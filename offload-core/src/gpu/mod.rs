@@ -80,10 +80,7 @@ impl GpuImage {
             _ => return Ok(None),
         };
         let elf = Elf::parse(bytes).context("the image is damaged")?;
-        let (symbols, names) = match elf.syms.is_empty() {
-            true => (&elf.dynsyms, &elf.dynstrtab),
-            false => (&elf.syms, &elf.strtab),
-        };
+        let (symbols, names) = image::symbol_table(&elf);
         let mut image = Self {
             vendor,
             environments: FxHashMap::default(),

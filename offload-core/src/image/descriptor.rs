@@ -51,6 +51,15 @@ impl Descriptor {
         Self(raw)
     }
 
+    /// Has no entries.
+    pub fn of_image(image: &'static [u8]) -> Self {
+        let none = || Bounds { start: std::ptr::null(), end: std::ptr::null() };
+        let std::ops::Range { start, end } = image.as_ptr_range();
+        let images =
+            Box::leak(Box::new(RawImage { bytes: Bounds { start, end }, _entries: none() }));
+        Self(Box::leak(Box::new(RawDescriptor { image_count: 1, images, entries: none() })))
+    }
+
     pub fn address(&self) -> usize {
         std::ptr::from_ref(self.0).addr()
     }

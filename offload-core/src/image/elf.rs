@@ -1,7 +1,8 @@
 //! Questions about an image's bytes.
 
 use goblin::elf::section_header::SHT_NOBITS;
-use goblin::elf::{Elf, SectionHeader, Sym, header};
+use goblin::elf::{Elf, SectionHeader, Sym, Symtab, header};
+use goblin::strtab::Strtab;
 
 use super::Bitcode;
 
@@ -46,6 +47,11 @@ fn text_after<'a>(bytes: &'a [u8], marker: &[u8], belongs: fn(&u8) -> bool) -> O
     let rest =
         &bytes[bytes.windows(marker.len()).position(|window| window == marker)? + marker.len()..];
     str::from_utf8(&rest[..rest.iter().take_while(|byte| belongs(byte)).count()]).ok()
+}
+
+/// The fullest table of symbols that an image has, and their names.
+pub fn symbol_table<'e, 'a>(elf: &'e Elf<'a>) -> (&'e Symtab<'a>, &'e Strtab<'a>) {
+    if elf.syms.is_empty() { (&elf.dynsyms, &elf.dynstrtab) } else { (&elf.syms, &elf.strtab) }
 }
 
 /// A variable's initial value, if the image stores one.

@@ -6,10 +6,12 @@ mod container;
 mod descriptor;
 mod elf;
 mod entries;
+mod file;
 pub mod indirect;
 
 pub use bind::{CONSTANTS, bind_device_queries};
 pub use bitcode::{Bitcode, Family};
 pub use descriptor::{Descriptor, RawDescriptor};
-pub use elf::{compiler_version, describe, symbol_bytes};
+pub use elf::{compiler_version, describe, symbol_bytes, symbol_table};
 pub use entries::{Contents, Entry, EntryKind};
+pub use file::Embedded;

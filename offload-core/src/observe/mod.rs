@@ -7,6 +7,7 @@ mod entries;
 mod event;
 pub mod info;
 pub mod ompt;
+pub mod pause;
 
 use anyhow::Result;
 use plugin_abi::Address;
@@ -16,7 +17,8 @@ use crate::span::Span;
 use crate::sync::{AtomicBool, AtomicU32, Ordering};
 use crate::transfer::Channel;
 
-static OBSERVERS: &[&Observer] = &[&info::OBSERVER, &entries::OBSERVER, &ompt::OBSERVER];
+static OBSERVERS: &[&Observer] =
+    &[&pause::OBSERVER, &info::OBSERVER, &entries::OBSERVER, &ompt::OBSERVER];
 
 /// One bit for each observer that is listening.
 static LISTENING: AtomicU32 = AtomicU32::new(0);

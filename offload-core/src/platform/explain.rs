@@ -49,7 +49,7 @@ pub fn no_device() -> String {
     text
 }
 
-fn refusals(plugin: &'static Plugin, image: &[u8]) -> Vec<String> {
+pub fn refusals(plugin: &'static Plugin, image: &[u8]) -> Vec<String> {
     let declined = |why: &dyn std::fmt::Display| {
         format!("declined the {} image: {why}", image::describe(image))
     };

@@ -8,6 +8,7 @@ mod binding;
 #[cfg_attr(all(test, feature = "model-check"), path = "../model/discovery.rs")]
 mod discovery;
 mod explain;
+mod inventory;
 mod plugins;
 mod select;
 
@@ -17,6 +18,7 @@ use std::sync::Arc;
 use anyhow::{Result, anyhow, ensure};
 use plugin_abi::DeviceIdentity;
 
+pub use self::inventory::{info, judge, without_unified_memory};
 use self::plugins::{Plugin, Plugins};
 pub use self::select::{for_construct, for_routine, resolve};
 use crate::device::{Device, MAX_DEVICES, Port};

@@ -67,6 +67,12 @@ impl Pool {
             .any(|block| block.is_lent() && block.span().contains(span))
     }
 
+    /// All the memory that the program has allocated here.
+    pub fn lent(&self) -> Vec<Span> {
+        let shared = self.shared.lock();
+        shared.known.values().filter(|block| block.is_lent()).map(|block| block.span()).collect()
+    }
+
     /// The error is the driver's own, so that the caller can recognise exhaustion.
     fn take(&self, size: usize) -> plugin_abi::Result<&'static Block> {
         let (span, origin) = if size > self.largest_pooled {

@@ -142,10 +142,17 @@ impl Channel {
         self.finish()
     }
 
+    /// Downloads into the runtime's own memory, and waits.
+    pub fn read(&mut self, address: Address, bytes: &mut [u8]) -> Result<()> {
+        if !bytes.is_empty() {
+            self.download(bytes.as_mut_ptr() as Address, Site::lone(address), bytes.len())?;
+        }
+        self.finish()
+    }
+
     pub fn read_word(&mut self, address: Address) -> Result<Address> {
-        let mut word: Address = 0;
-        self.download(&raw mut word as Address, Site::lone(address), size_of::<Address>())?;
-        self.finish().map(|()| word)
+        let mut word = [0; size_of::<Address>()];
+        self.read(address, &mut word).map(|()| Address::from_ne_bytes(word))
     }
 
     #[inline(always)]

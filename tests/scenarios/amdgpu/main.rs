@@ -7,6 +7,8 @@ mod faults;
 mod gpu;
 mod images;
 mod memory;
+#[path = "../record/gpu.rs"]
+mod record;
 mod rocr;
 mod same_as_llvm;
 

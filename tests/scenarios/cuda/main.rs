@@ -5,6 +5,8 @@ mod failures;
 #[path = "../gpu/mod.rs"]
 mod gpu;
 mod images;
+#[path = "../record/gpu.rs"]
+mod record;
 mod same_as_llvm;
 mod stand_in;
 

@@ -10,9 +10,6 @@ use offload_toolchain::dist;
 
 use crate::fixtures::build;
 
-/// The runtime cannot record or replay.
-const ABSENT: [&str; 2] = ["__tgt_activate_record_replay", "__tgt_target_kernel_replay"];
-
 #[test]
 fn every_function_that_llvm_exports_is_exported() -> Result<()> {
     let ours = dist::exports()?;
@@ -24,7 +21,7 @@ fn every_function_that_llvm_exports_is_exported() -> Result<()> {
             elf.dynsyms.iter().filter(|symbol| symbol.is_function() && !symbol.is_import());
         let mut names: Vec<_> = functions.map(|symbol| &elf.dynstrtab[symbol.st_name]).collect();
         assert_eq!(names.len(), count);
-        names.retain(|name| !ABSENT.contains(name) && !ours.iter().any(|our| our == name));
+        names.retain(|name| !ours.iter().any(|our| our == name));
         assert!(names.is_empty(), "LLVM {release} also exports {names:?}");
     }
     Ok(())

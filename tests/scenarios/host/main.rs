@@ -1,5 +1,6 @@
 //! Scenarios that need only the CPU plugin.
 
+mod command_describe;
 mod command_run;
 mod deferred_registration;
 mod environment;
@@ -10,4 +11,6 @@ mod layout;
 mod lazy_start;
 mod mixed;
 mod plugin_failures;
+#[path = "../record/cpu.rs"]
+mod record;
 mod system_calls;

@@ -1,0 +1,44 @@
+//! Which of each kernel's launches are recorded.
+
+use std::fmt;
+use std::str::FromStr;
+
+/// Counted from one, and both included.
+#[derive(Clone, Copy)]
+pub struct Launches {
+    first: u64,
+    last: u64,
+}
+
+impl Launches {
+    pub const SYNTAX: &'static str = "a number from 1, or a range such as 100-103";
+
+    pub fn contains(self, launch: u64) -> bool {
+        (self.first..=self.last).contains(&launch)
+    }
+}
+
+impl Default for Launches {
+    fn default() -> Self {
+        Self { first: 1, last: 1 }
+    }
+}
+
+impl FromStr for Launches {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (first, last) = text.split_once('-').unwrap_or((text, text));
+        match (first.trim().parse(), last.trim().parse()) {
+            (Ok(first), Ok(last)) if (1..=last).contains(&first) => Ok(Self { first, last }),
+            _ => Err(format!("expected {}", Self::SYNTAX)),
+        }
+    }
+}
+
+impl fmt::Display for Launches {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.first)?;
+        if self.last > self.first { write!(f, "-{}", self.last) } else { Ok(()) }
+    }
+}

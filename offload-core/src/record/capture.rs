@@ -1,0 +1,79 @@
+//! Runs a target region while recording is on. A failure to record never fails the program.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use offload_recording::{Manifest, Piece, Unfinished};
+
+use super::contents::Contents;
+use super::{choice, translate};
+use crate::construct::{self, Region};
+use crate::device::{Kernel, Lane};
+use crate::item::MapType;
+use crate::observe::pause;
+use crate::report;
+
+/// Another thread's kernel may be waiting for this one.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+#[cold]
+#[inline(never)]
+pub fn target(lane: &mut Lane, region: &Region) -> Result<()> {
+    construct::target_with(lane, region, |lane, kernel| {
+        let launch = choice::count(&kernel.name, lane.list.location);
+        let mut ran = None;
+        if let Some(launch) = launch.filter(|_| pause::is_recording_process()) {
+            lane.data.channel.finish_early()?;
+            if let Err(error) = record(lane, kernel, region, launch, &mut ran) {
+                report::warn(format_args!("kernel {} was not recorded: {error:#}", kernel.name));
+            }
+        }
+        ran.unwrap_or_else(|| construct::execute(lane, kernel, region))
+    })
+}
+
+/// `ran` gets the kernel's own result, if it comes to running it.
+fn record(
+    lane: &mut Lane,
+    kernel: &Kernel,
+    region: &Region,
+    launch: u64,
+    ran: &mut Option<Result<()>>,
+) -> Result<()> {
+    let _pause = pause::others(PATIENCE).context("other work on the devices did not end")?;
+    let contents = Contents::gather(lane, kernel, region.id)?;
+    let parameters = lane.list.items.iter().filter(|item| item.is(MapType::PARAMETER));
+    let port = lane.device.port;
+    let manifest = Manifest {
+        kernel: kernel.name.clone(),
+        location: lane.list.location.place().map(|place| place.to_string()),
+        launch,
+        device: offload_recording::Device {
+            number: port.number,
+            name: port.identity.name.to_string(),
+            architecture: port.identity.architecture.to_string(),
+        },
+        convention: translate::stored_convention(region.convention),
+        arguments: parameters.map(|item| item.device_base).collect(),
+        asked: translate::geometry(region.sizes),
+        trips: region.trips,
+        execution: translate::execution(lane, kernel, region),
+        host_functions: contents.host_functions.clone(),
+        anchors: contents.anchors.clone(),
+        regions: contents.regions(),
+    };
+    let stem = choice::stem(&kernel.name, launch)?;
+    let cannot_write = || format!("cannot write {}", stem.display());
+    let read = |piece: Piece, bytes: &mut [u8]| contents.read(lane, piece, bytes);
+    let file =
+        Unfinished::create(&stem, &manifest, &contents.image, read).with_context(cannot_write)?;
+
+    let start = Instant::now();
+    if ran.insert(construct::execute(lane, kernel, region)).is_err() {
+        file.keep();
+        return Ok(());
+    }
+    let nanoseconds = start.elapsed().as_nanos() as u64;
+    let read = |piece: Piece, bytes: &mut [u8]| contents.read(lane, piece, bytes);
+    file.finish(nanoseconds, read).with_context(cannot_write).map(drop)
+}

@@ -1,0 +1,151 @@
+//! Runs a recording in a process that has done nothing else with the runtime.
+
+use std::collections::BTreeMap;
+use std::ffi::CString;
+use std::path::Path;
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+use offload_recording::{Anchor, Execution, HostFunction, Manifest, Recording};
+use offload_request::{Difference, ReplayOptions, Replayed};
+use plugin_abi::Address;
+
+use super::moves::Moves;
+use super::{placement, translate};
+use crate::device::{Lane, Lease};
+use crate::image::{Contents, Entry, EntryKind};
+use crate::span::Span;
+use crate::{construct, platform, registry};
+
+/// Any number serves, since there is one kernel.
+const KERNEL_ID: Address = 1;
+/// How much of a difference is shown.
+const SHOWN_BYTES: usize = 8;
+
+pub fn replay(path: &Path, options: &ReplayOptions) -> Result<Replayed> {
+    let recording = Recording::open(path)?;
+    let manifest = &recording.manifest;
+    let for_gpu = matches!(manifest.execution, Execution::Gpu(_));
+    let reservations = placement::reserve(outside_the_image(manifest), for_gpu);
+
+    let mut lane = load(&recording, options.device)?;
+    let mut moves = image_moves(&lane, &manifest.anchors)?;
+    for reservation in reservations {
+        let recorded = reservation.span;
+        let start = reservation.allocate(lane.device)?;
+        if start != recorded.start {
+            moves.add(recorded, start);
+        }
+    }
+    let kernel = lane.kernel(KERNEL_ID)?;
+    let region = translate::prepare_region(&lane, kernel, KERNEL_ID, manifest, options)?;
+    lane.list.pass_literals(manifest.arguments.iter().map(|&argument| moves.apply(argument)));
+
+    let (mut nanoseconds, mut differences) = (Vec::new(), Vec::new());
+    while nanoseconds.len() < options.repeat as usize && differences.is_empty() {
+        recording.for_each_input(|piece, bytes| {
+            moves.apply_within(piece.address, bytes);
+            lane.data.channel.write(moves.apply(piece.address), bytes)
+        })?;
+        let start = Instant::now();
+        construct::execute(&mut lane, kernel, &region)?;
+        nanoseconds.push(start.elapsed().as_nanos() as u64);
+        if recording.nanoseconds.is_some() {
+            differences = compare(&mut lane, &recording, &moves)?;
+        }
+    }
+    Ok(Replayed {
+        kernel: manifest.kernel.clone(),
+        location: manifest.location.clone(),
+        launch: manifest.launch,
+        device: lane.device.port.to_string(),
+        grid: match translate::execution(&lane, kernel, &region) {
+            Execution::Gpu(chosen) => Some([chosen.blocks, chosen.threads]),
+            Execution::Cpu { .. } => None,
+        },
+        recorded_nanoseconds: recording.nanoseconds,
+        nanoseconds,
+        compared_bytes: manifest.regions.iter().map(|region| region.size).sum(),
+        differences,
+    })
+}
+
+fn outside_the_image(manifest: &Manifest) -> impl Iterator<Item = Span> {
+    let anchors =
+        manifest.anchors.iter().map(|one| (one.address, Span::new(one.address, one.size)));
+    let image: BTreeMap<_, _> = anchors.collect();
+    let spans = manifest.regions.iter().map(|region| Span::new(region.address, region.size));
+    spans.filter(move |&span| {
+        !image.range(..=span.start).next_back().is_some_and(|(_, part)| part.contains(span))
+    })
+}
+
+/// Registers the image as a program would, and takes the recorded device if there is one.
+fn load(recording: &Recording, device: Option<usize>) -> Result<Lease> {
+    let Manifest { kernel, host_functions, device: recorded, .. } = &recording.manifest;
+    let mut contents = Contents::default();
+    contents.kernels.insert(KERNEL_ID, CString::new(&**kernel)?);
+    for HostFunction { symbol, is_table, address, size } in host_functions.iter().cloned() {
+        let kind = if is_table { EntryKind::VirtualTable } else { EntryKind::Indirect };
+        contents.globals.push(Entry { kind, address, size, name: CString::new(symbol)? });
+    }
+    registry::register_image(recording.image.clone(), contents);
+
+    let count = platform::count();
+    ensure!(
+        count > 0,
+        "no device here can run this kernel, which was recorded on {} ({})\n  {}",
+        recorded.name,
+        recorded.architecture,
+        platform::judge(&recording.image).refusals.join("\n  ")
+    );
+    let number = device.unwrap_or(if recorded.number < count { recorded.number } else { 0 });
+    let device = platform::numbered().nth(number);
+    let device = device.with_context(|| {
+        format!(
+            "there is no device {number}: those that can run this kernel are 0 to {}",
+            count - 1
+        )
+    })?;
+    Lease::on(device.open()?)
+}
+
+fn image_moves(lane: &Lane, anchors: &[Anchor]) -> Result<Moves> {
+    let program = lane.device.programs().pop().context("the image is not loaded")?;
+    let mut moves = Moves::default();
+    for Anchor { symbol, symbol_address, address, size } in anchors {
+        let global = program.global(&CString::new(&**symbol)?)?;
+        let global = global.with_context(|| format!("the image has no symbol {symbol}"))?;
+        let start = global.address.wrapping_add(address.wrapping_sub(*symbol_address));
+        moves.add(Span::new(*address, *size), start);
+    }
+    Ok(moves)
+}
+
+fn compare(lane: &mut Lane, recording: &Recording, moves: &Moves) -> Result<Vec<Difference>> {
+    let mut differences = BTreeMap::new();
+    recording.for_each_output(|piece, recorded| {
+        moves.apply_within(piece.address, recorded);
+        let mut replayed = vec![0; recorded.len()];
+        lane.data.channel.read(moves.apply(piece.address), &mut replayed)?;
+        if *recorded == *replayed {
+            return Ok(());
+        }
+        let region = &recording.manifest.regions[piece.region];
+        for at in (0..replayed.len()).filter(|&at| recorded[at] != replayed[at]) {
+            let shown = |bytes: &[u8]| bytes[at..].iter().copied().take(SHOWN_BYTES).collect();
+            let first = || Difference {
+                name: region.name.clone(),
+                address: region.address,
+                size: region.size,
+                differing_bytes: 0,
+                offset: piece.address + at - region.address,
+                recorded: shown(recorded),
+                replayed: shown(&replayed),
+            };
+            differences.entry(piece.region).or_insert_with(first).differing_bytes += 1;
+        }
+        Ok(())
+    })?;
+    Ok(differences.into_values().collect())
+}

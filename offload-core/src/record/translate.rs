@@ -1,0 +1,93 @@
+//! Turns the runtime's description of a launch into the stored one, and back.
+
+use anyhow::{Result, ensure};
+use offload_recording::{self as stored, Execution, Geometry, Manifest};
+use offload_request::ReplayOptions;
+use plugin_abi::Address;
+
+use crate::config::CONFIG;
+use crate::construct::{Convention, Region};
+use crate::device::{Kernel, Lane};
+use crate::gpu::Sizes;
+use crate::libomp;
+
+/// A geometry that was meant for a GPU must not exhaust the machine.
+const MOST_CPU_THREADS: i32 = 4096;
+
+pub fn stored_convention(convention: Convention) -> stored::Convention {
+    match convention {
+        Convention::Plain => stored::Convention::Plain,
+        Convention::EnvironmentFirst => stored::Convention::EnvironmentFirst,
+        Convention::EnvironmentLast => stored::Convention::EnvironmentLast,
+    }
+}
+
+pub fn geometry(Sizes { blocks, threads, shared_bytes }: Sizes) -> Geometry {
+    Geometry { blocks, threads, shared_bytes }
+}
+
+fn sizes(Geometry { blocks, threads, shared_bytes }: Geometry) -> Sizes {
+    Sizes { blocks, threads, shared_bytes }
+}
+
+/// How the region would run now, on this thread.
+pub fn execution(lane: &Lane, kernel: &Kernel, region: &Region) -> Execution {
+    match kernel.gpu {
+        Some(gpu) => {
+            let chosen = gpu.geometry(region.sizes, region.trips, &lane.device.facts, &CONFIG.gpu);
+            Execution::Gpu(geometry(chosen))
+        }
+        None => Execution::Cpu {
+            threads: libomp::omp_get_max_threads(),
+            teams: libomp::omp_get_max_teams(),
+            teams_thread_limit: libomp::omp_get_teams_thread_limit(),
+        },
+    }
+}
+
+/// The region that runs as the recorded one did, but for the options. For a CPU kernel this also
+/// changes the host's OpenMP settings.
+pub fn prepare_region(
+    lane: &Lane,
+    kernel: &Kernel,
+    id: Address,
+    manifest: &Manifest,
+    options: &ReplayOptions,
+) -> Result<Region> {
+    let mut asked = sizes(manifest.asked);
+    match (manifest.execution, kernel.gpu) {
+        (Execution::Gpu(chosen), Some(gpu)) => {
+            let exact = gpu.request_for(sizes(chosen), &lane.device.facts);
+            // Blocks of another size need another number of them.
+            let blocks = if options.threads.is_some() { asked.blocks } else { exact.blocks };
+            asked = Sizes { blocks, ..exact };
+        }
+        (Execution::Cpu { threads, teams, teams_thread_limit }, _) => {
+            let or = |option: Option<u32>, recorded| option.map_or(recorded, |value| value as i32);
+            let (teams, threads) = (or(options.teams, teams), or(options.threads, threads));
+            // Unless told, libomp gives all teams together no more threads than there are cores.
+            let is_changed = options.teams.or(options.threads).is_some();
+            let in_all = if is_changed { threads.saturating_mul(teams.max(1)) } else { 0 };
+            ensure!(
+                in_all <= MOST_CPU_THREADS,
+                "{teams} teams of {threads} threads are too many for a CPU device, whose limit is \
+                 {MOST_CPU_THREADS} threads in all"
+            );
+            libomp::set_defaults(&[
+                ("KMP_TEAMS_THREAD_LIMIT", in_all),
+                ("OMP_NUM_THREADS", threads),
+                ("OMP_NUM_TEAMS", teams),
+                ("OMP_TEAMS_THREAD_LIMIT", or(options.threads, teams_thread_limit)),
+            ]);
+        }
+        (Execution::Gpu(_), None) => {}
+    }
+    asked.blocks[0] = options.teams.unwrap_or(asked.blocks[0]);
+    asked.threads[0] = options.threads.unwrap_or(asked.threads[0]);
+    let convention = match manifest.convention {
+        stored::Convention::Plain => Convention::Plain,
+        stored::Convention::EnvironmentFirst => Convention::EnvironmentFirst,
+        stored::Convention::EnvironmentLast => Convention::EnvironmentLast,
+    };
+    Ok(Region { id, sizes: asked, trips: manifest.trips, convention })
+}
