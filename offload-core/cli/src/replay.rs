@@ -16,6 +16,7 @@ use crate::{launch, recordings, runtime};
 const SAME: u8 = 0;
 const DIFFERENT: u8 = 1;
 const UNKNOWN: u8 = 2;
+const ATTEMPTS: u32 = 5;
 const SHOWN_DIFFERENCES: usize = 20;
 
 /// Run recorded kernels without their program, compare their output and time them
@@ -48,14 +49,14 @@ pub struct Options {
     /// Run on this device instead of the recorded one
     #[arg(long, value_name = "N")]
     device: Option<usize>,
-    /// This process has been put on the runtime, and runs the file itself.
-    #[arg(long, hide = true)]
-    here: bool,
+    /// Counts the processes that have been put on the runtime to run the file, this one included.
+    #[arg(long, hide = true, default_value_t = 0)]
+    attempt: u32,
 }
 
 pub fn run(options: &Options) -> Result<ExitCode> {
     let path = &options.path;
-    if options.here {
+    if options.attempt > 0 {
         replay_here(options)?;
     }
     if !path.metadata().with_context(|| format!("cannot read {}", path.display()))?.is_dir() {
@@ -85,7 +86,8 @@ pub fn run(options: &Options) -> Result<ExitCode> {
 
 fn command(file: &Path, options: &Options) -> Result<Command> {
     let mut command = launch::on_runtime(std::env::current_exe()?.as_os_str())?;
-    command.args(["replay", "--here", &format!("--repeat={}", options.repeat)]);
+    command.args(["replay", &format!("--attempt={}", options.attempt + 1)]);
+    command.arg(format!("--repeat={}", options.repeat));
     command.args(options.teams.map(|teams| format!("--teams={teams}")));
     command.args(options.threads.map(|threads| format!("--threads={threads}")));
     command.args(options.device.map(|device| format!("--device={device}")));
@@ -93,15 +95,17 @@ fn command(file: &Path, options: &Options) -> Result<Command> {
     Ok(command)
 }
 
-/// Ends the process, unless it fails.
+/// Ends the process, unless it fails or the recorded addresses are taken here.
 fn replay_here(options: &Options) -> Result<()> {
     let Options { teams, threads, repeat, device, ref path, .. } = *options;
-    let request = Request::Replay(path.into(), ReplayOptions { device, teams, threads, repeat });
+    let can_retry = options.attempt < ATTEMPTS;
+    let request =
+        Request::Replay(path.into(), ReplayOptions { device, teams, threads, repeat, can_retry });
     for fault in [libc::SIGSEGV, libc::SIGBUS] {
         // SAFETY: this removes Rust's handler, so that a kernel ends as it would in its program.
         unsafe { libc::signal(fault, libc::SIG_DFL) };
     }
-    let replayed: Replayed = runtime::ask(&request)?;
+    let Some(replayed): Option<Replayed> = runtime::ask(&request)? else { return Ok(()) };
     // SAFETY: null stands for every stream. What the kernel printed comes before the report.
     unsafe { libc::fflush(std::ptr::null_mut()) };
     style::print(fmt::from_fn(|f| show(f, path, &replayed)))?;

@@ -22,7 +22,7 @@ pub enum Request {
     Info,
     /// Answered with an [`Inspection`] of these executables and libraries.
     Inspect(Vec<OsString>),
-    /// Answered with a [`Replayed`]. A process can do this once.
+    /// Answered with a [`Replayed`], or with `None` to ask for a retry. A process can do this once.
     Replay(OsString, ReplayOptions),
 }
 
@@ -109,6 +109,8 @@ pub struct ReplayOptions {
     pub teams: Option<u32>,
     pub threads: Option<u32>,
     pub repeat: u32,
+    /// Another process can be tried if this one has something at the recorded addresses.
+    pub can_retry: bool,
 }
 
 #[derive(Serialize, Deserialize)]

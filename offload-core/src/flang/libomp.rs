@@ -18,7 +18,6 @@ unsafe extern "C" {
     pub fn __kmpc_end_serialized_parallel(location: Location, thread: i32);
     pub safe fn omp_get_thread_num() -> i32;
     pub safe fn omp_get_num_threads() -> i32;
-    pub safe fn omp_get_max_threads() -> i32;
     pub safe fn omp_get_thread_limit() -> i32;
     pub safe fn omp_get_team_num() -> i32;
     pub safe fn omp_get_num_teams() -> i32;

@@ -28,7 +28,7 @@ unsafe extern "C" fn __kmpc_parallel_51(
 ) {
     let threads = match (condition, requested_threads) {
         (0, _) => 1,
-        (_, ..=0) => libomp::omp_get_max_threads(),
+        (_, ..=0) => crate::libomp::omp_get_max_threads(),
         _ => requested_threads,
     };
     // SAFETY: compiled code passes `argument_count` arguments, its location and its own thread's

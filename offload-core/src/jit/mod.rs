@@ -40,6 +40,12 @@ fn declined<T>(result: Result<T>) -> plugin_abi::Result<T> {
     result.map_err(|error| Error::unsupported(format_args!("{error:#}")))
 }
 
+/// Whether the tools that an image needs, if it is bitcode, are installed.
+pub fn check_tools(image: &[u8], architecture: &str) -> Result<()> {
+    let Some(bitcode) = Bitcode::of(image).transpose()? else { return Ok(()) };
+    Recipe::new(&bitcode, architecture, 0).map(drop)
+}
+
 /// The image itself, unless it is bitcode. `owner` is an address in the binary that holds it.
 pub fn make_native(image: Vec<u8>, architecture: &str, owner: Address) -> Result<Vec<u8>> {
     let Some(bitcode) = Bitcode::of(&image).transpose()? else { return Ok(image) };

@@ -2,12 +2,12 @@
 //! that it is saving. It listens only while recording is on.
 
 use std::cell::Cell;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use super::{Event, Observer, Phase};
 use crate::config::CONFIG;
-use crate::sync::{AtomicU32, Ordering};
 
 pub static OBSERVER: Observer = Observer { start, handle, awaits_copies: false };
 
@@ -47,6 +47,11 @@ pub fn is_enabled() -> bool {
 
 pub fn is_recording_process() -> bool {
     RECORDER.load(Ordering::Relaxed) == std::process::id()
+}
+
+/// For a thread that works on behalf of kernels, which a pause must not stop.
+pub fn exempt_this_thread() {
+    DEPTH.set(1);
 }
 
 fn handle(_device: usize, phase: Phase, event: &Event) {

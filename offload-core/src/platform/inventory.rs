@@ -6,7 +6,7 @@ use plugin_abi::DeviceFacts;
 use super::{explain, plugins, ports};
 use crate::config::CONFIG;
 use crate::device::Port;
-use crate::image;
+use crate::{image, jit};
 
 pub fn info() -> Info {
     let found = plugins::all();
@@ -60,11 +60,15 @@ pub fn judge(bytes: &[u8]) -> Image {
     let (mut runs_on, mut refusals) = (Vec::new(), Vec::new());
     for plugin in &plugins::all().usable {
         let name = plugin.client.name();
-        if plugin.client.accepts(bytes).is_ok() {
+        if plugin.accepts(bytes) {
             plugin.start();
         }
-        runs_on
-            .extend(ports(plugin).filter(|port| port.rank(bytes).is_ok()).map(|port| label(&port)));
+        for port in ports(plugin).filter(|port| port.rank(bytes).is_ok()) {
+            match jit::check_tools(bytes, &port.identity.architecture) {
+                Ok(()) => runs_on.push(label(&port)),
+                Err(error) => refusals.push(format!("{name}: cannot compile it: {error:#}")),
+            }
+        }
         refusals
             .extend(explain::refusals(plugin, bytes).iter().map(|why| format!("{name}: {why}")));
     }

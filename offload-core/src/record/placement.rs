@@ -13,7 +13,7 @@ const PAGE: usize = 4096;
 /// Addresses that are kept free while the plugins, the driver and the image are loaded.
 pub struct Reservation {
     pub span: Span,
-    is_held: bool,
+    pub is_held: bool,
 }
 
 /// Reserves the least that covers these spans, which are in order.

@@ -22,11 +22,15 @@ const KERNEL_ID: Address = 1;
 /// How much of a difference is shown.
 const SHOWN_BYTES: usize = 8;
 
-pub fn replay(path: &Path, options: &ReplayOptions) -> Result<Replayed> {
+/// `None` asks for another process, whose own memory will lie elsewhere.
+pub fn replay(path: &Path, options: &ReplayOptions) -> Result<Option<Replayed>> {
     let recording = Recording::open(path)?;
     let manifest = &recording.manifest;
     let for_gpu = matches!(manifest.execution, Execution::Gpu(_));
     let reservations = placement::reserve(outside_the_image(manifest), for_gpu);
+    if options.can_retry && !reservations.iter().all(|reservation| reservation.is_held) {
+        return Ok(None);
+    }
 
     let mut lane = load(&recording, options.device)?;
     let mut moves = image_moves(&lane, &manifest.anchors)?;
@@ -54,7 +58,7 @@ pub fn replay(path: &Path, options: &ReplayOptions) -> Result<Replayed> {
             differences = compare(&mut lane, &recording, &moves)?;
         }
     }
-    Ok(Replayed {
+    Ok(Some(Replayed {
         kernel: manifest.kernel.clone(),
         location: manifest.location.clone(),
         launch: manifest.launch,
@@ -67,7 +71,7 @@ pub fn replay(path: &Path, options: &ReplayOptions) -> Result<Replayed> {
         nanoseconds,
         compared_bytes: manifest.regions.iter().map(|region| region.size).sum(),
         differences,
-    })
+    }))
 }
 
 fn outside_the_image(manifest: &Manifest) -> impl Iterator<Item = Span> {

@@ -23,6 +23,7 @@ pub fn spawn<F: FnOnce() + Send + 'static>(name: &'static CStr, work: F) -> bool
             start
         };
         transfer::settle_thread(start.name);
+        crate::observe::pause::exempt_this_thread();
         (start.work)();
         null_mut()
     }

@@ -79,3 +79,15 @@ fn inspect_refuses_what_is_no_program() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn inspect_knows_whether_bitcode_can_be_compiled() -> Result<()> {
+    let runtime = Runtime::with_plugins(&["host"])?;
+    let bitcode = Build::new(Compiler::Clang19, source("one_region"))
+        .flags(["-fopenmp-target-jit"])
+        .compile()?;
+    let inspect = || anyhow::Ok(runtime.offload("inspect")?.arg(&bitcode));
+    inspect()?.finish()?.succeeds()?.stdout_has("bitcode")?.stdout_has("runs on host 0")?;
+    let without = inspect()?.env("OFFLOAD_JIT_CLANG", "/missing/clang").finish()?;
+    without.exits_with(1)?.stdout_has("host: cannot compile it").map(drop)
+}

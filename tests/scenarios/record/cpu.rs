@@ -91,6 +91,16 @@ fn fortran_and_unified_memory_replay() -> Result<()> {
 }
 
 #[test]
+fn a_bitcode_image_is_recorded_as_it_was_compiled() -> Result<()> {
+    let desk = Desk::new()?;
+    let bitcode =
+        build(Compiler::Clang19, "pointers.c").flags(["-fopenmp-target-jit"]).compile()?;
+    desk.record("", &bitcode)?.env("OFFLOAD_JIT_CACHE_SIZE", "0").finish()?.succeeds()?;
+    let without_compiler = desk.offload("replay", "saved")?.env("OFFLOAD_JIT_CLANG", "/missing");
+    without_compiler.finish()?.succeeds()?.stdout_has("2 of 2 recordings matched").map(drop)
+}
+
+#[test]
 fn kernels_and_launches_can_be_chosen() -> Result<()> {
     let (desk, pointers) = (Desk::new()?, program(Compiler::Clang22, "pointers.c")?);
     let none = desk.record("--kernel absent", &pointers)?.finish()?;
