@@ -1,8 +1,11 @@
 //! Builds each program in this folder with each of its compilers, and runs it on the CPU device.
 //! Those that suit a GPU also run on each stand-in driver.
 
+use std::fs;
+use std::path::Path;
 use std::process::ExitCode;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use libtest_mimic::{Arguments, Trial};
@@ -10,6 +13,9 @@ use offload_tests::program::{self, Program};
 use offload_tests::stand_in::{GpuProgram, StandIn};
 use offload_tests::{Compiler, Run, Runtime, settings};
 use offload_toolchain::gpu::{Gpu, VENDORS, Vendor};
+use offload_toolchain::workspace;
+
+const VALGRIND_TIMEOUT: Duration = Duration::from_secs(600);
 
 fn main() -> Result<ExitCode> {
     let arguments = Arguments::from_args();
@@ -67,7 +73,33 @@ fn test(program: &Program, compiler: Compiler) -> Result<()> {
     }
     let executable = build.compile()?;
     runtime.check_serves(&executable)?;
+    if settings::under_valgrind() {
+        return check_memory_use(program, || runtime.run("valgrind"), &executable);
+    }
     check_cases(program, || runtime.run(&executable))
+}
+
+/// Runs each case once. The report has a file of its own, since some programs close their streams.
+fn check_memory_use(
+    program: &Program,
+    valgrind: impl Fn() -> Run,
+    executable: &Path,
+) -> Result<()> {
+    let suppressions = workspace::root().join("tests/valgrind.supp");
+    for case in &program.cases {
+        let folder = workspace::scratch()?;
+        let run = valgrind()
+            .args(["--quiet", "--fair-sched=yes", "--leak-check=full"])
+            .args(["--show-leak-kinds=definite", "--child-silent-after-fork=yes"])
+            .arg(format!("--suppressions={}", suppressions.display()))
+            .arg(format!("--log-file={}/report", folder.path().display()));
+        let outcome = case.configure(run.arg(executable)).timeout(VALGRIND_TIMEOUT).finish()?;
+        let report = fs::read_to_string(folder.path().join("report"))?;
+        // Each error comes with a stack, and mere warnings do not.
+        outcome.check(!report.contains("   at 0x"), format_args!("no error, but\n{report}"))?;
+        case.check(&outcome)?;
+    }
+    Ok(())
 }
 
 fn test_on_stand_in(program: &Program, vendor: &'static Vendor) -> Result<()> {

@@ -8,6 +8,8 @@ use offload_toolchain::workspace;
 pub const RUNTIME: &str = "OFFLOAD_TEST_RUNTIME";
 /// The only back end to build and install.
 pub const BACKEND: &str = "OFFLOAD_TEST_BACKEND";
+/// Set when the programs run under valgrind.
+pub const VALGRIND: &str = "OFFLOAD_TEST_VALGRIND";
 /// Set when the runtime has just been built, so that each test executable need not check.
 pub const ALREADY_BUILT: &str = "OFFLOAD_TEST_ALREADY_BUILT";
 
@@ -17,6 +19,10 @@ fn value(variable: &str) -> String {
 
 pub fn on_llvm() -> bool {
     value(RUNTIME) == "llvm"
+}
+
+pub fn under_valgrind() -> bool {
+    !value(VALGRIND).is_empty()
 }
 
 pub fn profile() -> Result<Profile> {

@@ -20,6 +20,9 @@ pub struct Options {
     /// Run only the programs, on LLVM's runtimes, to check the tests themselves
     #[arg(long, conflicts_with_all = ["backend", "release"])]
     llvm: bool,
+    /// Run only the programs, on the CPU device, under valgrind's memory checker
+    #[arg(long, conflicts_with_all = ["backend", "llvm"])]
+    valgrind: bool,
     /// Run only the tests whose names contain this
     filter: Option<String>,
 }
@@ -33,6 +36,14 @@ pub fn run(options: &Options) -> Result<()> {
         let mut backends = workspace::backends()?;
         if let Some(backend) = &options.backend {
             backends = vec![select_backend(&mut cargo, &backends, backend)?];
+        }
+        if options.valgrind {
+            setup::apt(&["valgrind"])?;
+            backends = vec!["host"];
+            cargo
+                .env(settings::VALGRIND, "1")
+                .env(settings::BACKEND, "host")
+                .arg("--test=programs");
         }
         let (profile, runtime) = match options.release {
             true => (Profile::Release, "release"),

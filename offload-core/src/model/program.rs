@@ -3,6 +3,8 @@
 use std::ptr::null;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use goblin::elf::section_header::SHT_DYNSYM;
+
 use crate::item::MapType;
 
 type Words = *const usize;
@@ -91,7 +93,9 @@ impl Library {
         let names = [c"kernel", c"variable"].map(|name| name.as_ptr().addr());
         let entries = bounds(vec![id, names[0], 0, 0, address, names[1], 8, 0]);
         let elf_header = usize::from_le_bytes(*b"\x7fELF\x02\x01\x01\0");
-        let image = bounds(vec![elf_header, 0, 0, 0, 0, 0, 0, 0]);
+        let header = [elf_header, 0, 0, 0, 0, 64, 0, 1 << 32 | 64 << 16];
+        let no_symbols = [(SHT_DYNSYM as usize) << 32, 0, 0, 0, 0, 0, 0, 24];
+        let image = bounds([header, no_symbols].concat());
         let [images, _] = bounds([image, entries].concat());
         Self { descriptor: vec![1, images, entries[0], entries[1]].leak(), variable }
     }

@@ -1,30 +1,15 @@
 //! The start and the end of a process that has several plugins, and its children.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Result, ensure};
+use offload_tests::Runtime;
 use offload_tests::stand_in::{Log, StandIn};
-use offload_tests::{Build, Runtime};
-use offload_toolchain::gpu::{Gpu, VENDORS, Vendor};
+use offload_toolchain::gpu::VENDORS;
 use offload_toolchain::workspace;
 
-use crate::{build, on_each_stand_in, source};
-
-/// A program with an image for each vendor's GPU, and one for the CPU.
-fn for_cpu_and(vendors: &[&'static Vendor]) -> Result<PathBuf> {
-    let (mut triples, mut flags) = (String::from("-fopenmp-targets="), Vec::new());
-    for vendor in vendors {
-        let is_nvidia = vendor.backend == "cuda";
-        let triple = if is_nvidia { "nvptx64-nvidia-cuda" } else { "amdgcn-amd-amdhsa" };
-        triples += &format!("{triple},");
-        flags.push(format!("-Xopenmp-target={triple}").into());
-        flags.push(format!("-march={}", vendor.usual_architecture).into());
-        flags.extend(vendor.usual_gpu().tool_flags()?);
-    }
-    flags.push((triples + "x86_64-pc-linux-gnu").into());
-    Build::new(Gpu::COMPILER, source("all_devices")).offload(flags).compile()
-}
+use crate::{build, for_cpu_and, on_each_stand_in};
 
 #[test]
 fn every_mix_and_order_of_plugins_ends_cleanly() -> Result<()> {
