@@ -4,18 +4,22 @@
 //! may still offload, and a driver may be gone. Those other threads must not change the status.
 
 use std::cell::Cell;
-use std::ffi::c_void;
+use std::ffi::{c_int, c_void};
 // The model checker does not exit, so it need not see these.
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
-use crate::sync::ThreadExit;
+use crate::sync::{Backoff, ThreadExit};
 use crate::{libomp, registry, report};
 
 /// How long a thread that fails during another's `exit` waits for the process to end.
 const GRACE: Duration = Duration::from_secs(1);
+/// How long exit handlers may take, when one of them may be waiting for a failed worker of libomp.
+const HANDLER_SECONDS: u32 = 60;
 
 static EXITING: AtomicBool = AtomicBool::new(false);
+/// What was passed to `exit`, once that is known.
+static STATUS: AtomicI32 = AtomicI32::new(libc::EXIT_FAILURE);
 /// Only destructors that cannot offload are left to run.
 static ENDING: AtomicBool = AtomicBool::new(false);
 /// A thread was ended in the middle of a construct.
@@ -41,14 +45,18 @@ pub fn begin_exit() {
 
 /// Called after a driver may have added an exit handler, so that ours runs before it.
 pub fn watch_for_exit() {
-    extern "C" fn hook() {
+    unsafe extern "C" {
+        fn on_exit(hook: extern "C" fn(c_int, usize), argument: usize) -> c_int;
+    }
+    extern "C" fn hook(status: c_int, _: usize) {
+        STATUS.store(status, Ordering::Release);
         begin_exit();
         crate::gpu::before_drivers_end();
     }
     // The model checker's processes do not exit.
-    if !cfg!(feature = "model-check") {
+    if !cfg!(test) {
         // SAFETY: the runtime is never unloaded, so the handler stays valid.
-        unsafe { libc::atexit(hook) };
+        unsafe { on_exit(hook, 0) };
     }
 }
 
@@ -65,6 +73,16 @@ pub fn give_way_to_exit() -> bool {
 /// Ends a thread that cannot go on, so that an exit handler which joins it can.
 pub fn abandon_thread() -> ! {
     ABANDONED.store(true, Ordering::Release);
+    if IS_ROOT.get() == Some(false) {
+        // libomp's destructor waits for the tasks of its helper threads, and would wait for ever.
+        Backoff::default().wait_up_to(HANDLER_SECONDS, || ENDING.load(Ordering::Acquire));
+        std::thread::sleep(2 * GRACE);
+        // SAFETY: this is what `exit` does last.
+        unsafe {
+            libc::fflush(std::ptr::null_mut());
+            libc::_exit(STATUS.load(Ordering::Acquire));
+        }
+    }
     loop {
         // SAFETY: nothing is unwound or freed. `pthread_exit` would unwind through the C interface.
         unsafe { libc::syscall(libc::SYS_exit, 0) };
@@ -93,7 +111,7 @@ pub fn note_thread() {
             ROOT_EXIT.arm();
         }
     }
-    if ENDING.load(Ordering::Acquire) && !RUNS_EXIT.get() {
+    if ENDING.load(Ordering::Acquire) && own_roots() == 1 && !RUNS_EXIT.get() {
         // Not for good: it may hold a lock that one of the last destructors needs.
         std::thread::sleep(2 * GRACE);
     }
@@ -116,8 +134,8 @@ fn own_roots() -> usize {
 static PROTECT_OTHER_THREADS: extern "C" fn() = {
     extern "C" fn protect() {
         begin_exit();
+        ENDING.store(true, Ordering::Release);
         if ROOTS.load(Ordering::Relaxed) > own_roots() {
-            ENDING.store(true, Ordering::Release);
             registry::begin_generation();
             let start = Instant::now();
             while start.elapsed() < GRACE && running_threads() > 1 {

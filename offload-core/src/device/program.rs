@@ -82,7 +82,7 @@ impl Program {
 
     /// Loads the image, maps its variables and runs its constructors, unless that has been done.
     pub fn install(&self, device: &'static Device, data: &mut Accessor) -> Result<()> {
-        self.try_install(device, data)
+        sync::while_loading(|| self.try_install(device, data))
             .with_context(|| format!("cannot load the program on {}", device.port))
     }
 
@@ -93,7 +93,7 @@ impl Program {
         };
         if self.state.lock().stage == Stage::New {
             // Takes the loader's lock, so it runs under none of ours.
-            sync::while_loading(|| loaded.module.start())?;
+            loaded.module.start()?;
         }
         if let Some(server) = self.connect_server(loaded, device, data)? {
             server.start()?;

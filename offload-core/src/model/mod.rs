@@ -98,7 +98,9 @@ fn sections_and_updates_meet_only_finished_mappings() {
 #[test]
 fn an_update_never_reads_memory_that_has_been_reused() {
     explore_each_device(|program, device| {
-        let (leaving, next) = (data(1), &data(2)[1..]);
+        // A page apart, so that their copies get the same place in a block.
+        let page = data(513);
+        let (leaving, next) = (&page[..1], &page[512..]);
         enter_data(device, &[(TO, leaving)]);
         on_threads(2, move |me| {
             if me == 0 {
@@ -107,7 +109,7 @@ fn an_update_never_reads_memory_that_has_been_reused() {
             exit_data(device, &[(MapType::empty(), leaving)]);
             program.add_one(device, &[(TO_FROM, next)], next);
         });
-        assert_eq!([values(leaving), values(next)], [[100], [201]]);
+        assert_eq!([values(leaving), values(next)], [[100], [51301]]);
     });
 }
 

@@ -120,10 +120,8 @@ impl Library {
         arguments.resize(13, 0);
         let id = self.variable[1].as_ptr().addr();
         // SAFETY: the words are a `KernelArgs`.
-        assert_eq!(
-            unsafe { __tgt_target_kernel(null(), device, -1, 0, id, arguments.as_ptr()) },
-            0
-        );
+        let status = unsafe { __tgt_target_kernel(null(), device, -1, 0, id, arguments.as_ptr()) };
+        assert_eq!(status, 0);
     }
 
     /// How often its kernel has run on the device since it was registered.

@@ -43,7 +43,7 @@ impl ThreadExit {
             (unsafe { libc::pthread_key_create(&raw mut key, Some(self.hook)) } == 0).then_some(key)
         });
         // The model checker's threads are not the system's.
-        if let Some(key) = key.filter(|_| !cfg!(feature = "model-check")) {
+        if let Some(key) = key.filter(|_| !cfg!(test)) {
             // SAFETY: the key is valid, and its value only has to be other than null.
             unsafe { libc::pthread_setspecific(key, ptr::dangling()) };
         }

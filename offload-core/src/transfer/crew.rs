@@ -23,9 +23,13 @@ const MAX_THREADS: usize = 64;
 const GRAIN: usize = 64 << 10;
 /// A helper stays awake this long, which covers the gaps within a construct.
 const LINGER: Duration = Duration::from_micros(200);
+/// Then the helpers end, or they would keep alive a process whose own threads have all ended.
+const LONGEST_IDLE: Duration = Duration::from_secs(1);
 
 /// The process that has the helpers. A child of `fork` has none, and must not touch their lock.
 static OWNER: AtomicU32 = AtomicU32::new(0);
+/// Odd while there are helpers, who serve until it changes.
+static CREW: AtomicUsize = AtomicUsize::new(0);
 static JOBS: Mutex<Vec<Arc<Job>>> = Mutex::new(Vec::new());
 /// Counts the jobs that were ever added. It changes only under the lock.
 static POSTED: AtomicUsize = AtomicUsize::new(0);
@@ -109,20 +113,24 @@ pub fn remember_processors() {
 
 fn has_helpers() -> bool {
     let process = std::process::id();
-    match OWNER.compare_exchange(0, process, Ordering::Relaxed, Ordering::Relaxed) {
+    let claimed = OWNER.compare_exchange(0, process, Ordering::Relaxed, Ordering::Relaxed);
+    if claimed.is_err_and(|owner| owner != process) {
+        return false;
+    }
+    let previous = CREW.fetch_or(1, Ordering::Relaxed);
+    if previous & 1 == 0 {
         // If it fails, copies are only slower.
-        Ok(_) => _ = spawn(recruit, ptr::null_mut()),
-        Err(owner) => return owner == process,
+        spawn(recruit, ptr::without_provenance_mut(previous | 1));
     }
     true
 }
 
 /// Starts the helpers, which inherit its name and processors, and ends.
-extern "C" fn recruit(_: *mut c_void) -> *mut c_void {
+extern "C" fn recruit(crew: *mut c_void) -> *mut c_void {
     settle_thread(c"offload-copy");
     let usual = || thread::available_parallelism().map_or(1, usize::from).min(USUAL_THREADS);
     let threads = CONFIG.copy_threads.map_or_else(usual, |threads| threads as usize);
-    (1..threads.min(MAX_THREADS)).for_each(|_| _ = spawn(serve, ptr::null_mut()));
+    (1..threads.min(MAX_THREADS)).for_each(|_| _ = spawn(serve, crew));
     ptr::null_mut()
 }
 
@@ -137,27 +145,31 @@ pub fn settle_thread(name: &std::ffi::CStr) {
     }
 }
 
-extern "C" fn serve(_: *mut c_void) -> *mut c_void {
-    loop {
+extern "C" fn serve(crew: *mut c_void) -> *mut c_void {
+    let crew = crew.addr();
+    while CREW.load(Ordering::Relaxed) == crew {
         let list = jobs();
         let seen = POSTED.load(Ordering::Relaxed);
         let open = list.iter().find(|job| job.taken.load(Ordering::Relaxed) < job.size).cloned();
         drop(list);
         match open {
             Some(job) => job.help(),
-            None => wait_for_a_job_after(seen),
+            None if wait_for_a_job_after(seen) => {}
+            None => _ = CREW.compare_exchange(crew, crew + 1, Ordering::Relaxed, Ordering::Relaxed),
         }
     }
+    ptr::null_mut()
 }
 
-fn wait_for_a_job_after(seen: usize) {
+/// Returns whether one came.
+fn wait_for_a_job_after(seen: usize) -> bool {
     let is_idle = || POSTED.load(Ordering::Relaxed) == seen;
     let start = Instant::now();
-    while is_idle() {
-        if start.elapsed() < LINGER {
-            thread::yield_now();
-        } else {
-            drop(WAKE.wait_while(jobs(), |_| is_idle()));
-        }
+    while is_idle() && start.elapsed() < LINGER {
+        thread::yield_now();
     }
+    if is_idle() {
+        drop(WAKE.wait_timeout_while(jobs(), LONGEST_IDLE, |_| is_idle()));
+    }
+    !is_idle()
 }

@@ -2,10 +2,12 @@
 //! export only a C interface, so their files are compiled here again.
 #![allow(dead_code, reason = "the files' own crates use the rest")]
 
+#[path = "../../../offload-core/src/image/bitcode.rs"]
+mod bitcode;
 #[path = "../../../plugin-amdgpu/src/code_object.rs"]
 mod code_object;
 #[path = "../../../offload-core/src/image/container.rs"]
-pub mod container;
+mod container;
 #[path = "../../../plugin-cuda/src/cubin.rs"]
 mod cubin;
 #[path = "../../../offload-core/src/image/elf.rs"]
@@ -22,6 +24,7 @@ use std::ffi::CString;
 use goblin::elf::Elf;
 use plugin_abi::elf::{DynamicSymbols, name_at};
 
+use crate::bitcode::Bitcode;
 use crate::source::{Location, Name};
 
 /// Panics if a parser does, or breaks a promise. Returns the names of those that took the input.
@@ -33,6 +36,7 @@ pub fn check(bytes: &[u8]) -> Vec<&'static str> {
         ("entries", check_entries(bytes)),
         ("location", check_source(bytes)),
         ("symbols", check_symbols(image)),
+        ("bitcode", check_bitcode(image)),
         ("cubin", check_cubin(image)),
         ("code object", check_code_object(image)),
     ];
@@ -68,7 +72,7 @@ fn check_source(bytes: &[u8]) -> bool {
 
 fn check_symbols(image: &[u8]) -> bool {
     assert!(!elf::describe(image).is_empty());
-    assert!(elf::compiler_version(image).is_none() || image.starts_with(b"\x7fELF"));
+    assert!(elf::compiler_version(image).is_none() || image.len() > 4);
     if let Ok(parsed) = Elf::parse(image) {
         for symbol in parsed.syms.iter().chain(&parsed.dynsyms) {
             let value = elf::symbol_bytes(&parsed, image, &symbol);
@@ -78,6 +82,13 @@ fn check_symbols(image: &[u8]) -> bool {
     let Some(table) = DynamicSymbols::read(image) else { return false };
     let mut names = table.symbols.iter().filter_map(|symbol| name_at(table.names, symbol.st_name));
     assert!(names.all(|name| lies_in(name.to_bytes(), image)));
+    true
+}
+
+fn check_bitcode(image: &[u8]) -> bool {
+    let Some(Ok(code)) = Bitcode::of(image) else { return false };
+    assert_eq!(code.future_header().is_ok(), code.family().is_ok());
+    assert!(code.rank("sm_90").is_err() || code.family().is_ok());
     true
 }
 

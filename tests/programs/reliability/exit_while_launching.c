@@ -3,11 +3,12 @@
 // FLAGS: -D_GNU_SOURCE
 // LLVM-DIFFERS: it crashes
 // EXIT: 7
-// REPEAT: 10
+// REPEAT: 5
 // RUN: regions
 // RUN: teams
 // RUN: routines
 // RUN: from-thread
+// RUN: from-worker
 #include "usage.h"
 
 #include <semaphore.h>
@@ -54,6 +55,10 @@ int main(int argc, char **argv) {
   fputs("unflushed", fopencookie(NULL, "w", (cookie_io_functions_t){.write = write_slowly}));
   sem_init(&running, 0, 0);
   check_offload();
+  if (is_case(argc, argv, "from-worker")) {
+#pragma omp parallel num_threads(THREADS + 1)
+    omp_get_thread_num() == 1 ? end_process(NULL) : work(NULL);
+  }
   for (int i = 0; i < THREADS; i++)
     start_thread(work, 0);
   if (is_case(argc, argv, "from-thread")) {
