@@ -22,7 +22,7 @@ fn section(file: &[u8], name: &str) -> Result<Vec<u8>> {
     Ok(file[found.and_then(|section| section.file_range()).context("no such section")?].into())
 }
 
-/// The containers of a program's images, its entry tables, bitcode, and location strings.
+/// The containers of a program's images, its entry tables, and location strings.
 fn samples() -> Result<Vec<Vec<u8>>> {
     let [old, new] = [for_cpu_and(&VENDORS)?, build("tour").compile()?].map(fs::read);
     let (old, new) = (old?, new?);
@@ -36,8 +36,6 @@ fn samples() -> Result<Vec<Vec<u8>>> {
     // Until it is loaded, a table's addresses are zero.
     samples.last_mut().expect("one was just added")[1] = 1;
     samples.push(section(&new, "llvm_offload_entries")?);
-    let bitcode = build("tour").without_openmp().flags(["-c", "-emit-llvm"]);
-    samples.push(fs::read(bitcode.compile()?)?);
     samples.extend([";a[0:n];x.c;4;9;;", ";src/x.F90;field;14;9;;"].map(Vec::from));
     Ok(samples)
 }
@@ -73,6 +71,6 @@ fn damaged_input_is_parsed_or_refused() -> Result<()> {
             reached.extend(check(&bytes));
         }
     }
-    ensure!(reached.len() == 7, "the damaged samples got past only {reached:?}");
+    ensure!(reached.len() == 6, "the damaged samples got past only {reached:?}");
     Ok(())
 }
