@@ -2,6 +2,7 @@
 //!
 //! The bargain: a plugin is a thin, unchecked driver that knows nothing of OpenMP. It reports
 //! facts and performs primitives. The runtime validates once and decides everything else.
+//! `docs/writing-a-plugin.md` numbers the rules of both sides.
 //!
 //! - A plugin implements [`Plugin`] and [`Device`], and calls [`export_plugin!`].
 //! - The runtime opens it through [`client`].
@@ -15,6 +16,8 @@ mod error;
 #[doc(hidden)]
 pub mod export;
 pub mod extension;
+#[cfg(test)]
+mod frozen;
 mod object;
 pub mod table;
 #[cfg(test)]

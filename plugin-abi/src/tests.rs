@@ -7,11 +7,11 @@ use crate::extension::NATIVE_HANDLES;
 use crate::*;
 
 /// Every device call panics, except those that make a queue and an event.
-struct Faulty;
+pub(crate) struct Faulty;
 
 static EVENT_DROPPED: AtomicBool = AtomicBool::new(false);
 
-struct PanicsWhenDropped;
+pub(crate) struct PanicsWhenDropped;
 
 impl Drop for PanicsWhenDropped {
     fn drop(&mut self) {

@@ -37,6 +37,10 @@ impl Plugin {
         self.table.name.as_str()
     }
 
+    pub fn has_extension(&self, id: u32) -> bool {
+        !(self.table.extension)(id).is_null()
+    }
+
     pub fn accepts(&self, image: &[u8]) -> Result<()> {
         (self.table.accepts)(image.into()).into()
     }
