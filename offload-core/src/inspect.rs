@@ -37,6 +37,21 @@ fn read(path: &Path) -> Result<Option<File>> {
     }))
 }
 
+pub fn parts(path: &Path) -> Result<offload_request::Parts> {
+    let file = std::fs::read(path)?;
+    let Embedded { images, contents } = Embedded::read(&file)?;
+    let place = |image: &[u8]| {
+        let start = image.as_ptr().addr() - file.as_ptr().addr();
+        start..start + image.len()
+    };
+    let variables = contents.globals.into_iter().filter(|entry| entry.kind == EntryKind::Variable);
+    Ok(offload_request::Parts {
+        images: images.into_iter().map(place).collect(),
+        kernels: contents.kernels.into_values().collect(),
+        variables: variables.map(|entry| (entry.name, entry.size)).collect(),
+    })
+}
+
 fn global(entry: &Entry) -> Global {
     let kind = match entry.kind {
         EntryKind::Variable => "variable",

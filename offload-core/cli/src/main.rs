@@ -4,6 +4,7 @@ mod info;
 mod inspect;
 mod installation;
 mod launch;
+mod plugin_test;
 mod record;
 mod recordings;
 mod replay;
@@ -24,6 +25,7 @@ enum Command {
     Inspect(inspect::Options),
     Record(record::Options),
     Replay(replay::Options),
+    PluginTest(plugin_test::Options),
 }
 
 fn main() -> ExitCode {
@@ -33,6 +35,7 @@ fn main() -> ExitCode {
         Command::Inspect(options) => inspect::run(&options),
         Command::Record(options) => record::run(&options),
         Command::Replay(options) => replay::run(&options),
+        Command::PluginTest(options) => plugin_test::run(&options),
     };
     result.unwrap_or_else(|error| {
         style::error(format_args!("{error:#}"));

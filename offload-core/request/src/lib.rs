@@ -5,7 +5,8 @@
 
 mod launches;
 
-use std::ffi::{OsString, c_char};
+use std::ffi::{CString, OsString, c_char};
+use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
@@ -22,6 +23,8 @@ pub enum Request {
     Info,
     /// Answered with an [`Inspection`] of these executables and libraries.
     Inspect(Vec<OsString>),
+    /// Answered with the [`Parts`] of this executable or library. No plugin is loaded.
+    Parts(OsString),
     /// Answered with a [`Replayed`], or with `None` to ask for a retry. A process can do this once.
     Replay(OsString, ReplayOptions),
 }
@@ -81,6 +84,15 @@ pub struct File {
     pub kernels: Vec<String>,
     pub globals: Vec<Global>,
     pub requires_unified_memory: bool,
+}
+
+#[derive(Serialize, Deserialize, Default)]
+pub struct Parts {
+    /// Where they are in the file.
+    pub images: Vec<Range<usize>>,
+    pub kernels: Vec<CString>,
+    /// With their sizes on the host.
+    pub variables: Vec<(CString, usize)>,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -27,6 +27,7 @@ fn answer(request: &CStr) -> Result<Value> {
     Ok(match request {
         Request::Info => to_value(platform::info()),
         Request::Inspect(files) => to_value(inspect::inspect(&files)?),
+        Request::Parts(file) => to_value(inspect::parts(file.as_ref())?),
         Request::Replay(file, options) => to_value(record::replay(file.as_ref(), &options)?),
     }?)
 }

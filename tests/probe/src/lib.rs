@@ -7,7 +7,7 @@
 //! | `PROBE_GPU` | lists its devices as GPUs |
 //! | `PROBE_API` | has native handles, as `cuda_driver` or `hsa` |
 //! | `PROBE_DECLINES` | accepts no image |
-//! | `PROBE_FAULT` | `fail`, `panic` or `exhaust`, a call's name and a number N: its Nth call does that |
+//! | `PROBE_FAULT` | `fail`, `panic`, `exhaust`, `crash`, `exit`, `hang` or, for queued work, `skip`; a call's name; and a number N: its Nth call does that |
 
 use std::env;
 use std::ffi::CStr;
@@ -29,25 +29,31 @@ fn is_set(variable: &str) -> bool {
     env::var_os(variable).is_some()
 }
 
-/// Logs a call, and injects the fault that is meant for it.
-fn enter(call: &str) -> Result<()> {
+/// Logs a call, and injects the fault that is meant for it. Returns whether to do its work.
+fn enter(call: &str) -> Result<bool> {
     static MATCHES: AtomicU32 = AtomicU32::new(0);
 
     if is_set("PROBE_LOG") {
         eprintln!("probe: {call}");
     }
-    let Ok(fault) = env::var("PROBE_FAULT") else { return Ok(()) };
+    let Ok(fault) = env::var("PROBE_FAULT") else { return Ok(true) };
     let [kind, name, nth] = fault.split_whitespace().collect::<Vec<_>>()[..] else {
         panic!("PROBE_FAULT is {fault:?}, not three words");
     };
     let is_named = call.split(' ').next() == Some(name);
     if !is_named || nth.parse() != Ok(MATCHES.fetch_add(1, Ordering::Relaxed) + 1) {
-        return Ok(());
+        return Ok(true);
     }
     let message = format!("injected fault in {name}");
     match kind {
         "fail" => Err(Error::failed(message)),
         "exhaust" => Err(Error::out_of_memory(message)),
+        "crash" => std::process::abort(),
+        "exit" => std::process::exit(0),
+        "hang" => loop {
+            std::thread::park();
+        },
+        "skip" => Ok(false),
         _ => panic!("{message}"),
     }
 }
@@ -108,7 +114,9 @@ macro_rules! probed {
     )*};
     ($(unsafe fn $name:ident $parameters:tt = $body:expr;)*) => {$(
         unsafe fn $name $parameters -> Result<()> {
-            enter(stringify!($name))?;
+            if !enter(stringify!($name))? {
+                return Ok(());
+            }
             // SAFETY: the CPU plugin has the contract that the caller keeps.
             unsafe { $body }
         }

@@ -115,3 +115,16 @@ fn the_driver_is_left_alone_until_a_program_offloads_to_it() -> Result<()> {
         Ok(())
     })
 }
+
+#[test]
+fn the_plugin_passes_plugin_test() -> Result<()> {
+    on_stand_in(|stand_in| {
+        let program = stand_in.build("tests/scenarios/host/plugin_sample.c", &[])?;
+        let runtime = stand_in.runtime()?;
+        let run = runtime.offload("plugin-test")?.library_path(stand_in.folder());
+        let run = run.arg(runtime.plugin_path(stand_in.vendor.backend)).arg(&program.executable);
+        let (outcome, _) = Log::of(run.envs(program.twin.map(|twin| ("STAND_IN_TWINS", twin))))?;
+        // Only CPU devices have to survive fork.
+        outcome.succeeds()?.stdout_has("21 rules kept, 0 broken, 1 not checked").map(drop)
+    })
+}

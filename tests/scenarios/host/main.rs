@@ -4,6 +4,7 @@ mod command_describe;
 mod command_run;
 mod deferred_registration;
 mod environment;
+mod example_plugin;
 mod fixtures;
 mod interface;
 mod interop;
@@ -11,6 +12,7 @@ mod layout;
 mod lazy_start;
 mod mixed;
 mod plugin_failures;
+mod plugin_test;
 #[path = "../record/cpu.rs"]
 mod record;
 mod system_calls;
