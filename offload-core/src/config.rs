@@ -1,6 +1,8 @@
 //! Settings from the environment, read once. `docs/environment.md` describes them.
 
+use std::ffi::{OsStr, OsString};
 use std::num::NonZeroU32;
+use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use offload_request::Launches;
@@ -62,9 +64,8 @@ impl Config {
             copy_threads: positive("OFFLOAD_COPY_THREADS"),
             record: RecordConfig {
                 is_on: read("LIBOMPTARGET_RECORD").unwrap_or(false),
-                folder: std::env::current_dir()
-                    .unwrap_or_default()
-                    .join(std::env::var_os("OFFLOAD_RECORD_DIR").unwrap_or_default()),
+                folder: output_path("OFFLOAD_RECORD_DIR")
+                    .unwrap_or_else(|| std::env::current_dir().unwrap_or_default()),
                 kernels: read("OFFLOAD_RECORD_KERNEL").unwrap_or_default(),
                 launches: read("OFFLOAD_RECORD_LAUNCH").unwrap_or_default(),
             },
@@ -81,6 +82,24 @@ impl Config {
             },
         }
     }
+}
+
+/// A value that names files, without the spaces around it. Whoever starts a privileged process must
+/// not choose what it loads or writes.
+pub fn read_paths(name: &str) -> Option<OsString> {
+    let value = std::env::var_os(name)?;
+    let value = Some(value.as_bytes().trim_ascii()).filter(|value| !value.is_empty())?;
+    // SAFETY: any number may be asked for.
+    if unsafe { libc::getauxval(libc::AT_SECURE) } != 0 {
+        report::warn(format_args!("{name} is ignored in a privileged process"));
+        return None;
+    }
+    Some(OsStr::from_bytes(value).into())
+}
+
+/// Absolute, since the program may change its working directory.
+pub fn output_path(name: &str) -> Option<PathBuf> {
+    read_paths(name).map(|path| std::path::absolute(&path).unwrap_or(path.into()))
 }
 
 /// An empty value counts as unset, and a bad one is ignored with a warning.

@@ -34,7 +34,7 @@ impl Location {
 }
 
 /// A list item's name. Nothing is read until it is shown.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct Name(usize);
 
 impl Name {

@@ -5,6 +5,7 @@ mod inspect;
 mod installation;
 mod launch;
 mod plugin_test;
+mod profile;
 mod record;
 mod recordings;
 mod replay;
@@ -26,6 +27,7 @@ enum Command {
     Record(record::Options),
     Replay(replay::Options),
     PluginTest(plugin_test::Options),
+    Profile(profile::Options),
 }
 
 fn main() -> ExitCode {
@@ -36,6 +38,7 @@ fn main() -> ExitCode {
         Command::Record(options) => record::run(&options),
         Command::Replay(options) => replay::run(&options),
         Command::PluginTest(options) => plugin_test::run(&options),
+        Command::Profile(options) => profile::run(&options),
     };
     result.unwrap_or_else(|error| {
         style::error(format_args!("{error:#}"));

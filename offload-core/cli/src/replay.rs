@@ -4,13 +4,12 @@ use std::fmt::{self, Formatter};
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
-use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::value_parser;
 use offload_request::{Difference, ReplayOptions, Replayed, Request};
 
-use crate::style::{self, BAD, DOUBTFUL, GOOD, HEADING, bytes, count, plain};
+use crate::style::{self, BAD, DOUBTFUL, GOOD, HEADING, bytes, count, plain, time};
 use crate::{launch, recordings, runtime};
 
 const SAME: u8 = 0;
@@ -154,10 +153,6 @@ fn dimensions(sizes: [u32; 3]) -> String {
         [x, 1, 1] => x.to_string(),
         [x, y, z] => format!("{x} x {y} x {z}"),
     }
-}
-
-fn time(nanoseconds: u64) -> String {
-    format!("{:.1?}", Duration::from_nanos(nanoseconds))
 }
 
 fn show_times(f: &mut Formatter, runs: &[u64]) -> fmt::Result {

@@ -2,6 +2,7 @@
 
 use std::fmt::{self, Display};
 use std::io::{ErrorKind, Write};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::builder::styling::{AnsiColor, Style};
@@ -39,6 +40,10 @@ pub fn plain(text: &str) -> String {
 /// As in `1 kernel` and `2 kernels`.
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+pub fn time(nanoseconds: u64) -> String {
+    format!("{:.1?}", Duration::from_nanos(nanoseconds))
 }
 
 pub fn bytes(size: usize) -> impl Display {

@@ -83,9 +83,7 @@ fn compile(
 
 /// An empty value counts as unset.
 fn path_setting(name: &str) -> Option<PathBuf> {
-    let value = std::env::var_os(name)?;
-    let path = value.to_str().map_or(value.clone(), |text| text.trim().into());
-    (!path.is_empty()).then(|| path.into())
+    crate::config::read_paths(name).map(PathBuf::from)
 }
 
 fn file_setting(name: &str) -> Result<Option<Vec<u8>>> {

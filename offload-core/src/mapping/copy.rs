@@ -110,6 +110,7 @@ pub fn write_pointer(
         host,
         device: site.address,
         name: item.name,
+        strided: false,
     };
     observe::copying(device, channel, event, |channel| {
         channel.write_word(site, pointer.value)?;
@@ -121,7 +122,7 @@ pub fn write_pointer(
 }
 
 fn copy_event(direction: Direction, mapping: &Mapping, host: Span, name: Name) -> Event<'static> {
-    Event::Copy { direction, host, device: mapping.translate(host.start), name }
+    Event::Copy { direction, host, device: mapping.translate(host.start), name, strided: false }
 }
 
 /// Visits the plain runs of `span`, and each attached pointer that lies wholly in it with its value.

@@ -279,6 +279,7 @@ impl Accessor {
                     host,
                     device: site.address,
                     name: item.name,
+                    strided: false,
                 };
                 observe::copying(device, &mut self.channel, event, |channel| {
                     channel.upload(site, host.start, host.size())

@@ -71,7 +71,13 @@ impl Accessor {
                 Direction::ToDevice => Transfer { destination: device, ..*plane },
                 _ => Transfer { source: device, ..*plane },
             };
-            let event = || Event::Copy { direction, host, device, name: item.name };
+            let event = || Event::Copy {
+                direction,
+                host,
+                device,
+                name: item.name,
+                strided: plane.rows > 1,
+            };
             observe::copying(self.rules.device, &mut self.channel, event, |channel| {
                 channel.add_plane(&plane)
             })

@@ -61,6 +61,8 @@ pub enum Event<'a> {
         host: Span,
         device: Address,
         name: Name,
+        /// Its rows lie apart. `host` has their total size, and starts at the first.
+        strided: bool,
     },
     CopyFromPeer {
         peer: usize,

@@ -75,7 +75,7 @@ fn handle(number: usize, phase: Phase, event: &Event) {
             };
             unmapped.map(line).collect()
         }
-        Event::Copy { direction, host, device, name } if wants(COPIES) => {
+        Event::Copy { direction, host, device, name, .. } if wants(COPIES) => {
             let (size, host, device) = (host.size(), (HOST, host.start), (DEVICE, device));
             vec![match direction {
                 Direction::ToDevice => copy_line(host, device, size, name),

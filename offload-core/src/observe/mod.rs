@@ -8,6 +8,7 @@ mod event;
 pub mod info;
 pub mod ompt;
 pub mod pause;
+mod profile;
 
 use anyhow::Result;
 use plugin_abi::Address;
@@ -18,7 +19,7 @@ use crate::sync::{AtomicBool, AtomicU32, Ordering};
 use crate::transfer::Channel;
 
 static OBSERVERS: &[&Observer] =
-    &[&pause::OBSERVER, &info::OBSERVER, &entries::OBSERVER, &ompt::OBSERVER];
+    &[&pause::OBSERVER, &info::OBSERVER, &entries::OBSERVER, &ompt::OBSERVER, &profile::OBSERVER];
 
 /// One bit for each observer that is listening.
 static LISTENING: AtomicU32 = AtomicU32::new(0);

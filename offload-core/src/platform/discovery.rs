@@ -86,15 +86,7 @@ fn add(usable: &mut Vec<Plugin>, file: &Path) -> Result<()> {
 
 fn extra_folders() -> Vec<PathBuf> {
     let mut folders = Vec::new();
-    let path = std::env::var_os(PATH).unwrap_or_default();
-    if path.as_bytes().trim_ascii().is_empty() {
-        return folders;
-    }
-    // SAFETY: any number may be asked for.
-    if unsafe { libc::getauxval(libc::AT_SECURE) } != 0 {
-        report::warn(format_args!("{PATH} is ignored in a privileged process"));
-        return folders;
-    }
+    let Some(path) = crate::config::read_paths(PATH) else { return folders };
     for entry in path.as_bytes().split(|&byte| byte == b':') {
         let entry = Path::new(OsStr::from_bytes(entry.trim_ascii()));
         if entry.is_relative() {

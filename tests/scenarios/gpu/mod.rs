@@ -53,6 +53,33 @@ pub fn compare(
 }
 
 #[test]
+fn a_profile_sees_the_bytes_and_adds_no_waits() -> Result<()> {
+    on_stand_in(|stand_in| {
+        let (runtime, folder) = (stand_in.runtime()?, offload_toolchain::workspace::scratch()?);
+        let trace = folder.path().join("trace.json");
+        let program = stand_in.build(WORK, &[])?;
+        let run = stand_in.run(&runtime, &program).env("LIBOMPTARGET_PROFILE", &trace);
+        let (outcome, log) = Log::of(run.args(["twenty-arrays/64", "5"]))?;
+        outcome.succeeds()?;
+        let plain = log_of(stand_in, &runtime, "twenty-arrays/64", "5")?;
+        let copies = |log: &Log| {
+            log.lines("call")
+                .iter()
+                .filter(|call| call.contains("cpy") || call.contains("copy"))
+                .count()
+        };
+        assert_eq!(copies(&log), copies(&plain));
+
+        let trace: serde_json::Value = serde_json::from_slice(&std::fs::read(trace)?)?;
+        let sites = trace["offloadProfiles"][0]["sites"].as_array().into_iter().flatten();
+        let totals = ["kernels", "bytes_to_device", "bytes_to_host"];
+        let mut totals = sites.map(|site| totals.map(|total| site[total].as_u64()));
+        assert!(totals.any(|site| site == [5, 5 * 20 * 512, 5 * 20 * 512].map(Some)), "{trace}");
+        Ok(())
+    })
+}
+
+#[test]
 fn bare_kernels_get_what_llvm_gives_them() -> Result<()> {
     on_stand_in(|stand_in| {
         let cases = [

@@ -1,0 +1,137 @@
+//! Prints profiles' totals and advice.
+
+use std::cmp::Reverse;
+use std::fmt::Write;
+
+use super::file::{Advice, Site, Summary};
+use crate::style::{self, HEADING, plain, time};
+
+const MAX_SITES: usize = 30;
+const MAX_ADVICE: usize = 10;
+/// Advice must save this part of the time spent offloading.
+const LEAST_SAVING: f64 = 0.001;
+
+/// In one write, so that the reports of a job's ranks do not interleave.
+pub fn print(summaries: &[Summary]) {
+    let mut text = String::new();
+    if summaries.is_empty() {
+        text += "offload: nothing was offloaded\n  help: `offload inspect PROGRAM` says why\n";
+    }
+    for summary in summaries {
+        write_summary(&mut text, summary).expect("writing to a string cannot fail");
+    }
+    anstream::eprint!("{text}");
+}
+
+fn write_summary(text: &mut String, summary: &Summary) -> std::fmt::Result {
+    let total: u64 = summary.sites.iter().map(|site| site.ns).sum();
+    let in_kernels = summary.sites.iter().map(|site| site.kernel_ns).sum();
+    writeln!(
+        text,
+        "\n{HEADING}Profile of {}{HEADING:#}: {} offloading, {} of it in kernels, over {}\n",
+        plain(&summary.process),
+        time(total),
+        time(in_kernels),
+        time(summary.elapsed_ns)
+    )?;
+    write_table(text, &summary.sites)?;
+
+    let worthwhile = |advice: &&Advice| advice.saving_ns as f64 >= LEAST_SAVING * total as f64;
+    let mut advice = summary.advice.iter().filter(worthwhile).take(MAX_ADVICE).peekable();
+    match advice.peek() {
+        Some(_) => writeln!(text, "\n{HEADING}Advice, by the time that it would save{HEADING:#}")?,
+        None => writeln!(text, "\nNo wasted transfers were found.")?,
+    }
+    for advice in advice {
+        let about = if advice.is_estimate { "about " } else { "" };
+        let variable = match advice.variable.as_str() {
+            "" => format!("an item of {}", size(advice.bytes / advice.count.max(1))),
+            name => format!("`{}`", plain(name)),
+        };
+        let times = if advice.count == 1 {
+            "once".into()
+        } else {
+            format!("{about}{} times", advice.count)
+        };
+        writeln!(
+            text,
+            "{:>9}  {}: {variable} {}, {times} ({})\n{:11}help: {}",
+            time(advice.saving_ns),
+            summary.sites.get(advice.site).map(label).unwrap_or_default(),
+            plain(&advice.problem),
+            size(advice.bytes),
+            "",
+            plain(&advice.remedy)
+        )?;
+    }
+
+    if summary.sites.iter().any(|site| site.place.is_empty() && !site.kernel.is_empty()) {
+        writeln!(text, "help: compile with -g to see source lines and variable names")?;
+    }
+    if !summary.is_complete {
+        writeln!(
+            text,
+            "note: the process did not exit normally, so its last constructs are missing"
+        )?;
+    }
+    if summary.events_left_out > 0 {
+        writeln!(
+            text,
+            "note: the timeline leaves out the last {} events; the totals include them",
+            summary.events_left_out
+        )?;
+    }
+    Ok(())
+}
+
+fn write_table(text: &mut String, sites: &[Site]) -> std::fmt::Result {
+    let mut row = |cells: [&str; 8]| {
+        let [time, kernel_time, calls, kernels, to, from, allocations, place] = cells;
+        writeln!(
+            text,
+            "{time:>9} {kernel_time:>10} {calls:>8} {kernels:>8} {to:>10} {from:>10} {allocations:>11}  {place}"
+        )
+    };
+    row([
+        "time",
+        "in kernels",
+        "calls",
+        "kernels",
+        "to device",
+        "to host",
+        "allocations",
+        "source",
+    ])?;
+    let mut sites: Vec<_> = sites.iter().collect();
+    sites.sort_by_key(|site| Reverse(site.ns));
+    for site in sites.iter().take(MAX_SITES) {
+        let or_dash =
+            |value, show: fn(u64) -> String| if value == 0 { "-".into() } else { show(value) };
+        let count = |value| or_dash(value, |value| value.to_string());
+        let what = if site.place.is_empty() { "" } else { &site.what };
+        row([
+            &time(site.ns),
+            &or_dash(site.kernel_ns, time),
+            &count(site.calls),
+            &count(site.kernels),
+            &or_dash(site.bytes_to_device, size),
+            &or_dash(site.bytes_to_host, size),
+            &count(site.allocations),
+            format!("{} {}", label(site), plain(what)).trim_end(),
+        ])?;
+    }
+    match sites.len().checked_sub(MAX_SITES) {
+        Some(more @ 1..) => writeln!(text, "and {more} cheaper ones, which -o stores too"),
+        _ => Ok(()),
+    }
+}
+
+fn label(site: &Site) -> String {
+    plain(
+        [&site.place, &site.kernel].into_iter().find(|text| !text.is_empty()).unwrap_or(&site.what),
+    )
+}
+
+fn size(bytes: u64) -> String {
+    style::bytes(bytes as usize).to_string()
+}

@@ -1,0 +1,50 @@
+//! Recognises bytes that have been copied before, without keeping them.
+
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+
+use crate::span::Span;
+
+const SAMPLES: usize = 16;
+const SAMPLE_SIZE: usize = 64;
+/// Up to here reading everything costs no more than sampling.
+const ALWAYS_WHOLE: usize = 2048;
+
+#[derive(Clone, Copy)]
+pub struct Fingerprint {
+    /// Differing samples prove a change. Equal ones are only a reason to look at the whole.
+    pub sample: u64,
+    pub whole: Option<u64>,
+}
+
+impl Fingerprint {
+    pub fn sample(host: Span) -> Self {
+        let bytes = bytes(host);
+        if bytes.len() <= ALWAYS_WHOLE {
+            let hash = xxh3_64(bytes);
+            return Self { sample: hash, whole: Some(hash) };
+        }
+        let step = (bytes.len() - SAMPLE_SIZE) / (SAMPLES - 1);
+        let parts = (0..SAMPLES).map(|index| &bytes[index * step..][..SAMPLE_SIZE]);
+        Self { sample: parts.fold(0, |hash, part| xxh3_64_with_seed(part, hash)), whole: None }
+    }
+
+    pub fn differs_from(&self, other: &Self) -> bool {
+        self.sample != other.sample || self.whole.zip(other.whole).is_some_and(|(a, b)| a != b)
+    }
+
+    pub fn is_whole(&self) -> bool {
+        self.whole.is_some()
+    }
+
+    pub fn complete(&mut self, host: Span) {
+        self.whole = Some(xxh3_64(bytes(host)));
+    }
+}
+
+fn bytes<'copy>(host: Span) -> &'copy [u8] {
+    if host.is_empty() {
+        return &[];
+    }
+    // SAFETY: the range is one side of a copy whose construct or routine has not yet returned.
+    unsafe { std::slice::from_raw_parts(host.start as *const u8, host.size()) }
+}

@@ -1,0 +1,183 @@
+//! The profile's file: a timeline in Chrome's format, with the summary on its last line.
+//!
+//! Each write ends the file properly and the next overwrites that end, so the file is whole even if
+//! the process is killed.
+
+use std::cell::Cell;
+use std::fs::{File, OpenOptions};
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use rustc_hash::FxHashMap;
+use serde_json::{Value, json};
+
+use super::{Nanoseconds, Settings};
+
+/// About 70 MB, which viewers still open with ease. Later events are only counted.
+const MAX_EVENTS: u64 = 500_000;
+const BUFFER_SIZE: usize = 256 << 10;
+
+pub struct Trace {
+    settings: &'static Settings,
+    /// `Err` once writing has failed.
+    file: Result<Option<PathBuf>, ()>,
+    /// For the caller to report, under no lock.
+    pub failure: Option<String>,
+    /// Where the events end in the file.
+    written: u64,
+    pending: String,
+    ending: String,
+    process: u32,
+    title: String,
+    events: u64,
+    devices: FxHashMap<usize, String>,
+    /// By thread and device. A device has a track for each thread, since their work may overlap.
+    tracks: FxHashMap<(i32, Option<usize>), usize>,
+}
+
+impl Trace {
+    pub fn new(settings: &'static Settings) -> Self {
+        let process = std::process::id();
+        let program = std::env::current_exe().unwrap_or_default();
+        let program = program.file_name().unwrap_or_default().to_string_lossy();
+        let title = match offload_job::rank() {
+            Some(rank) => format!("{program}, rank {rank}"),
+            None => format!("{program}, process {process}"),
+        };
+        let name =
+            json!({"ph": "M", "name": "process_name", "pid": process, "args": {"name": title}});
+        Self {
+            settings,
+            file: Ok(None),
+            failure: None,
+            written: 0,
+            pending: format!("{{\"traceEvents\":[\n{name}"),
+            ending: "],\n\"offloadProfiles\":[]}\n".into(),
+            process,
+            title,
+            events: 0,
+            devices: FxHashMap::default(),
+            tracks: FxHashMap::default(),
+        }
+    }
+
+    pub fn name_device(&mut self, device: usize, name: &str) {
+        self.devices.insert(device, format!(" ({name})"));
+    }
+
+    /// The calling thread's own track, and its track on `device`.
+    pub fn tracks(&mut self, device: usize) -> [usize; 2] {
+        thread_local! {
+            /// With the process in which it was asked for.
+            static THREAD: Cell<(u32, i32)> = const { Cell::new((0, 0)) };
+        }
+        if self.events >= MAX_EVENTS {
+            return [0; 2];
+        }
+        if THREAD.get().0 != self.process {
+            // SAFETY: it only returns a number.
+            THREAD.set((self.process, unsafe { libc::gettid() }));
+        }
+        let (_, thread) = THREAD.get();
+        [None, Some(device)].map(|device| {
+            let number = self.tracks.len() + 1;
+            *self.tracks.entry((thread, device)).or_insert_with(|| {
+                let on = |device| format!("device {device}{}, ", self.devices.get(&device).map_or("", String::as_str));
+                let name = format!("{}thread {thread}", device.map(on).unwrap_or_default());
+                let event = json!({"ph": "M", "name": "thread_name", "pid": self.process, "tid": number, "args": {"name": name}});
+                self.pending += &format!(",\n{event}");
+                self.events += 1;
+                number
+            })
+        })
+    }
+
+    /// `name` and `place` are already JSON. This runs for every event, so it avoids `format!`.
+    #[expect(clippy::too_many_arguments, reason = "they are the event's fields")]
+    pub fn add(
+        &mut self,
+        track: usize,
+        start: Nanoseconds,
+        duration: Nanoseconds,
+        category: &str,
+        name: &str,
+        place: &str,
+        bytes: Option<u64>,
+    ) {
+        if duration < self.settings.shortest_event {
+            return;
+        }
+        self.events += 1;
+        if self.events > MAX_EVENTS {
+            return;
+        }
+        let text = &mut self.pending;
+        let mut number = |before: &str, value: u64, skip: usize| {
+            text.extend([before, &itoa::Buffer::new().format(value)[skip..]])
+        };
+        number(",\n{\"ph\":\"X\",\"pid\":", self.process.into(), 0);
+        number(",\"tid\":", track as u64, 0);
+        for (key, time) in [(",\"ts\":", start), (",\"dur\":", duration)] {
+            number(key, time / 1000, 0);
+            number(".", 1000 + time % 1000, 1);
+        }
+        text.extend([
+            ",\"cat\":\"",
+            category,
+            "\",\"name\":",
+            name,
+            ",\"args\":{\"source\":",
+            place,
+        ]);
+        if let Some(bytes) = bytes {
+            text.extend([",\"bytes\":", itoa::Buffer::new().format(bytes)]);
+        }
+        text.push_str("}}");
+        if text.len() >= BUFFER_SIZE.max(4 * self.ending.len()) {
+            self.flush();
+        }
+    }
+
+    pub fn save(&mut self, mut summary: Value) {
+        let since_1970 = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+        summary["start_ns"] =
+            json!((since_1970.as_nanos() as u64).saturating_sub(self.settings.now()));
+        summary["process"] = json!(self.title);
+        summary["pid"] = json!(self.process);
+        summary["events_left_out"] = json!(self.events.saturating_sub(MAX_EVENTS));
+        self.ending = format!("],\n\"offloadProfiles\":[{summary}]}}\n");
+        self.flush();
+    }
+
+    fn flush(&mut self) {
+        if let Err(error) = self.write() {
+            let path =
+                self.file.clone().ok().flatten().unwrap_or_else(|| self.settings.path.clone());
+            self.failure = Some(format!("cannot write the profile {}: {error}", path.display()));
+            self.file = Err(());
+        }
+        self.pending.clear();
+    }
+
+    /// The file is not kept open: the program may close descriptors that it does not know.
+    fn write(&mut self) -> io::Result<()> {
+        let file = match &mut self.file {
+            Err(()) => return Ok(()),
+            Ok(Some(path)) => OpenOptions::new().write(true).open(path)?,
+            Ok(place) => {
+                let (path, file) =
+                    offload_job::create_output(&self.settings.path, |path| File::create_new(path))?;
+                *place = Some(path);
+                file
+            }
+        };
+        let events = self.pending.len() as u64;
+        self.pending += &self.ending;
+        file.write_all_at(self.pending.as_bytes(), self.written)?;
+        file.set_len(self.written + self.pending.len() as u64)?;
+        self.written += events;
+        Ok(())
+    }
+}
