@@ -1,7 +1,7 @@
 // A crash handler forks in the middle of a copy. Nothing hangs, and the child is told.
 // COMPILERS: clang-22
 // CPU-ONLY
-// LLVM-DIFFERS: the child hangs
+// LLVM-DIFFERS: it has no such error
 // EXIT: 7
 // STDERR: cannot be used after fork, because the parent forked in the middle of an operation
 #include "usage.h"

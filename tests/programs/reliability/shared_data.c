@@ -1,6 +1,6 @@
 // Sixteen threads map the same data, and parts of it, while its count passes through zero.
 // COMPILERS: clang-19 clang-22
-// LLVM-DIFFERS: it loses updates and exposes unfinished mappings
+// LLVM-DIFFERS: it has these races
 // RUN: updates
 // RUN: copies
 // RUN: attachments
