@@ -132,7 +132,7 @@ impl RawItem {
                 (kind, base, size) = (MapType::CAPTURE | MapType::IMPLICIT, begin, 0);
             } else if pointer == 0 {
                 kind -= MapType::POINTER_AND_OBJECT | MapType::ATTACH;
-            } else if entering {
+            } else if entering && kind & (MapType::ATTACH | MapType::PRIVATE) != MapType::ATTACH {
                 // SAFETY: for these kinds the base is the address of a pointer.
                 base = unsafe { (pointer as *const Address).read_unaligned() };
             }

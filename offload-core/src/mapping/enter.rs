@@ -12,7 +12,7 @@ use crate::observe::{self, Change, Event};
 use crate::pool::{Allocator, Shape, Storage};
 use crate::span::Span;
 use crate::summary::{Lifetime, Summary};
-use crate::transfer::Site;
+use crate::transfer::{Site, read_host_word};
 
 /// Packing new items together saves a CPU device only memory, which matters from about here.
 const PACK_FROM: usize = 32;
@@ -153,7 +153,11 @@ impl Accessor {
             let pointer = Span::new(item.pointer, item.host.size());
             item.pointer_held = if possible { self.find_whole(pointer)? } else { None };
             item.held = match item.pointer_held {
-                Some(_) => self.claims.find_pointee(item.host.start)?,
+                Some(_) => {
+                    // Read only now: a `nowait` construct may outlive a local pointer.
+                    item.base = read_host_word(item.pointer);
+                    self.claims.find_pointee(item.host.start)?
+                }
                 None => None,
             };
             return Ok(());

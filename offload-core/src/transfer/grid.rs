@@ -91,6 +91,12 @@ fn walk(
     Ok(())
 }
 
+#[inline]
+pub fn read_host_word(address: Address) -> Address {
+    // SAFETY: the module's standing promise.
+    unsafe { (address as *const Address).read_unaligned() }
+}
+
 /// Performs a transfer both of whose sides are host memory.
 pub fn copy_on_host(plane: &Transfer) {
     for row in 0..plane.rows {

@@ -4,13 +4,14 @@
 // CPU-ONLY
 // LLVM-DIFFERS: it needs a temporary file
 // NO-LAUNCH
-// RUN: TMPDIR=/nonexistent
-// RUN: TMPDIR=/dev/null LIBOMPTARGET_INFO=-1
+// RUN: /nonexistent
+// RUN: LIBOMPTARGET_INFO=-1 /dev/null
 #include "usage.h"
 
 #include <fcntl.h>
 
-int main(void) {
+int main(int argc, char **argv) {
+  setenv("TMPDIR", argv[1], 1);
   for (int stream = 0; stream < 3; stream++)
     close(stream);
   for (int device = 0; device < 4; device++) {
