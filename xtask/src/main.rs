@@ -10,7 +10,6 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::Parser;
 use offload_toolchain::dist::{self, Profile};
-use offload_toolchain::workspace;
 
 /// Builds, tests and measures offload-rs, installing what that needs.
 #[derive(Parser)]
@@ -46,8 +45,8 @@ fn run(task: Task) -> Result<()> {
     match task {
         Task::Dist { debug } => {
             let profile = if debug { Profile::Debug } else { Profile::Release };
-            dist::build_command(profile)?;
-            println!("{}", dist::build(profile, &workspace::backends()?)?.display());
+            dist::build_all(profile, &profile.top()?)?;
+            println!("{}", profile.lib()?.display());
             Ok(())
         }
         Task::Demo => demo::run(),

@@ -1,5 +1,6 @@
 //! Builds the runtime and its plugins, and lays them out as they are installed.
 
+use std::fmt::Display;
 use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
@@ -10,7 +11,7 @@ use anyhow::Result;
 use crate::compiler::CLANG_PACKAGES;
 use crate::process::Tool;
 use crate::setup;
-use crate::workspace::{self, cargo, lock};
+use crate::workspace::{self, cargo, create_folder, lock};
 
 /// The one real file, and its soname.
 pub const RUNTIME: &str = "libomptarget.so.22.1";
@@ -42,15 +43,24 @@ pub enum Profile {
 }
 
 impl Profile {
-    /// Where [`build`] puts the runtime.
-    pub fn lib(self) -> Result<PathBuf> {
-        workspace::folder(if self == Self::Release { "dist/lib" } else { "dist-debug/lib" })
+    /// The folder that holds `bin` and `lib`.
+    pub fn top(self) -> Result<PathBuf> {
+        workspace::folder(if self == Self::Release { "dist" } else { "dist-debug" })
     }
 
-    /// A cargo command that builds in this profile.
-    pub fn cargo(self, subcommand: &str) -> Command {
+    /// Where [`build`] puts the runtime.
+    pub fn lib(self) -> Result<PathBuf> {
+        create_folder(self.top()?.join("lib"))
+    }
+
+    /// A cargo command that builds the core and these packages' libraries. `--bin` adds a program.
+    pub fn cargo_build(self, packages: impl IntoIterator<Item: Display>) -> Command {
         let mut command = cargo();
-        command.arg(subcommand).args((self == Self::Release).then_some("--release"));
+        command.args(["build", "--lib"]).args((self == Self::Release).then_some("--release"));
+        command.args(packages.into_iter().map(|package| format!("--package={package}")));
+        // Naming these in every command gives the common dependencies the same features each time,
+        // so that they are compiled once. The last two have no library, and are not built.
+        command.args(["--package=offload-core", "--package=offload-cli", "--package=xtask"]);
         command
     }
 
@@ -79,27 +89,31 @@ pub fn exports() -> Result<Vec<String>> {
 
 /// Builds the runtime and the plugins of these back ends, and returns their folder.
 pub fn build(profile: Profile, backends: &[&str]) -> Result<PathBuf> {
+    build_into(profile, backends, profile.lib()?)
+}
+
+/// Builds everything into the folder `top`, as `bin` and `lib`.
+pub fn build_all(profile: Profile, top: &Path) -> Result<()> {
+    build_into(profile, &workspace::backends()?, create_folder(top.join("lib"))?)?;
+    build_command_into(profile, top.into()).map(drop)
+}
+
+fn build_into(profile: Profile, backends: &[&str], lib: PathBuf) -> Result<PathBuf> {
     setup::apt(CLANG_PACKAGES)?;
     let _lock = lock(&workspace::folder("")?.join("dist.lock"))?;
     let staging = workspace::scratch()?;
 
-    // rustc cannot give a cdylib's symbols a version, so the C compiler links the runtime.
-    profile.cargo("rustc").args(["--package=offload-core", "--crate-type=staticlib"]).run()?;
+    profile.cargo_build(backends.iter().map(|backend| format!("plugin-{backend}"))).run()?;
     link(profile, &staging.path().join(RUNTIME))?;
     link_names(staging.path())?;
     fs::write(staging.path().join("libomp.a"), FIND_LIBOMP)?;
 
-    if !backends.is_empty() {
-        let packages = backends.iter().map(|backend| format!("--package=plugin-{backend}"));
-        profile.cargo("build").arg("--lib").args(packages).run()?;
-    }
     for backend in backends {
         let built = profile.cdylib(&format!("plugin-{backend}"))?;
         fs::copy(built, staging.path().join(plugin_file(backend)))?;
     }
 
     // Renaming leaves a running program with the file that it has mapped.
-    let lib = profile.lib()?;
     for file in staging.path().read_dir()? {
         let file = file?;
         fs::rename(file.path(), lib.join(file.file_name()))?;
@@ -109,10 +123,12 @@ pub fn build(profile: Profile, backends: &[&str]) -> Result<PathBuf> {
 
 /// Builds the `offload` command, and returns the folder that holds `bin` and `lib`.
 pub fn build_command(profile: Profile) -> Result<PathBuf> {
+    build_command_into(profile, profile.top()?)
+}
+
+fn build_command_into(profile: Profile, top: PathBuf) -> Result<PathBuf> {
     let _lock = lock(&workspace::folder("")?.join("dist.lock"))?;
-    profile.cargo("build").args(["--package=offload-cli", "--package=offload-redirect"]).read()?;
-    let mut top = profile.lib()?;
-    top.pop();
+    profile.cargo_build(["offload-redirect"]).arg("--bin=offload").read()?;
     fs::create_dir_all(top.join("bin"))?;
     let staging = workspace::scratch()?;
     let staged = staging.path().join("file");
