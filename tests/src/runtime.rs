@@ -35,7 +35,11 @@ impl Runtime {
 
     /// Ours, with these plugins, in a folder of its own to which a test may add files.
     pub fn with_plugins(backends: &[&str]) -> Result<Self> {
-        let built = Self::built()?;
+        let (built, under_test) = (Self::built()?, settings::backends()?);
+        // Another back end's plugin may be left from an earlier build.
+        for other in workspace::backends()?.iter().filter(|name| !under_test.contains(name)) {
+            ensure!(!backends.contains(other), "this suite must pass without the {other} plugin");
+        }
         let scratch = workspace::scratch()?;
         let folder = scratch.path().join("lib");
         fs::create_dir(&folder)?;

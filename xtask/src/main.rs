@@ -3,8 +3,11 @@
 mod bench;
 mod demo;
 mod gpu_kit;
+mod package;
 mod test;
+mod workflow;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -16,10 +19,16 @@ use offload_toolchain::dist::{self, Profile};
 #[command(bin_name = "cargo xtask")]
 enum Task {
     /// Build the runtime, its plugins and the offload command into target/dist
-    Dist {
-        /// Build quickly, with debug assertions, into target/dist-debug
-        #[arg(long)]
-        debug: bool,
+    Dist(Flavour),
+    /// Make a tarball that works wherever it is unpacked, in target/package
+    Package(Flavour),
+    /// Install the runtime, its plugins and the offload command
+    Install {
+        /// The folder that gets bin, lib and share
+        #[arg(long, value_name = "DIR")]
+        prefix: PathBuf,
+        #[command(flatten)]
+        flavour: Flavour,
     },
     /// Compile an example and run it on the runtime
     Demo,
@@ -29,6 +38,21 @@ enum Task {
     Bench(bench::Options),
     /// Pack the runtime, tests and benchmarks into target/gpu-kit, for a machine with a GPU
     GpuKit(gpu_kit::Options),
+    /// Check GitHub's workflow with actionlint, and against .ci/run
+    CheckWorkflow,
+}
+
+#[derive(clap::Args)]
+struct Flavour {
+    /// Build quickly, with debug assertions
+    #[arg(long)]
+    debug: bool,
+}
+
+impl Flavour {
+    fn profile(&self) -> Profile {
+        if self.debug { Profile::Debug } else { Profile::Release }
+    }
 }
 
 fn main() -> ExitCode {
@@ -43,12 +67,15 @@ fn main() -> ExitCode {
 
 fn run(task: Task) -> Result<()> {
     match task {
-        Task::Dist { debug } => {
-            let profile = if debug { Profile::Debug } else { Profile::Release };
+        Task::Dist(flavour) => {
+            let profile = flavour.profile();
             dist::build_all(profile, &profile.top()?)?;
             println!("{}", profile.lib()?.display());
             Ok(())
         }
+        Task::Package(flavour) => package::run(flavour.profile()),
+        Task::Install { prefix, flavour } => package::install::run(flavour.profile(), &prefix),
+        Task::CheckWorkflow => workflow::check(),
         Task::Demo => demo::run(),
         Task::GpuKit(options) => gpu_kit::run(&options),
         Task::Bench(options) => bench::run(&options),

@@ -9,9 +9,13 @@ use offload_tests::settings;
 use offload_toolchain::dist::{self, Profile};
 use offload_toolchain::{setup, workspace};
 
+/// These tests build their own runtime, whichever is being tested.
+const DEBUG_ONLY: [&str; 2] = ["--skip=from_a_clone", "--skip=pass_the_model_checker"];
+
 #[derive(clap::Args)]
 pub struct Options {
-    /// Test one back end, with only its plugin installed: host, cuda or amdgpu
+    /// Test one back end, with only its plugin installed: host, cuda or amdgpu. With `none`, test
+    /// the runtime with no plugin; with `all`, run the suites that belong to no one back end
     #[arg(long)]
     backend: Option<String>,
     /// Test the optimised runtime instead of the one with debug assertions
@@ -35,7 +39,7 @@ pub fn run(options: &Options) -> Result<()> {
     } else {
         let mut backends = workspace::backends()?;
         if let Some(backend) = &options.backend {
-            backends = vec![select_backend(&mut cargo, &backends, backend)?];
+            select_backend(&mut cargo, &mut backends, &backend.trim().to_lowercase())?;
         }
         if options.valgrind {
             setup::apt(&["valgrind"])?;
@@ -45,6 +49,12 @@ pub fn run(options: &Options) -> Result<()> {
                 .env(settings::BACKEND, "host")
                 .arg("--test=programs");
         }
+        match (options.release, &options.backend) {
+            (false, Some(_)) => cargo.arg("--lib"),
+            // The unit tests do not use the built runtime.
+            (true, None) if !options.valgrind => cargo.arg("--test=*"),
+            _ => &mut cargo,
+        };
         let (profile, runtime) = match options.release {
             true => (Profile::Release, "release"),
             false => (Profile::Debug, "debug"),
@@ -52,18 +62,27 @@ pub fn run(options: &Options) -> Result<()> {
         dist::build(profile, &backends)?;
         cargo.env(settings::RUNTIME, runtime).env(settings::ALREADY_BUILT, "1");
     }
-    run_and_sum(cargo.arg("--").args(&options.filter))
+    cargo.arg("--").args(&options.filter);
+    run_and_sum(cargo.args(DEBUG_ONLY.iter().filter(|_| options.release)))
 }
 
-fn select_backend<'a>(cargo: &mut Command, backends: &[&'a str], name: &str) -> Result<&'a str> {
-    let chosen = backends.iter().find(|backend| backend.eq_ignore_ascii_case(name));
-    let chosen = *chosen.with_context(|| {
-        format!("there is no back end called {name:?}; choose from {}", backends.join(", "))
-    })?;
-    let others = backends.iter().filter(|&&backend| backend != chosen);
+/// Narrows the suites that `cargo` runs, and the `backends` that are built, to one of the matrix.
+fn select_backend(cargo: &mut Command, backends: &mut Vec<&str>, name: &str) -> Result<()> {
+    if name == "all" {
+        let mut suites = workspace::test_targets("offload-tests")?;
+        suites.retain(|suite| !backends.contains(suite) && !["programs", "none"].contains(suite));
+        cargo.args(suites.iter().map(|suite| format!("--test={suite}")));
+        return Ok(());
+    }
+    ensure!(
+        name == "none" || backends.contains(&name),
+        "there is no back end called {name:?}; choose from {}, all and none",
+        backends.join(", ")
+    );
+    let others = backends.extract_if(.., |backend| *backend != name);
     cargo.args(others.map(|other| format!("--exclude=plugin-{other}")));
-    cargo.env(settings::BACKEND, chosen).args(["--lib", "--test=programs", "--test", chosen]);
-    Ok(chosen)
+    cargo.env(settings::BACKEND, name).args(["--test=programs", "--test", name]);
+    Ok(())
 }
 
 fn run_and_sum(cargo: &mut Command) -> Result<()> {

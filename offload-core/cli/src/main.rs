@@ -4,6 +4,7 @@ mod info;
 mod inspect;
 mod installation;
 mod launch;
+mod manuals;
 mod plugin_test;
 mod profile;
 mod record;
@@ -28,6 +29,8 @@ enum Command {
     Replay(replay::Options),
     PluginTest(plugin_test::Options),
     Profile(profile::Options),
+    Completions(manuals::Completions),
+    ManPages(manuals::ManPages),
 }
 
 fn main() -> ExitCode {
@@ -39,6 +42,8 @@ fn main() -> ExitCode {
         Command::Replay(options) => replay::run(&options),
         Command::PluginTest(options) => plugin_test::run(&options),
         Command::Profile(options) => profile::run(&options),
+        Command::Completions(options) => manuals::completions(&options),
+        Command::ManPages(options) => manuals::man_pages(&options),
     };
     result.unwrap_or_else(|error| {
         style::error(format_args!("{error:#}"));

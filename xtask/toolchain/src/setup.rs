@@ -62,7 +62,7 @@ fn not_installed<'a>(packages: &[&'a str]) -> Result<Vec<&'a str>> {
 }
 
 fn apt_get(arguments: &[&str]) -> Result<()> {
-    let is_root = Command::new("id").arg("-u").read()?.trim() == "0";
+    let is_root = rustix::process::geteuid().is_root();
     let mut command = Command::new(if is_root { "env" } else { "sudo" });
     command.args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "-oDPkg::Lock::Timeout=600"]);
     command.args(arguments).read().map(drop)

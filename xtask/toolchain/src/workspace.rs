@@ -47,14 +47,61 @@ pub fn scratch() -> Result<TempDir> {
 
 /// The back ends: NAME for each `cdylib` package called `plugin-NAME`.
 pub fn backends() -> Result<Vec<&'static str>> {
-    fn list(value: &Value) -> impl Iterator<Item = &Value> {
-        value.as_array().into_iter().flatten()
-    }
     let is_cdylib = |target: &Value| list(&target["crate_types"]).any(|kind| kind == "cdylib");
     Ok(list(&metadata()?["packages"])
         .filter(|package| list(&package["targets"]).any(is_cdylib))
         .filter_map(|package| package["name"].as_str()?.strip_prefix("plugin-"))
         .collect())
+}
+
+/// The names of a package's `[[test]]` targets.
+pub fn test_targets(package: &str) -> Result<Vec<&'static str>> {
+    Ok(list(&metadata()?["packages"])
+        .filter(|found| found["name"] == package)
+        .flat_map(|package| list(&package["targets"]))
+        .filter(|target| target["kind"][0] == "test")
+        .filter_map(|target| target["name"].as_str())
+        .collect())
+}
+
+/// A crate from outside the workspace.
+pub struct Dependency {
+    /// With its version, as in `libc v0.2.170`.
+    pub name: String,
+    pub licence: String,
+    pub folder: PathBuf,
+}
+
+/// The crates that are linked into what is installed.
+pub fn shipped_dependencies() -> Result<Vec<Dependency>> {
+    let mut tree = cargo();
+    tree.args(["tree", "--edges=normal,no-proc-macro", "--prefix=none"]);
+    for member in list(&metadata()?["packages"]) {
+        let manifest = Path::new(text(&member["manifest_path"]));
+        if !["tests", "xtask"].iter().any(|folder| manifest.starts_with(root().join(folder))) {
+            tree.args(["--package", text(&member["name"])]);
+        }
+    }
+    let linked = tree.read()?;
+    let all =
+        cargo().args(["metadata", "--format-version=1", "--filter-platform=host-tuple"]).read()?;
+    Ok(list(&serde_json::from_str::<Value>(&all)?["packages"])
+        .filter(|package| !package["source"].is_null())
+        .map(|package| Dependency {
+            name: format!("{} v{}", text(&package["name"]), text(&package["version"])),
+            licence: text(&package["license"]).into(),
+            folder: Path::new(text(&package["manifest_path"])).with_file_name(""),
+        })
+        .filter(|package| linked.lines().any(|line| line == package.name))
+        .collect())
+}
+
+fn list(value: &Value) -> impl Iterator<Item = &Value> {
+    value.as_array().into_iter().flatten()
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
 }
 
 pub(crate) fn create_folder(path: PathBuf) -> Result<PathBuf> {

@@ -1,0 +1,5 @@
+//! The scenarios behind `docs/clusters.md`.
+
+mod devices;
+mod mpi;
+mod output;
