@@ -90,8 +90,8 @@ static inline Call call_open(uint32_t opcode) {
 
 // Waits for this lane's packet.
 static inline volatile Packet *call_packet(const Call *call) {
-  while (!call_has_turn(call))
-    warp_pause();
+  for (int round = 0; !call_has_turn(call); round++)
+    warp_pause(round);
   warp_fence();
   return &client.packets[call->port * warp_size() + warp_lane()];
 }
@@ -100,7 +100,7 @@ static inline void call_hand_over(Call *call) {
   warp_fence();
   warp_meet(call->lanes);
   if (warp_is_first(call->lanes))
-    client.device_words[call->port] ^= 1;
+    client.device_words[call->port] = !client.device_words[call->port];
   call->has_received = 0;
 }
 

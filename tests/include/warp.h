@@ -5,7 +5,7 @@
 
 #if !defined(__NVPTX__) && !defined(__AMDGPU__)
 #include <dlfcn.h>
-#include <sched.h>
+#include <unistd.h>
 #endif
 
 #pragma omp begin declare target
@@ -18,7 +18,7 @@ static inline uint64_t warp_active(void) { return __nvvm_activemask(); }
 static inline void warp_meet(uint64_t lanes) { __nvvm_bar_warp_sync(lanes); }
 static inline int warp_any(uint64_t lanes, int x) { return __nvvm_vote_any_sync(lanes, x); }
 static inline void warp_fence(void) { __nvvm_membar_sys(); }
-static inline void warp_pause(void) {}
+static inline void warp_pause(int round) {}
 
 #elif defined(__AMDGPU__)
 
@@ -36,7 +36,7 @@ static inline int warp_any(uint64_t lanes, int x) {
 #endif
 }
 static inline void warp_fence(void) { __builtin_amdgcn_fence(__ATOMIC_SEQ_CST, ""); }
-static inline void warp_pause(void) { __builtin_amdgcn_s_sleep(2); }
+static inline void warp_pause(int round) { __builtin_amdgcn_s_sleep(2); }
 
 #else
 
@@ -57,7 +57,8 @@ static inline uint64_t warp_active(void) { return 1; }
 static inline void warp_meet(uint64_t lanes) {}
 static inline int warp_any(uint64_t lanes, int x) { return x; }
 static inline void warp_fence(void) { __atomic_thread_fence(__ATOMIC_SEQ_CST); }
-static inline void warp_pause(void) { sched_yield(); }
+// Those who have waited long leave the cores to the one that is being served.
+static inline void warp_pause(int round) { usleep(20 << (round < 8 ? round : 8)); }
 
 #endif
 

@@ -121,8 +121,7 @@ impl Cache {
         let _ = fs::remove_file(&entry);
         self.shrink_to(room)?;
         let scratch = Scratch::inside(&self.folder, &name(key))?;
-        let draft = scratch.0.join("draft");
-        let written = fs::write(&draft, bytes).and_then(|()| fs::rename(&draft, &entry));
+        let written = fs::rename(scratch.write("draft", &bytes)?, &entry);
         written.with_context(|| format!("cannot write {}", entry.display()))?;
         // Others may have added entries meanwhile.
         self.shrink_to(self.limit)

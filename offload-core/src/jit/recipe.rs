@@ -1,5 +1,6 @@
-//! The commands that turn bitcode into a native image. They run in a scratch folder.
+//! The commands that turn bitcode into a native image.
 
+use std::borrow::Cow;
 use std::ffi::OsString;
 use std::fs;
 use std::path::Path;
@@ -7,15 +8,14 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use plugin_abi::Address;
 
-use super::tools::{Clang, Scratch, Tool};
+use super::tools::{Clang, Tool};
 use crate::image::{Bitcode, Family};
 use crate::{config, loader, report};
 
 const MODULE: &str = "module";
 /// Object code, or PTX for NVIDIA.
 const OBJECT: &str = "object";
-const IMAGE: &str = "image";
-const TEXT: &str = "text";
+const SKIP_OPTIMISER: &[&str] = &["-Xclang", "-disable-llvm-passes"];
 /// Before this release OpenMP marked AMD's kernels as NVIDIA's too, and since then LLVM takes that
 /// mark for the calling convention.
 const ONE_KERNEL_MARK_FROM: u32 = 21;
@@ -40,7 +40,7 @@ impl Recipe {
         let level = format!("-O{}", optimisation_level());
         let target = format!("--target={}", bitcode.triple);
         let mut compile = words(&["--no-default-config", "-fno-crash-diagnostics", &target]);
-        let mut finish = [compile.clone(), words(&[OBJECT, "-o", IMAGE])].concat();
+        let mut finish = [compile.clone(), words(&[OBJECT])].concat();
         let (mut stop_at, mut ptxas) = ("-c", None);
         match family {
             Family::X86 => {
@@ -60,7 +60,7 @@ impl Recipe {
                 let version = bitcode.features.iter().find(|feature| feature.starts_with("+ptx"));
                 compile.extend(version.map(|version| format!("--cuda-feature={version}").into()));
                 let gpu = format!("--gpu-name={architecture}{}", bitcode.nvidia_suffix());
-                finish = words(&["-m64", &level, &gpu, OBJECT, "-o", IMAGE]);
+                finish = words(&["-m64", &level, &gpu, OBJECT]);
                 (stop_at, ptxas) = ("-S", Some(Tool::ptxas()?));
             }
         }
@@ -82,61 +82,43 @@ impl Recipe {
     }
 
     pub fn compile(&self, module: &[u8]) -> Result<Vec<u8>> {
-        let scratch = self.prepare(module)?;
-        self.run_clang(&[self.stop_at, "-o", OBJECT], &scratch)?;
-        self.finish(&scratch)
+        self.link(&self.run_clang(&[self.stop_at], &self.mend(module)?)?)
     }
 
     pub fn link(&self, object: &[u8]) -> Result<Vec<u8>> {
-        self.finish(&scratch_with(OBJECT, object)?)
+        self.ptxas.as_ref().unwrap_or(&self.clang).run(&self.finish, OBJECT, object)
     }
 
     /// Writes the module as text.
     pub fn print(&self, module: &[u8], optimised: bool, file: &Path) -> Result<()> {
-        let text = self.text(&self.prepare(module)?, optimised)?;
+        let text = self.text(&self.mend(module)?, optimised)?;
         fs::write(file, text).with_context(|| format!("cannot write {}", file.display()))
     }
 
-    fn prepare(&self, module: &[u8]) -> Result<Scratch> {
-        let scratch = scratch_with(MODULE, module)?;
-        if self.mends_kernels {
-            let text = self.text(&scratch, false)?;
-            let lines = text.split_inclusive('\n').map(|line| match line.starts_with("define ") {
-                true => line.replacen(" ptx_kernel ", " amdgpu_kernel ", 1),
-                false => line.into(),
-            });
-            fs::write(scratch.0.join(MODULE), lines.collect::<String>())?;
+    fn mend<'a>(&self, module: &'a [u8]) -> Result<Cow<'a, [u8]>> {
+        if !self.mends_kernels {
+            return Ok(module.into());
         }
-        Ok(scratch)
+        let text = String::from_utf8(self.text(module, false)?)?;
+        let lines = text.split_inclusive('\n').map(|line| match line.starts_with("define ") {
+            true => line.replacen(" ptx_kernel ", " amdgpu_kernel ", 1),
+            false => line.into(),
+        });
+        Ok(lines.collect::<String>().into_bytes().into())
     }
 
-    fn text(&self, scratch: &Scratch, optimised: bool) -> Result<String> {
+    fn text(&self, module: &[u8], optimised: bool) -> Result<Vec<u8>> {
         let skip = if optimised { &[] } else { SKIP_OPTIMISER };
-        self.run_clang(&[skip, &["-S", "-emit-llvm", "-o", TEXT]].concat(), scratch)?;
-        Ok(fs::read_to_string(scratch.0.join(TEXT))?)
+        self.run_clang(&[skip, &["-S", "-emit-llvm"]].concat(), module)
     }
 
-    fn run_clang(&self, more: &[&str], scratch: &Scratch) -> Result<()> {
-        self.clang.run(&[self.compile.clone(), words(more)].concat(), scratch)
-    }
-
-    fn finish(&self, scratch: &Scratch) -> Result<Vec<u8>> {
-        self.ptxas.as_ref().unwrap_or(&self.clang).run(&self.finish, scratch)?;
-        Ok(fs::read(scratch.0.join(IMAGE))?)
+    fn run_clang(&self, more: &[&str], module: &[u8]) -> Result<Vec<u8>> {
+        self.clang.run(&[self.compile.clone(), words(more)].concat(), MODULE, module)
     }
 }
-
-const SKIP_OPTIMISER: &[&str] = &["-Xclang", "-disable-llvm-passes"];
 
 fn words(words: &[&str]) -> Vec<OsString> {
     words.iter().map(OsString::from).collect()
-}
-
-fn scratch_with(name: &str, bytes: &[u8]) -> Result<Scratch> {
-    let scratch = Scratch::inside(&std::env::temp_dir(), "offload-jit")?;
-    let file = scratch.0.join(name);
-    fs::write(&file, bytes).with_context(|| format!("cannot write {}", file.display()))?;
-    Ok(scratch)
 }
 
 fn optimisation_level() -> u32 {

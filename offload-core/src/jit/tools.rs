@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::{env, io};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail};
 
 use super::path_setting;
 
@@ -47,19 +47,52 @@ impl Tool {
         )
     }
 
-    pub fn run(&self, arguments: &[OsString], scratch: &Scratch) -> Result<()> {
+    /// Returns what the tool makes of `input`, which the arguments know as `file`.
+    pub fn run(&self, arguments: &[OsString], file: &str, input: &[u8]) -> Result<Vec<u8>> {
+        let scratch =
+            Scratch::inside(&path_setting("TMPDIR").unwrap_or("/tmp".into()), "offload-jit")?;
+        scratch.write(file, input)?;
         let name = self.path.display();
-        let log = scratch.0.join("log");
-        let mut command = Command::new(&self.path);
-        command.args(arguments).current_dir(&scratch.0).env("TMPDIR", &scratch.0);
+        let [log, output] = ["log", "output"].map(|name| scratch.0.join(name));
+        let mut command = self.command();
+        command
+            .args(arguments)
+            .args(["-o", "output"])
+            .current_dir(&scratch.0)
+            .env("TMPDIR", &scratch.0);
         // These are meant for the program and for its build.
         command.env_remove("LD_PRELOAD").env_remove("CCC_OVERRIDE_OPTIONS");
         command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(File::create(&log)?);
-        let status = command.status().with_context(|| format!("cannot run {name}"))?;
-        let output = String::from_utf8_lossy(&fs::read(log)?).into_owned();
-        let lines = output.lines().take(SHOWN_LINES).map(|line| format!("\n    {line}"));
-        ensure!(status.success(), "{name} failed ({status}):{}", lines.collect::<String>());
-        Ok(())
+        let failure = match command.status() {
+            Ok(status) => (!status.success()).then(|| status.to_string()),
+            // The program reaps all children, or ignores them. Then only the file can tell.
+            Err(error) if error.raw_os_error() == Some(libc::ECHILD) => {
+                (!output.exists()).then(|| "no output".into())
+            }
+            Err(error) => return Err(error).with_context(|| format!("cannot run {name}")),
+        };
+        if let Some(failure) = failure {
+            let log = String::from_utf8_lossy(&fs::read(log)?).into_owned();
+            let lines = log.lines().take(SHOWN_LINES).map(|line| format!("\n    {line}"));
+            bail!("{name} failed ({failure}):{}", lines.collect::<String>());
+        }
+        fs::read(&output).with_context(|| format!("{name} made nothing"))
+    }
+
+    /// A tool that inherited an ignored `SIGCHLD` could not wait for its own linker.
+    fn command(&self) -> Command {
+        // SAFETY: an action is plain data, and none is set.
+        let is_ignored = unsafe {
+            let mut action: libc::sigaction = std::mem::zeroed();
+            libc::sigaction(libc::SIGCHLD, std::ptr::null(), &raw mut action);
+            action.sa_sigaction == libc::SIG_IGN
+        };
+        if !is_ignored {
+            return Command::new(&self.path);
+        }
+        let mut command = Command::new("/usr/bin/env");
+        command.arg("--default-signal=CHLD").arg(&self.path);
+        command
     }
 }
 
@@ -121,6 +154,12 @@ fn search_path() -> Vec<PathBuf> {
 pub struct Scratch(pub PathBuf);
 
 impl Scratch {
+    pub fn write(&self, name: &str, bytes: &[u8]) -> Result<PathBuf> {
+        let file = self.0.join(name);
+        fs::write(&file, bytes).with_context(|| format!("cannot write {}", file.display()))?;
+        Ok(file)
+    }
+
     pub fn inside(folder: &Path, prefix: &str) -> Result<Self> {
         let template = std::path::absolute(folder.join(format!("{prefix}.XXXXXX\0")))?;
         let mut name = template.into_os_string().into_vec();

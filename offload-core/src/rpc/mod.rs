@@ -25,10 +25,10 @@ use plugin_abi::{Address, DeviceFacts, MemoryKind, client};
 
 pub use self::heap::Heap;
 use self::port::{Abandoned, Client, MAX_PORTS, Mailboxes};
+use self::thread::Poll;
 use crate::image::Contents;
-use crate::sync::{self, Backoff};
 use crate::transfer::Channel;
-use crate::{lifecycle, report};
+use crate::{lifecycle, report, sync};
 
 /// More callers than this take turns.
 const CPU_PORTS: usize = 256;
@@ -157,9 +157,9 @@ impl Drop for Server {
         let shared = &self.shared;
         shared.running.store(CLOSED, SeqCst);
         thread::wake(&shared.running);
-        let mut backoff = Backoff::default();
+        let mut poll = Poll::default();
         while self.connected_in.load(SeqCst) == process() && shared.is_looking.load(SeqCst) {
-            backoff.pause();
+            poll.pause();
         }
         let (driver, start) = (shared.device.driver, shared.mailboxes.client.host_words);
         // SAFETY: no kernel of the image runs, and the thread will not look again.
@@ -178,10 +178,10 @@ impl Shared {
             self.running.load(SeqCst) == 0
                 && (self.mailboxes.waiting().next().is_some() || self.is_in_call.load(SeqCst))
         };
-        let mut backoff = Backoff::default();
+        let mut poll = Poll::default();
         while (is_unfinished() || self.is_ending.load(SeqCst)) && !self.has_failed.load(SeqCst) {
             thread::wake(&self.running);
-            backoff.pause();
+            poll.pause();
         }
     }
 
@@ -199,7 +199,7 @@ impl Shared {
     }
 
     fn serve(&self) -> Result<()> {
-        let mut backoff = Backoff::default();
+        let mut poll = Poll::default();
         let mut is_bound = self.device.facts.immediate;
         loop {
             self.is_looking.store(true, SeqCst);
@@ -221,9 +221,9 @@ impl Shared {
                 thread::sleep_while_zero(&self.running);
             }
             if running == 0 || was_busy {
-                backoff = Backoff::default();
+                poll = Poll::default();
             } else {
-                backoff.pause();
+                poll.pause();
             }
         }
     }

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use anyhow::{Result, ensure};
 use plugin_abi::Address;
 
-use crate::sync::Backoff;
+use super::thread::Poll;
 
 /// The client has a lock bit for each port, and room for this many.
 pub const MAX_PORTS: usize = 4096;
@@ -213,7 +213,7 @@ impl Port<'_> {
 
     fn await_turn(&self) -> Result<()> {
         let (host, device) = (self.mailboxes.host_words(), self.mailboxes.device_words());
-        let mut backoff = Backoff::default();
+        let mut poll = Poll::default();
         loop {
             // Asked first, because a kernel may send its last packet and end at once.
             let may_answer = (self.has_clients)();
@@ -221,7 +221,7 @@ impl Port<'_> {
                 return Ok(());
             }
             ensure!(may_answer, Abandoned);
-            backoff.pause();
+            poll.pause();
         }
     }
 }

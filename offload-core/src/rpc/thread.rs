@@ -3,6 +3,7 @@
 use std::ffi::{CStr, c_void};
 use std::ptr::null_mut;
 use std::sync::atomic::AtomicU32;
+use std::time::{Duration, Instant};
 
 use crate::{sync, transfer};
 
@@ -37,6 +38,23 @@ pub fn spawn<F: FnOnce() + Send + 'static>(name: &'static CStr, work: F) -> bool
             drop(Box::from_raw(start));
         }
         started
+    }
+}
+
+/// Pauses between looks at the mailboxes. It spins for about a GPU's round trip and then sleeps.
+/// It never yields: on a busy machine each step of a call would wait for every other thread's turn.
+#[derive(Default)]
+pub struct Poll(Option<Instant>);
+
+impl Poll {
+    const SPIN: Duration = Duration::from_micros(20);
+    const LONGEST_SLEEP: Duration = Duration::from_micros(100);
+
+    pub fn pause(&mut self) {
+        match self.0.get_or_insert_with(Instant::now).elapsed() {
+            waited if waited < Self::SPIN => std::hint::spin_loop(),
+            waited => std::thread::sleep(waited.min(Self::LONGEST_SLEEP)),
+        }
     }
 }
 

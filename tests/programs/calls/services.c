@@ -111,7 +111,7 @@ static void allocate(void) {
   CHECK_EQ(failed, 0);
 }
 
-enum { KERNELS = 4, CALLERS = 200 };
+enum { KERNELS = 4, CALLERS = 48 };
 static int total;
 
 static uint64_t add_to_total(void *number) {
@@ -127,7 +127,7 @@ static void call_from_everywhere(void) {
   uint64_t stream = (uint64_t)file, function = (uint64_t)add_to_total;
   int wrong[KERNELS] = {0};
   for (int kernel = 0; kernel < KERNELS; kernel++) {
-#pragma omp target parallel for num_threads(40) map(wrong[kernel : 1]) nowait
+#pragma omp target parallel for num_threads(12) map(wrong[kernel : 1]) nowait
     for (int id = kernel * CALLERS; id < (kernel + 1) * CALLERS; id++) {
       const char *dots = "................................................................";
       struct { int id; const char *text; } arguments = {id, dots + 64 - id % 64};

@@ -1,5 +1,7 @@
 //! Scenarios that hold for every GPU back end. Each one's `main.rs` includes them.
 
+mod bitcode;
+
 use anyhow::Result;
 use offload_tests::stand_in::{GpuProgram, Log, StandIn};
 use offload_tests::{Build, Compiler, Llvm, Runtime};
@@ -7,6 +9,12 @@ use offload_tests::{Build, Compiler, Llvm, Runtime};
 use crate::on_stand_in;
 
 const WORK: &str = "tests/bench/gpu/work.c";
+/// The CPU twin would start the thousands of threads that a program asks a GPU for.
+const FEW_THREADS: [(&str, &str); 3] = [
+    ("KMP_DEVICE_THREAD_LIMIT", "3"),
+    ("LIBOMP_NUM_HIDDEN_HELPER_THREADS", "0"),
+    ("KMP_WARNINGS", "off"),
+];
 
 /// Runs a row of the benchmark.
 pub fn log_of(stand_in: &StandIn, runtime: &Runtime, row: &str, iterations: &str) -> Result<Log> {
@@ -25,13 +33,7 @@ pub fn compare(
 ) -> Result<Vec<String>> {
     let run = |runtime| {
         let settings = settings.split_whitespace().filter_map(|setting| setting.split_once('='));
-        // The CPU twin would start the thousands of threads that the program asks a GPU for.
-        let few_threads = [
-            ("KMP_DEVICE_THREAD_LIMIT", "3"),
-            ("LIBOMP_NUM_HIDDEN_HELPER_THREADS", "0"),
-            ("KMP_WARNINGS", "off"),
-        ];
-        Log::of(stand_in.run(&runtime, program).envs(settings).envs(few_threads))
+        Log::of(stand_in.run(&runtime, program).envs(settings).envs(FEW_THREADS))
     };
     let (expected, their_log) = run(Runtime::llvm(llvm)?)?;
     let (outcome, log) = run(stand_in.runtime()?)?;

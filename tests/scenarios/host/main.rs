@@ -1,9 +1,11 @@
 //! Scenarios that need only the CPU plugin.
 
+mod bitcode;
 mod command_describe;
 mod command_profile;
 mod command_run;
 mod deferred_registration;
+mod device_calls;
 mod environment;
 mod example_plugin;
 mod fixtures;
