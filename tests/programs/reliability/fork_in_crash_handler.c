@@ -21,6 +21,7 @@ static void on_crash(int number) {
 int main(void) {
   check_offload();
   signal(SIGSEGV, on_crash);
-  char *unreadable = mmap(NULL, 4096, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  char *unreadable = mmap(NULL, 4096, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  mprotect(unreadable, 4096, PROT_NONE);
 #pragma omp target enter data map(to : unreadable[0 : 64])
 }

@@ -1,7 +1,7 @@
 //! The callbacks for devices and their images.
 
 use std::collections::BTreeMap;
-use std::ffi::{CString, c_int};
+use std::ffi::{CStr, CString, c_int};
 use std::ptr::null;
 
 use plugin_abi::{Address, DeviceIdentity};
@@ -18,11 +18,13 @@ static DEVICES: Mutex<BTreeMap<c_int, Vec<u64>>> = Mutex::new(Rank::Leaf, BTreeM
 pub fn opened(tool: &Tool, device: c_int, identity: &DeviceIdentity) {
     DEVICES.lock().entry(device).or_default();
     if let Some(callback) = tool.device_initialize() {
-        // Tools keep the pointer.
+        // Tools keep the pointer, and the list shows a leak checker that it is not lost.
         let name = CString::new(format!("{} ({})", identity.name, identity.architecture));
-        let name = name.unwrap_or_default().into_raw();
+        static NAMES: Mutex<Vec<&CStr>> = Mutex::new(Rank::Leaf, Vec::new());
+        let name = &*Box::leak(name.unwrap_or_default().into_boxed_c_str());
+        NAMES.lock().push(name);
         // Having no lookup function says that the device cannot be traced.
-        callback(device, name, std::ptr::from_ref(identity) as Address, None, null());
+        callback(device, name.as_ptr(), std::ptr::from_ref(identity) as Address, None, null());
     }
 }
 
