@@ -29,6 +29,7 @@ pub struct Region {
     pub sizes: Sizes,
     pub trips: u64,
     pub convention: Convention,
+    pub nowait: bool,
 }
 
 /// Passed for the launch environment of a kernel that needs none.
@@ -94,7 +95,7 @@ pub fn target_with(
     run: impl FnOnce(&mut Lane, &Kernel) -> Result<()>,
 ) -> Result<()> {
     let kernel = lane.kernel(region.id)?;
-    lane.data.enter_region(&mut lane.list)?;
+    lane.data.enter_region(&mut lane.list, region.nowait)?;
     run(lane, kernel)?;
     lane.data.exit_region(&lane.list)
 }

@@ -50,6 +50,12 @@ impl Name {
         parse_name(&unsafe { read(self.0 as *const c_char) }?)
     }
 
+    pub fn is_fortran(self) -> bool {
+        // SAFETY: the promise made to `new`.
+        let text = unsafe { read(self.0 as *const c_char) };
+        text.as_deref().and_then(split).is_some_and(|(names, ..)| fortran_name(names).is_some())
+    }
+
     /// `file:line:column` of the variable's declaration.
     pub fn declaration(self) -> Option<String> {
         // SAFETY: the promise made to `new`.
@@ -99,10 +105,14 @@ fn parse_name(text: &str) -> Option<String> {
     }
     let (names, ..) = split(text)?;
     let (first, _) = names.split_once(';')?;
+    let name = fortran_name(names).unwrap_or(first);
+    (!matches!(name, "" | "unknown")).then(|| name.into())
+}
+
+fn fortran_name(names: &str) -> Option<&str> {
     let (before_last, last) = names.rsplit_once(';')?;
     // A C member such as `s.f` looks like a Fortran file, but is followed by a file of its own.
-    let name = if is_fortran_file(before_last) && !last.contains('.') { last } else { first };
-    (!matches!(name, "" | "unknown")).then(|| name.into())
+    (is_fortran_file(before_last) && !last.contains('.')).then_some(last)
 }
 
 fn is_fortran_file(path: &str) -> bool {

@@ -58,11 +58,10 @@ pub unsafe extern "C" fn __tgt_target_kernel(
                 true,
                 &mut lane.list,
             )?;
-            let nowait = || (*arguments).version > 1 && (*arguments).flags & NOWAIT != 0;
             construct::run(
                 &mut lane,
                 Construct::Target,
-                nowait,
+                || region.nowait,
                 #[inline(always)]
                 |lane| match pause::is_enabled() {
                     true => record::target(lane, &region),
@@ -108,7 +107,8 @@ unsafe fn decode_region(
         if teams == NO_TEAMS {
             sizes.blocks[0] = 1;
         }
-        Ok(Region { id, sizes, trips: (*arguments).trips, convention })
+        let nowait = version > 1 && (*arguments).flags & NOWAIT != 0;
+        Ok(Region { id, sizes, trips: (*arguments).trips, convention, nowait })
     }
 }
 
@@ -163,8 +163,13 @@ unsafe fn update_strided(lane: &mut Lane, arrays: &Arrays, count: usize) -> Resu
     unsafe {
         for index in (0..count).filter(|&index| arrays.get(index).bits & NON_CONTIGUOUS != 0) {
             let (item, grid) = strided::decode(arrays, count, index)?;
-            if !item.host.is_empty() {
-                lane.data.update_strided(&item, &grid, &mut lane.list)?;
+            match arrays.mapper(index) {
+                _ if item.host.is_empty() => {}
+                None => lane.data.update_strided(&item, &grid, &mut lane.list)?,
+                Some(mapper) => {
+                    arrays.get(index).expand_runs(mapper, &grid, &mut lane.list)?;
+                    lane.data.update(&mut lane.list)?;
+                }
             }
         }
     }

@@ -3,11 +3,13 @@
 use std::ffi::{c_char, c_void};
 
 use anyhow::{Result, anyhow};
-use plugin_abi::Address;
+use plugin_abi::{Address, Direction};
 
 use crate::item::{Item, ItemList, MapType};
+use crate::report;
 use crate::source::{Location, Name};
 use crate::span::Span;
+use crate::transfer::Grid;
 
 pub const NON_CONTIGUOUS: u64 = 1 << 44;
 const LAMBDA_CAPTURE: MapType =
@@ -18,7 +20,7 @@ const INHERITED: MapType =
 /// These concern the item that a mapper expands, and not its components.
 const OWN: MapType = MapType::PARAMETER.union(MapType::RETURNED).union(MapType::PRESENT);
 
-type Mapper = unsafe extern "C" fn(*mut Expansion, Address, Address, i64, u64, *const c_char);
+pub type Mapper = unsafe extern "C" fn(*mut Expansion, Address, Address, i64, u64, *const c_char);
 
 /// Laid out as in `KernelArgs`. `names` and `mappers` may be null.
 #[repr(C)]
@@ -59,6 +61,14 @@ impl Arrays {
         }
     }
 
+    /// # Safety
+    /// As for [`Self::get`].
+    #[inline(always)]
+    pub unsafe fn mapper(&self, index: usize) -> Option<Mapper> {
+        // SAFETY: the caller's promise; a mapper that is not null has the type `Mapper`.
+        if self.mappers.is_null() { None } else { unsafe { *self.mappers.add(index).cast() } }
+    }
+
     /// Fills `list`, leaving out strided items, and returns whether there were any. Base pointers
     /// are read only when `entering`: they may be gone by the exit.
     ///
@@ -75,12 +85,10 @@ impl Arrays {
         list.restart(location);
         let mut strided = false;
         for index in 0..count {
-            // SAFETY: the caller's promise; a mapper that is not null has the type `Mapper`.
+            // SAFETY: the caller's promise.
             unsafe {
                 let raw = self.get(index);
-                let mapper =
-                    if self.mappers.is_null() { None } else { *self.mappers.add(index).cast() };
-                match mapper {
+                match self.mapper(index) {
                     _ if raw.bits & NON_CONTIGUOUS != 0 => strided = true,
                     None => list.push(raw.decode(raw.kind(), entering)?),
                     Some(mapper) => raw.expand(mapper, entering, list)?,
@@ -159,7 +167,8 @@ impl RawItem {
     ) -> Result<usize> {
         let copies = entering && kind.intersects(MapType::TO | MapType::FROM);
         let problem = match self.begin {
-            _ if size == 0 => return Ok(0),
+            // A Fortran section whose bounds cross is empty.
+            _ if size == 0 || (self.size < 0 && name.is_fortran()) => return Ok(0),
             _ if self.size < 0 => "has a negative size",
             0 if kind.contains(MapType::ATTACH) => return Ok(size),
             0 if !copies => return Ok(0),
@@ -168,11 +177,40 @@ impl RawItem {
         };
         let name =
             name.expression().map_or_else(|| "a list item".into(), |name| format!("`{name}`"));
-        Err(anyhow!(
+        let error = anyhow!(
             "{name} ({} bytes at {:#x}) {problem}\n  help: check the pointer and the section's bounds",
             self.size,
             self.begin
-        ))
+        );
+        if entering || self.size >= 0 {
+            return Err(error);
+        }
+        // There is nothing to move, and no kernel is about to use it.
+        report::warn(error);
+        Ok(0)
+    }
+
+    /// Fills `list` with what the mapper makes of each run of a strided update.
+    ///
+    /// # Safety
+    /// The item and its mapper are a compiler's, and `grid` is the item's.
+    pub unsafe fn expand_runs(
+        &self,
+        mapper: Mapper,
+        grid: &Grid,
+        list: &mut ItemList,
+    ) -> Result<()> {
+        list.restart(list.location);
+        let bits = (self.kind() - MapType::POINTER_AND_OBJECT).bits().into();
+        grid.for_each_plane(Direction::ToHost, |plane| {
+            (0..plane.rows).try_for_each(|row| {
+                let begin = plane.source + row * plane.source_pitch;
+                let run =
+                    Self { base: begin, begin, size: plane.width as i64, bits, name: self.name };
+                // SAFETY: the caller's promise.
+                unsafe { run.expand(mapper, false, list) }
+            })
+        })
     }
 
     /// # Safety

@@ -107,7 +107,12 @@ extern "C" fn omp_target_is_present(host: Address, device: i32) -> i32 {
 
 #[unsafe(no_mangle)]
 extern "C" fn omp_get_mapped_ptr(host: Address, device: i32) -> Address {
-    or_warn("omp_get_mapped_ptr", 0, || Ok(translate(host, device)?.unwrap_or(0)))
+    or_warn("omp_get_mapped_ptr", 0, || match translate(host, device)? {
+        Some(address) => Ok(address),
+        // With unified memory, what is mapped stays where it is and leaves no record.
+        None if for_routine(device)?.is_some_and(|lane| lane.data.rules.unified) => Ok(host),
+        None => Ok(0),
+    })
 }
 
 #[unsafe(no_mangle)]

@@ -55,7 +55,7 @@ unsafe extern "C" fn __tgt_target_kernel_replay(
 ) -> i32 {
     let [blocks, threads] = [teams, threads].map(|size| [size.max(0) as u32, 0, 0]);
     let sizes = Sizes { blocks, threads, shared_bytes: 0 };
-    let region = Region { id, sizes, trips, convention: Convention::Plain };
+    let region = Region { id, sizes, trips, convention: Convention::Plain, nowait: false };
     // SAFETY: the caller passes that many bytes, and that many arguments and offsets.
     unsafe {
         let memory = match memory_size {

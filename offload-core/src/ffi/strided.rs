@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use arrayvec::ArrayVec;
 
-use super::items::{Arrays, RawItem};
+use super::items::{Arrays, NON_CONTIGUOUS, RawItem};
 use crate::item::{Item, MapType};
 use crate::registry;
 use crate::span::Span;
@@ -30,6 +30,15 @@ pub unsafe fn decode(arrays: &Arrays, count: usize, index: usize) -> Result<(Ite
     // SAFETY: the caller's promise.
     let (raw, mut item, dimensions) = unsafe {
         let raw = arrays.get(index);
+        // clang 19 passes each member's records one item too early, and none with the last.
+        let is_bare_member = |other: RawItem| {
+            other.bits & NON_CONTIGUOUS != 0 && other.bits >> MEMBER_SHIFT != 0 && other.size == 0
+        };
+        ensure!(
+            !(0..count).any(|other| is_bare_member(arrays.get(other))),
+            "this compiler does not pass the bounds of a strided section of a struct's member\n  \
+             help: update it through a local pointer to the member, or use clang 22"
+        );
         let item = RawItem { size: 1, ..raw }.decode(raw.kind(), true)?;
         (raw, item, read_dimensions(raw.begin as *const Dimension, raw.size as usize)?)
     };

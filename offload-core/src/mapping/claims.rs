@@ -5,7 +5,7 @@ use std::ops::{Index, IndexMut};
 
 use plugin_abi::Address;
 
-use super::index::{SLOT_BATCH, Table};
+use super::index::{SLOT_BATCH, Side, Table};
 use super::slot::{Mapping, Phase, Slot};
 use crate::hints::Hints;
 use crate::item::HeldIndex;
@@ -145,17 +145,21 @@ impl Claims {
         }
     }
 
+    /// Only the nearest live section on each side is tried, so a pointer that matches nothing is cheap.
     fn find_extension(&mut self, address: Address) -> Result<Option<HeldIndex>, Blocked> {
-        while let Some(slot) = self.table.extension_over(address) {
-            let index = self.claim(slot)?;
-            let Mapping { host, base, phase, .. } = self[index];
-            match phase {
-                Phase::Vacant => self.unlist(index),
-                Phase::Unlisted => {}
-                _ if (base.min(host.start)..=base.max(host.end)).contains(&address) => {
-                    return Ok(Some(index));
+        for side in [Side::After, Side::Before] {
+            while let Some((listed, slot)) = self.table.nearest_extended(address, side) {
+                let index = self.claim(slot)?;
+                let Mapping { host, base, phase, .. } = self[index];
+                match phase {
+                    _ if host != listed => {}
+                    Phase::Unlisted => {}
+                    Phase::Vacant => self.unlist(index),
+                    _ if (base.min(host.start)..=base.max(host.end - 1)).contains(&address) => {
+                        return Ok(Some(index));
+                    }
+                    _ => break,
                 }
-                _ => {}
             }
         }
         Ok(None)

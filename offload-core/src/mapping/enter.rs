@@ -37,13 +37,13 @@ impl Accessor {
 
     /// Maps the items for a kernel that is about to be queued. [`Self::exit_region`] must follow.
     #[inline]
-    pub fn enter_region(&mut self, list: &mut ItemList) -> Result<()> {
+    pub fn enter_region(&mut self, list: &mut ItemList, nowait: bool) -> Result<()> {
         self.enter(list)?;
         if !self.channel.is_immediate() {
             self.note_likely_results(list);
         }
         if self.channel.has_work() {
-            self.send_for_region()?;
+            self.send_for_region(nowait)?;
         }
         self.claims.release_all();
         Ok(())
@@ -61,11 +61,12 @@ impl Accessor {
         }
     }
 
-    fn send_for_region(&mut self) -> Result<()> {
+    fn send_for_region(&mut self, nowait: bool) -> Result<()> {
         self.claims.release_unless(UNSETTLED);
-        // A thread that follows this queue waits for the kernel too. Beside a long copy one more
-        // wait here costs nothing, and lets threads that share the data run side by side.
-        if self.channel.flush()? {
+        // A thread that follows this queue waits for the kernel too. Beside a long copy, or on a
+        // helper thread, one more wait here costs nothing, and lets regions that share the data
+        // run side by side.
+        if self.channel.flush()? || nowait {
             self.channel.finish()?;
         }
         let ticket = self.channel.ticket();

@@ -24,8 +24,8 @@ impl Accessor {
     /// Waits for the region's kernel, fetching behind it what will probably be copied back.
     #[inline]
     pub fn wait_for_region(&mut self) -> Result<()> {
-        while let Some((site, size)) = self.likely_results.pop() {
-            self.channel.prefetch(site, size);
+        if !self.likely_results.is_empty() {
+            self.channel.prefetch(self.likely_results.drain(..));
         }
         self.channel.finish()
     }
@@ -43,6 +43,9 @@ impl Accessor {
 
     fn claim_for_exit(&mut self, list: &mut ItemList) -> Result<(), Stop> {
         self.claims.clear();
+        // Compilers span a struct's members with an item that looks like a `release`. If they were
+        // entered one by one, it covers several mappings.
+        let mut members = Span::default();
         let ignored = MapType::LITERAL | MapType::PRIVATE | MapType::ATTACH | MapType::CAPTURE;
         for item in list.items.iter_mut().filter(|item| !item.is(ignored)) {
             item.held = match item.host.is_empty() {
@@ -61,22 +64,27 @@ impl Accessor {
                 && !item.is(MapType::IMPLICIT)
                 && !mapping.host.contains(item.host)
             {
-                report::warn(format_args!(
-                    "{}{}",
-                    list.location.prefix(),
-                    runs_past(item, mapping.summary())
-                ));
+                if item.is(MapType::FROM | MapType::DELETE) {
+                    report::warn(format_args!(
+                        "{}{}",
+                        list.location.prefix(),
+                        runs_past(item, mapping.summary())
+                    ));
+                } else {
+                    members = item.host;
+                }
             }
             if item.is(MapType::POINTER_AND_OBJECT) {
-                self.claim_incidental_pointer(item)?;
+                self.claim_pointer_that_goes_too(item, members)?;
             }
         }
         Ok(())
     }
 
-    fn claim_incidental_pointer(&mut self, item: &Item) -> Result<(), Stop> {
-        if let Some(index) = self.find_whole(Span::new(item.pointer, POINTER_SIZE))?
-            && self.claims[index].lifetime == Lifetime::Incidental
+    fn claim_pointer_that_goes_too(&mut self, item: &Item, members: Span) -> Result<(), Stop> {
+        let pointer = Span::new(item.pointer, POINTER_SIZE);
+        if let Some(index) = self.find_whole(pointer)?
+            && (self.claims[index].lifetime == Lifetime::Incidental || members.contains(pointer))
         {
             self.claims.held(index).marks |= reference(item);
         }

@@ -17,6 +17,12 @@ const SHARDS: usize = u64::BITS as usize;
 const GRANULE_BITS: u32 = 20;
 pub const SLOT_BATCH: usize = 64;
 
+#[derive(Clone, Copy)]
+pub enum Side {
+    After,
+    Before,
+}
+
 pub struct Table {
     shards: [Padded; SHARDS],
     /// The shards that have held a section with its base outside it, and the furthest such base.
@@ -31,8 +37,8 @@ struct Padded(Mutex<Shard>);
 #[derive(Default)]
 struct Shard {
     ranges: Ranges<&'static Slot>,
-    /// Again, with their bases, the sections that do not contain their base.
-    extended: Ranges<(Address, &'static Slot)>,
+    /// Again, the sections that do not contain their base.
+    extended: Ranges<&'static Slot>,
 }
 
 #[derive(Default)]
@@ -53,35 +59,30 @@ impl Default for Table {
 }
 
 impl Table {
-    /// Any one of the listed slots that overlap `span`.
+    /// The first of the listed slots that overlap `span`.
     pub fn overlap(&self, span: Span) -> Option<&'static Slot> {
-        self.lock_each(shards_of(span)).find_map(|shard| shard.ranges.overlap(span))
+        let found = self.lock_each(shards_of(span)).filter_map(|shard| shard.ranges.overlap(span));
+        found.min_by_key(|(range, _)| range.start).map(|(_, slot)| slot)
     }
 
-    /// A section that would contain `address` if it reached to its base; the nearest, as a rule.
-    pub fn extension_over(&self, address: Address) -> Option<&'static Slot> {
+    /// The nearest section on one side of `address` whose base lies outside it, and may be that far off.
+    pub fn nearest_extended(&self, address: Address, side: Side) -> Option<(Span, &'static Slot)> {
         let shards = self.extended_shards.load(Ordering::Relaxed);
         if shards == 0 {
             return None;
         }
         let reach = self.longest_extension.load(Ordering::Relaxed);
-        let window =
-            Span { start: address.saturating_sub(reach), end: address.saturating_add(reach + 1) };
-        let nearest = |shard: MutexGuard<Shard>, limit| {
-            let after = shard.extended.after(address).take_while(|(start, _)| *start < window.end);
-            let before =
-                shard.extended.before(address).take_while(|(start, _)| *start >= window.start);
-            let after = after.take(limit).filter(|(_, (base, _))| *base <= address);
-            let before = before.take(limit).filter(|(_, (base, _))| *base >= address);
-            after.chain(before).next().map(|(start, (_, slot))| (start.abs_diff(address), slot))
+        let window = match side {
+            Side::After => Span::new(address, reach + 1),
+            Side::Before => Span { start: address.saturating_sub(reach), end: address + 1 },
         };
-        // A match is nearly always next door. Only a pointer with none pays for the whole window.
-        [4, usize::MAX].into_iter().find_map(|limit| {
-            let found = self
-                .lock_each(shards & shards_of(window))
-                .filter_map(|shard| nearest(shard, limit));
-            found.min_by_key(|(distance, _)| *distance).map(|(_, slot)| slot)
-        })
+        let found = self.lock_each(shards & shards_of(window)).filter_map(|shard| match side {
+            Side::After => shard.extended.after(address),
+            Side::Before => shard.extended.before(address),
+        });
+        found
+            .filter(|(range, _)| range.overlaps(window))
+            .min_by_key(|(range, _)| range.start.abs_diff(address))
     }
 
     /// Lists the slot, unless something overlaps it.
@@ -97,7 +98,7 @@ impl Table {
         for shard in &mut locked {
             shard.ranges.insert(span, slot);
             if extended {
-                shard.extended.insert(span, (base, slot));
+                shard.extended.insert(span, slot);
             }
         }
         // Written only when they change, as all threads read them.

@@ -23,8 +23,10 @@ struct Leaf<T> {
 }
 
 impl<T: Copy> Leaf<T> {
-    fn entries(&self) -> impl DoubleEndedIterator<Item = (Address, T)> + ExactSizeIterator {
-        self.starts.iter().zip(&self.rest).map(|(&start, &(_, value))| (start, value))
+    #[inline]
+    fn get(&self, index: usize) -> Option<(Span, T)> {
+        let (&start, &(end, value)) = self.starts.get(index).zip(self.rest.get(index))?;
+        Some((Span { start, end }, value))
     }
 }
 
@@ -35,29 +37,38 @@ impl<T> Default for Ranges<T> {
 }
 
 impl<T: Copy> Ranges<T> {
-    /// The value of the last range that overlaps `span`, which is not empty.
+    /// The first range that overlaps `span`, which is not empty.
     #[inline]
-    pub fn overlap(&self, span: Span) -> Option<T> {
-        let (leaf, after) = self.position(span.end - 1)?;
-        let &(end, value) = match after {
-            0 => self.leaves.get(leaf.checked_sub(1)?)?.rest.last()?,
-            _ => &self.leaves[leaf].rest[after - 1],
-        };
-        (end > span.start).then_some(value)
+    pub fn overlap(&self, span: Span) -> Option<(Span, T)> {
+        let position = self.position(span.start)?;
+        let overlaps = |(range, _): &(Span, T)| range.overlaps(span);
+        self.entry_before(position)
+            .filter(overlaps)
+            .or_else(|| self.entry_at(position).filter(overlaps))
     }
 
-    /// The starts and values of the ranges that start after `address`, nearest first.
-    pub fn after(&self, address: Address) -> impl Iterator<Item = (Address, T)> {
-        let (index, after) = self.position(address).unwrap_or_default();
-        self.leaves[index..].iter().flat_map(|leaf| leaf.entries()).skip(after)
+    /// The first range that starts after `address`.
+    pub fn after(&self, address: Address) -> Option<(Span, T)> {
+        self.entry_at(self.position(address)?)
     }
 
-    /// The same for those that start at or before it.
-    pub fn before(&self, address: Address) -> impl Iterator<Item = (Address, T)> {
-        let (index, after) = self.position(address).unwrap_or_default();
-        let own =
-            self.leaves.get(index).into_iter().flat_map(move |leaf| leaf.entries().take(after));
-        self.leaves[..index].iter().flat_map(|leaf| leaf.entries()).chain(own).rev()
+    /// The last range that starts at or before it.
+    pub fn before(&self, address: Address) -> Option<(Span, T)> {
+        self.entry_before(self.position(address)?)
+    }
+
+    #[inline]
+    fn entry_at(&self, (leaf, index): (usize, usize)) -> Option<(Span, T)> {
+        self.leaves[leaf].get(index).or_else(|| self.leaves.get(leaf + 1)?.get(0))
+    }
+
+    #[inline]
+    fn entry_before(&self, (leaf, index): (usize, usize)) -> Option<(Span, T)> {
+        if index > 0 {
+            return self.leaves[leaf].get(index - 1);
+        }
+        let leaf = &self.leaves[leaf.checked_sub(1)?];
+        leaf.get(leaf.starts.len() - 1)
     }
 
     /// `span` overlaps no other.
@@ -115,18 +126,14 @@ mod tests {
         for step in 0..12_000 {
             let span = Span::new(random(20_000), 1 + random(30));
             let overlapping = plain.iter().filter(|other| other.overlaps(span));
-            let expected = overlapping.max_by_key(|other| other.start).copied();
-            assert_eq!(ranges.overlap(span), expected);
-            let starts = || plain.iter().map(|other| other.start);
-            let first = |found: Option<(Address, Span)>| found.map(|(start, _)| start);
-            assert_eq!(
-                first(ranges.after(span.start).next()),
-                starts().filter(|&s| s > span.start).min()
-            );
-            assert_eq!(
-                first(ranges.before(span.start).next()),
-                starts().filter(|&s| s <= span.start).max()
-            );
+            let start = |other: &&Span| other.start;
+            let value = |found: Option<(Span, Span)>| found.map(|(_, value)| value);
+            let expected = overlapping.min_by_key(start).copied();
+            assert_eq!(value(ranges.overlap(span)), expected);
+            let later = plain.iter().filter(|other| other.start > span.start);
+            assert_eq!(value(ranges.after(span.start)), later.min_by_key(start).copied());
+            let earlier = plain.iter().filter(|other| other.start <= span.start);
+            assert_eq!(value(ranges.before(span.start)), earlier.max_by_key(start).copied());
             let growing = step / 3000 % 2 == 0;
             if growing && expected.is_none() {
                 ranges.insert(span, span);

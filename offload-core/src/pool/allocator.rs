@@ -102,8 +102,23 @@ impl Allocator {
         if self.planned_bytes > 0 && shape.size <= LARGEST_PACKED {
             return self.allocate_packed(shape);
         }
+        if shape.size > LARGEST_SMALL
+            && let Some(storage) = self.allocate_unpadded(shape)?
+        {
+            return Ok(storage);
+        }
         let block = self.take(shape.block_size(), shape.size)?;
         Ok(Storage { block, address: shape.place(block.address()) })
+    }
+
+    /// Large blocks are mostly well aligned as they come, and padding one would cost a whole chunk.
+    fn allocate_unpadded(&mut self, shape: Shape) -> Result<Option<Storage>> {
+        let block = self.take(shape.size.saturating_add(shape.offset), shape.size)?;
+        let address = shape.place(block.address());
+        if block.span().contains(Span::new(address, shape.size)) {
+            return Ok(Some(Storage { block, address }));
+        }
+        self.give(block).map(|()| None)
     }
 
     fn allocate_packed(&mut self, shape: Shape) -> Result<Storage> {

@@ -89,5 +89,5 @@ pub fn prepare_region(
         stored::Convention::EnvironmentFirst => Convention::EnvironmentFirst,
         stored::Convention::EnvironmentLast => Convention::EnvironmentLast,
     };
-    Ok(Region { id, sizes: asked, trips: manifest.trips, convention })
+    Ok(Region { id, sizes: asked, trips: manifest.trips, convention, nowait: false })
 }

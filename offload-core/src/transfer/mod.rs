@@ -175,9 +175,16 @@ impl Channel {
     }
 
     /// Fetches data that may be wanted once the queued work is done, so that one wait serves both.
-    pub fn prefetch(&mut self, site: Site, size: usize) {
-        if size <= staging::LARGEST_STAGED {
-            self.pieces.push(Piece { site, size, action: Action::Prefetch });
+    /// What does not fit the stage is left for the download itself.
+    pub fn prefetch(&mut self, wanted: impl Iterator<Item = (Site, usize)>) {
+        let mut room = self.stage.as_ref().map_or(staging::CAPACITY, Stage::room);
+        for (site, size) in wanted {
+            // With the padding that keeps its alignment, or that follows it in the stage.
+            let needed = size + 64;
+            if size <= staging::LARGEST_STAGED && needed <= room {
+                room -= needed;
+                self.pieces.push(Piece { site, size, action: Action::Prefetch });
+            }
         }
     }
 

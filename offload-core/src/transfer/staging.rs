@@ -8,7 +8,7 @@ use super::ring::{self, Ring};
 use super::{Action, Piece, Site, copy_on_host, send};
 use crate::span::Span;
 
-const CAPACITY: usize = 1 << 20;
+pub const CAPACITY: usize = 1 << 20;
 pub const LARGEST_STAGED: usize = 256 << 10;
 /// Moving this many unwanted bytes costs less than another transfer.
 const LARGEST_GAP: usize = 32 << 10;
@@ -143,6 +143,10 @@ impl Stage {
             }
         }
         Ok(())
+    }
+
+    pub fn room(&self) -> usize {
+        CAPACITY - self.used
     }
 
     fn take_room(&mut self, size: usize) -> Result<Address> {

@@ -18,6 +18,7 @@ program derived_types
   type(nested) :: outer
 
   plain = vector(3, [1, 2, 3])
+  call map_section(plain%values, -1)
   outer%inner = plain
 
   !$omp target map(tofrom: outer%inner%values) map(to: outer%inner%length)
@@ -39,4 +40,12 @@ program derived_types
   !$omp target exit data map(from: plain%values)
   if (any(plain%values /= [10, 2, 30])) error stop "wrong resident component"
   deallocate(plain%values, outer%inner%values)
+contains
+
+  ! A section whose bounds cross is empty.
+  subroutine map_section(values, last)
+    integer :: values(3), last
+    !$omp target data map(tofrom: values(1:last))
+    !$omp end target data
+  end subroutine
 end program

@@ -30,7 +30,7 @@ static void host_storage_needs_no_map(void) {
 static void maps_share_the_storage(void) {
   int data[2] = {0}, *pointer = data;
 #pragma omp target data map(to : pointer[0 : 2]) use_device_ptr(pointer)
-  CHECK(pointer == data);
+  CHECK(pointer == data && omp_get_mapped_ptr(data, omp_get_default_device()) == data);
 #pragma omp target map(to : data)
   data[0] = 1;
 #pragma omp target update from(data)
