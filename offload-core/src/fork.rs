@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::mapping::Frozen;
 use crate::sync::{self, Backoff, Closure, LOADING, Rank};
-use crate::{lifecycle, platform, registry};
+use crate::{check, lifecycle, platform, registry};
 
 const PATIENCE_SECONDS: u32 = 5;
 /// The loading thread may be waiting for the loader's lock, which the forking one may hold.
@@ -89,13 +89,16 @@ fn inherited_devices() -> impl Iterator<Item = &'static crate::device::Device> {
 extern "C" fn prepare() {
     Backoff::default().wait_up_to(u32::MAX, || !FORKING.swap(true, Ordering::Acquire));
     STANDSTILL.set(Some(Box::leak(Box::new(Standstill::reach()))));
+    check::before_fork();
 }
 
 extern "C" fn in_parent() {
+    check::after_fork(false);
     resume(|_| {});
 }
 
 extern "C" fn in_child() {
+    check::after_fork(true);
     sync::count_fork();
     lifecycle::forget_other_threads();
     registry::begin_generation();

@@ -2,6 +2,7 @@
 //!
 //! Its only interface is the C one, in `ffi` and `flang`. `docs/architecture.md` is the map.
 
+mod check;
 mod config;
 mod construct;
 mod device;

@@ -61,6 +61,23 @@ pub fn files_needed_at(address: usize) -> Vec<PathBuf> {
     files.iter().filter_map(|file| file.canonicalize().ok()).collect()
 }
 
+/// The file that holds a static address, and the address as that file has it.
+pub fn file_at(address: usize) -> Option<(PathBuf, usize)> {
+    let mut found = None;
+    for_each_object(&mut |object| {
+        if !object.span().contains(Span::new(address, 1)) {
+            return ControlFlow::Continue(());
+        }
+        found = Some((PathBuf::from(OsStr::from_bytes(object.path)), address - object.base));
+        ControlFlow::Break(())
+    });
+    // The executable has no name there.
+    let (path, address) = found?;
+    let path =
+        if path.as_os_str().is_empty() { std::env::current_exe() } else { path.canonicalize() };
+    Some((path.ok()?, address))
+}
+
 struct Loaded<'a> {
     base: usize,
     path: &'a [u8],

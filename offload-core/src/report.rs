@@ -73,7 +73,7 @@ pub fn abort(construct: Option<Location>, error: &anyhow::Error) -> ! {
 }
 
 /// `abort` would lose what the program has printed so far.
-fn flush_standard_output() {
+pub fn flush_standard_output() {
     unsafe extern "C" {
         static stdout: *mut libc::FILE;
         fn ftrylockfile(stream: *mut libc::FILE) -> libc::c_int;

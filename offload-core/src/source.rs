@@ -56,6 +56,12 @@ impl Name {
         text.as_deref().and_then(split).is_some_and(|(names, ..)| fortran_name(names).is_some())
     }
 
+    /// A declared variable's name, which is its symbol.
+    pub fn symbol(self) -> Option<String> {
+        // SAFETY: the promise made to `new`.
+        unsafe { read(self.0 as *const c_char) }
+    }
+
     /// `file:line:column` of the variable's declaration.
     pub fn declaration(self) -> Option<String> {
         // SAFETY: the promise made to `new`.

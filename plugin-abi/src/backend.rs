@@ -3,6 +3,7 @@
 use std::ffi::CStr;
 
 use crate::extension::NativeHandles;
+use crate::strict::{InspectorBox, MonitorBox};
 use crate::{
     Address, DeviceFacts, DeviceIdentity, DeviceOptions, Error, Global, KernelFacts, Launch,
     MemoryKind, Result, Transfer,
@@ -186,5 +187,10 @@ pub trait Device: Sized + Send + Sync + 'static {
     /// [`crate::extension::GPU_PLACEMENT_UNIT`] says how the range is aligned.
     fn allocate_at(&self, _address: Address, _size: usize) -> Result<()> {
         Err(Error::unsupported("the plugin cannot choose addresses"))
+    }
+
+    /// Only for a [strict](crate::strict) device, before its first use. Both sides call it `number`.
+    fn attach_monitor(&'static self, _number: usize, _monitor: MonitorBox) -> Result<InspectorBox> {
+        Err(Error::unsupported("not a strict device"))
     }
 }

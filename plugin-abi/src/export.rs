@@ -11,8 +11,9 @@ use abi_stable::prefix_type::{PrefixRefTrait, PrefixTypeTrait};
 use abi_stable::std_types::{ROk, ROption, RSlice, RStr, RVec, Tuple2};
 
 use crate::extension::{
-    NATIVE_HANDLES, NativeHandles, NativeHandlesTable, PLACEMENT, PlacementTable,
+    NATIVE_HANDLES, NativeHandles, NativeHandlesTable, PLACEMENT, PlacementTable, STRICT,
 };
+use crate::strict::{InspectorBox, MonitorBox, StrictTable};
 use crate::table::{Handle, Object, Outcome, Root, RootRef, Table};
 use crate::{
     Address, Device, DeviceFacts, DeviceIdentity, DeviceOptions, Error, ErrorKind, Global,
@@ -116,11 +117,13 @@ impl<P: Plugin> Exported<P> {
         &NativeHandlesTable { native_handles: Self::native_handles };
 
     const PLACED: &'static PlacementTable = &PlacementTable { allocate_at: Self::allocate_at };
+    const STRICT: &'static StrictTable = &StrictTable { attach_monitor: Self::attach_monitor };
 
     extern "C" fn extension(id: u32) -> *const () {
         match id {
             NATIVE_HANDLES => std::ptr::from_ref(Self::NATIVE).cast(),
             PLACEMENT => std::ptr::from_ref(Self::PLACED).cast(),
+            STRICT => std::ptr::from_ref(Self::STRICT).cast(),
             _ => std::ptr::null(),
         }
     }
@@ -174,6 +177,8 @@ impl<P: Plugin> Exported<P> {
             let found = device.kernel(module.get(), symbol(name)?)?;
             Ok(found.map(|(kernel, facts)| Tuple2(Object::new(kernel), facts)).into())
         };
+        fn attach_monitor(number: usize, monitor: MonitorBox) -> InspectorBox =
+            device.attach_monitor(number, monitor);
         fn native_handles(queue: Handle) -> NativeHandles = device.native_handles(queue.get());
         fn allocate_at(address: Address, size: usize) -> () = device.allocate_at(address, size);
     }

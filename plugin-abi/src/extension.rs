@@ -42,3 +42,6 @@ pub const GPU_PLACEMENT_UNIT: usize = 2 << 20;
 pub struct PlacementTable {
     pub allocate_at: unsafe extern "C" fn(device: Handle, Address, size: usize) -> Outcome<()>,
 }
+
+/// The id of [`crate::strict::StrictTable`].
+pub const STRICT: u32 = 3;

@@ -19,6 +19,7 @@ fn extensions() -> Vec<(u32, String)> {
     vec![
         (NATIVE_HANDLES, describe::<NativeHandlesTable>("")),
         (PLACEMENT, describe::<PlacementTable>(&format!("GPU unit {GPU_PLACEMENT_UNIT}"))),
+        (STRICT, describe::<crate::strict::StrictTable>("")),
     ]
 }
 

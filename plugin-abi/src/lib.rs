@@ -19,6 +19,7 @@ pub mod extension;
 #[cfg(test)]
 mod frozen;
 mod object;
+pub mod strict;
 pub mod table;
 #[cfg(test)]
 mod tests;

@@ -5,19 +5,14 @@ mod memory;
 
 use std::ffi::CStr;
 
-use goblin::elf::{Elf, header};
-use host_loader::call;
 use host_loader::module::Module;
+use host_loader::{call, machine};
 use plugin_abi::{
-    Address, Device, DeviceClass, DeviceFacts, DeviceIdentity, DeviceOptions, Error, Global,
-    KernelFacts, Launch, MemoryKind, Plugin, Result, Transfer,
+    Address, Device, DeviceFacts, DeviceIdentity, DeviceOptions, Global, KernelFacts, Launch,
+    MemoryKind, Plugin, Result, Transfer,
 };
 
 plugin_abi::export_plugin!(HostPlugin);
-
-const COUNT_VARIABLE: &str = "OFFLOAD_HOST_DEVICES";
-const DEFAULT_COUNT: u32 = 4;
-const MAX_COUNT: u32 = 128;
 
 pub struct HostPlugin;
 
@@ -27,10 +22,7 @@ impl Plugin for HostPlugin {
     const NAME: &'static str = "host";
 
     fn accepts(image: &[u8]) -> Result<()> {
-        match Elf::parse_header(image) {
-            Ok(elf) if elf.e_machine == call::MACHINE && elf.e_type == header::ET_DYN => Ok(()),
-            _ => Err(Error::unsupported(format_args!("it runs only {} code", call::ARCHITECTURE))),
-        }
+        machine::accepts(image)
     }
 
     fn load() -> Result<Self> {
@@ -38,13 +30,7 @@ impl Plugin for HostPlugin {
     }
 
     fn devices(&self) -> Result<Vec<DeviceIdentity>> {
-        let identity = |index: u32| DeviceIdentity {
-            class: DeviceClass::Cpu,
-            name: "CPU".into(),
-            architecture: call::ARCHITECTURE.into(),
-            uid: index.to_string().into(),
-        };
-        Ok((0..device_count()?).map(identity).collect())
+        machine::devices("CPU")
     }
 
     fn rank(&self, _index: u32, _image: &[u8]) -> Result<u32> {
@@ -53,18 +39,6 @@ impl Plugin for HostPlugin {
 
     fn open(&'static self, _index: u32, _options: &DeviceOptions) -> Result<HostDevice> {
         Ok(HostDevice { _plugin: self })
-    }
-}
-
-fn device_count() -> Result<u32> {
-    let value = std::env::var_os(COUNT_VARIABLE).unwrap_or_default();
-    match value.to_string_lossy().trim() {
-        "" => Ok(DEFAULT_COUNT),
-        text => text.parse().ok().filter(|&count| count <= MAX_COUNT).ok_or_else(|| {
-            Error::failed(format_args!(
-                "{COUNT_VARIABLE} is {text:?}; set it to a number from 0 to {MAX_COUNT}"
-            ))
-        }),
     }
 }
 
@@ -83,7 +57,7 @@ impl Device for HostDevice {
         DeviceFacts {
             immediate: true,
             reaches_host_memory: true,
-            total_memory: memory::total(),
+            total_memory: machine::total_memory(),
             ..DeviceFacts::default()
         }
     }
@@ -102,7 +76,7 @@ impl Device for HostDevice {
     }
 
     fn available_memory(&self) -> Result<usize> {
-        memory::available()
+        machine::available_memory()
     }
 
     unsafe fn pin(&self, host: Address, _size: usize) -> Result<Address> {
@@ -110,10 +84,6 @@ impl Device for HostDevice {
     }
 
     unsafe fn unpin(&self, _host: Address) -> Result<()> {
-        Ok(())
-    }
-
-    fn create_queue(&'static self) -> Result<()> {
         Ok(())
     }
 
@@ -150,29 +120,7 @@ impl Device for HostDevice {
         Ok(())
     }
 
-    fn wait(&self, _queue: &()) -> Result<()> {
-        Ok(())
-    }
-
-    fn poll(&self, _queue: &()) -> Result<bool> {
-        Ok(true)
-    }
-
-    fn create_event(&'static self) -> Result<()> {
-        Ok(())
-    }
-
-    fn record(&self, _queue: &(), _event: &()) -> Result<()> {
-        Ok(())
-    }
-
-    fn order_after(&self, _queue: &(), _event: &()) -> Result<()> {
-        Ok(())
-    }
-
-    fn wait_event(&self, _event: &()) -> Result<()> {
-        Ok(())
-    }
+    host_loader::immediate_queues!();
 
     fn load_module(&'static self, image: &[u8]) -> Result<Module> {
         Module::new(image)

@@ -34,19 +34,6 @@ pub unsafe fn free(address: Address, size: usize) -> Result<()> {
     unsafe { mm::munmap(address as *mut _, size) }.map_err(Error::failed)
 }
 
-pub fn total() -> usize {
-    let system = rustix::system::sysinfo();
-    system.totalram as usize * system.mem_unit as usize
-}
-
-/// Counts the page cache that the kernel can drop, which `sysinfo` does not.
-pub fn available() -> Result<usize> {
-    let report = std::fs::read_to_string("/proc/meminfo").map_err(Error::failed)?;
-    let mut words = report.split_whitespace().skip_while(|&word| word != "MemAvailable:");
-    let kib: Option<usize> = words.nth(1).and_then(|number| number.parse().ok());
-    kib.map(|kib| kib << 10).ok_or_else(|| Error::failed("/proc/meminfo has no MemAvailable"))
-}
-
 /// # Safety
 /// Both sides of the transfer are valid.
 #[inline]

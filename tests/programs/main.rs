@@ -2,14 +2,14 @@
 //! Those that suit a GPU also run on each stand-in driver.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 use libtest_mimic::{Arguments, Trial};
-use offload_tests::program::{self, Program};
+use offload_tests::program::{self, Case, Program};
 use offload_tests::stand_in::{GpuProgram, StandIn};
 use offload_tests::{Compiler, Run, Runtime, settings};
 use offload_toolchain::gpu::{Gpu, VENDORS, Vendor};
@@ -28,6 +28,18 @@ fn main() -> Result<ExitCode> {
         let on_cpu = backends.contains(&"host") && program.suits("host");
         for &compiler in program.compilers.iter().filter(|_| on_cpu) {
             let trial = trial(&program, compiler.name(), move |program| test(program, compiler));
+            if !arguments.is_filtered_out(&trial) && can_test(compiler)? {
+                trials.push(trial);
+            }
+        }
+        let preferred = [Compiler::Clang22, Compiler::Flang22];
+        let checked = program.compilers.iter().find(|compiler| preferred.contains(compiler));
+        if let Some(&compiler) = checked.or(program.compilers.first()).filter(|_| on_cpu)
+            && !settings::on_llvm()
+            && !settings::under_valgrind()
+            && program.cases.iter().any(Case::is_checked)
+        {
+            let trial = trial(&program, "check", move |program| test_checked(program, compiler));
             if !arguments.is_filtered_out(&trial) && can_test(compiler)? {
                 trials.push(trial);
             }
@@ -66,12 +78,7 @@ fn can_test(compiler: Compiler) -> Result<bool> {
 fn test(program: &Program, compiler: Compiler) -> Result<()> {
     let on_llvm = settings::on_llvm();
     let runtime = if on_llvm { Runtime::llvm(compiler.llvm()) } else { Runtime::new() }?;
-    let mut build = program.build(compiler);
-    if compiler.is_flang() {
-        // flang's CPU kernels call functions that LLVM's runtime lacks.
-        build = build.runtime(Runtime::built()?);
-    }
-    let executable = build.compile()?;
+    let executable = compile(program, compiler)?;
     runtime.check_serves(&executable)?;
     if settings::under_valgrind() {
         return check_memory_use(program, || runtime.run("valgrind"), &executable);
@@ -98,6 +105,24 @@ fn check_memory_use(
         // Each error comes with a stack, and mere warnings do not.
         outcome.check(!report.contains("   at 0x"), format_args!("no error, but\n{report}"))?;
         case.check(&outcome)?;
+    }
+    Ok(())
+}
+
+fn compile(program: &Program, compiler: Compiler) -> Result<PathBuf> {
+    let build = program.build(compiler);
+    // flang's CPU kernels call functions that LLVM's runtime lacks.
+    if compiler.is_flang() { build.runtime(Runtime::built()?) } else { build }.compile()
+}
+
+/// `offload check` finds no error, and the program passes on the strict devices.
+fn test_checked(program: &Program, compiler: Compiler) -> Result<()> {
+    let (runtime, executable) = (Runtime::new()?, compile(program, compiler)?);
+    for case in program.cases.iter().filter(|case| case.is_checked()) {
+        let outcome = case.configure(runtime.offload("check")?.arg(&executable)).finish()?;
+        outcome.exits_with(case.exit_code)?;
+        outcome.check(case.no_launch || !outcome.stderr.contains("no kernel ran"), "a launch")?;
+        case.stdout.iter().try_for_each(|text| outcome.stdout_has(text).map(drop))?;
     }
     Ok(())
 }

@@ -40,6 +40,8 @@ pub struct Case {
     pub no_launch: bool,
     /// LLVM's runtime is not expected to pass.
     pub llvm_differs: bool,
+    /// It does what a discrete GPU would not allow, or is wrong by design.
+    pub not_checked: bool,
 }
 
 /// All programs, in order of name.
@@ -131,10 +133,16 @@ impl Case {
             "REPEAT" => self.repeat = Some(number()?),
             "TIMEOUT" => self.timeout = Some(Duration::from_secs(number()?.into())),
             "NO-LAUNCH" => self.no_launch = true,
+            "NOT-CHECKED" => self.not_checked = true,
             "LLVM-DIFFERS" => self.llvm_differs = true,
             _ => bail!("{key} is not a directive; docs/testing.md lists them"),
         }
         Ok(())
+    }
+
+    /// Whether it must pass under `offload check`.
+    pub fn is_checked(&self) -> bool {
+        !self.aborts && !self.not_checked
     }
 
     /// As in a shell: variables first, then arguments.

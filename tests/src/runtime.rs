@@ -98,8 +98,8 @@ impl Runtime {
         let built = BUILT.get_or_try_init(|| dist::build_command(settings::profile()?))?;
         let top = self.folder.parent().context("the runtime's folder has no parent")?;
         if !top.join(dist::COMMAND).exists() {
-            fs::create_dir(top.join("bin"))?;
-            for file in [dist::REDIRECT, dist::COMMAND] {
+            for [_, file] in dist::COMMAND_FILES {
+                fs::create_dir_all(top.join(file).with_file_name(""))?;
                 fs::hard_link(built.join(file), top.join(file))?;
             }
         }

@@ -41,7 +41,7 @@ pub fn on_runtime(program: &OsStr) -> Result<Command> {
     Ok(command)
 }
 
-fn prepend(command: &mut Command, variable: &str, path: PathBuf) -> Result<()> {
+pub fn prepend(command: &mut Command, variable: &str, path: PathBuf) -> Result<()> {
     let old = env::var_os(variable).filter(|old| !old.is_empty());
     // Another installation's redirection would hide our runtime, as ours would hide that one.
     let kept =

@@ -1,5 +1,6 @@
 //! The `offload` command. Each subcommand is a module with its `Options` and a `run` function.
 
+mod check;
 mod info;
 mod inspect;
 mod installation;
@@ -23,6 +24,7 @@ use clap::Parser;
 #[command(name = "offload", version)]
 enum Command {
     Run(run::Options),
+    Check(check::Options),
     Info(info::Options),
     Inspect(inspect::Options),
     Record(record::Options),
@@ -36,6 +38,7 @@ enum Command {
 fn main() -> ExitCode {
     let result = match Command::parse() {
         Command::Run(options) => run::run(&options),
+        Command::Check(options) => check::run(&options),
         Command::Info(options) => info::run(&options),
         Command::Inspect(options) => inspect::run(&options),
         Command::Record(options) => record::run(&options),

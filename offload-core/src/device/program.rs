@@ -219,6 +219,13 @@ impl Program {
             // Two libraries may both define an inline variable. The first keeps it, as on the host.
             if data.install(host, address, Lifetime::Declared, name).is_ok() {
                 state.mapped_globals.push(host.start);
+                if entry.kind == EntryKind::Variable {
+                    observe::note(device.port.number, || Event::Declared {
+                        host,
+                        device: address,
+                        name,
+                    });
+                }
             }
         }
         match &loaded.gpu {
@@ -302,10 +309,11 @@ impl Program {
         let mut state = self.state.lock();
         image::indirect::remove(device.port.number, &std::mem::take(&mut state.indirect));
         // flang lists some variables twice, so one may be gone already.
-        state
-            .mapped_globals
-            .drain(..)
-            .for_each(|host| drop(data.uninstall(host, Lifetime::Declared)));
+        for host in state.mapped_globals.drain(..) {
+            if let Ok(address) = data.uninstall(host, Lifetime::Declared) {
+                observe::note(device.port.number, || Event::Undeclared { device: address });
+            }
+        }
         // Another library, or this one afresh, may get the same addresses.
         data.discard(self.binary.memory)?;
         state.memory.drain(..).try_for_each(|storage| data.memory.release(storage))?;

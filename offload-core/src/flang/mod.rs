@@ -10,7 +10,7 @@ mod teams;
 
 use std::ffi::c_void;
 
-pub use self::teams::{query, run_teams};
+pub use self::teams::{Team, query, run_teams};
 
 /// Only flang's CPU code imports this.
 pub const TELLTALE_IMPORT: &str = "__kmpc_target_init";

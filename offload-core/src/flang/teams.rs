@@ -25,6 +25,18 @@ impl Team {
         CURRENT.get()
     }
 
+    /// For a kernel that runs in another process.
+    pub fn to_words(team: Option<Team>) -> [u64; 3] {
+        team.map_or([0; 3], |team| {
+            [team.number.into(), team.count.into(), team.thread_limit as u64]
+        })
+    }
+
+    pub fn from_words(words: [u64; 3]) -> Option<Team> {
+        let [number, count, thread_limit] = words.map(|word| word as u32);
+        (count > 0).then_some(Team { number, count, thread_limit: thread_limit as i32 })
+    }
+
     /// Lowers the current team's limit, unless `limit` is zero or less.
     pub fn limit_threads(limit: i32) {
         if let Some(team) = CURRENT.get().filter(|team| (1..team.thread_limit).contains(&limit)) {

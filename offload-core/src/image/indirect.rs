@@ -29,6 +29,13 @@ pub fn remove(device: usize, pairs: &[[Address; 2]]) {
     }
 }
 
+/// Sorted.
+pub fn pairs_of(device: usize) -> Vec<[Address; 2]> {
+    let rows = ROWS.load();
+    let own = rows.iter().flat_map(|rows| rows.iter()).filter(|((number, _), _)| *number == device);
+    own.map(|&((_, host), address)| [host, address]).collect()
+}
+
 fn edit(change: impl Fn(&mut Vec<Row>)) {
     ROWS.rcu(|old| {
         let mut rows = old.as_deref().cloned().unwrap_or_default();

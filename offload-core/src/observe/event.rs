@@ -96,6 +96,15 @@ pub enum Event<'a> {
         list: &'a ItemList,
         unified: bool,
     },
+    /// A `declare target` variable is now on the device, with its initial value.
+    Declared {
+        host: Span,
+        device: Address,
+        name: Name,
+    },
+    Undeclared {
+        device: Address,
+    },
     Associated {
         host: Span,
         device: Address,

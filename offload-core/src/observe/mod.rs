@@ -18,8 +18,14 @@ use crate::span::Span;
 use crate::sync::{AtomicBool, AtomicU32, Ordering};
 use crate::transfer::Channel;
 
-static OBSERVERS: &[&Observer] =
-    &[&pause::OBSERVER, &info::OBSERVER, &entries::OBSERVER, &ompt::OBSERVER, &profile::OBSERVER];
+static OBSERVERS: &[&Observer] = &[
+    &pause::OBSERVER,
+    &info::OBSERVER,
+    &entries::OBSERVER,
+    &ompt::OBSERVER,
+    &profile::OBSERVER,
+    &crate::check::OBSERVER,
+];
 
 /// One bit for each observer that is listening.
 static LISTENING: AtomicU32 = AtomicU32::new(0);
@@ -27,14 +33,18 @@ static LISTENING: AtomicU32 = AtomicU32::new(0);
 pub struct Observer {
     /// Calls [`Self::listen`] if the observer is wanted. Runs before each device is opened, under
     /// no lock, and perhaps on several threads at once.
-    start: fn(),
-    handle: fn(device: usize, Phase, &Event),
+    pub start: fn(),
+    pub handle: fn(device: usize, Phase, &Event),
     /// A copy is to be done at its `End`, and not merely queued. That costs a wait for each.
-    awaits_copies: bool,
+    pub awaits_copies: bool,
 }
 
 impl Observer {
-    fn listen(&self, wanted: bool) {
+    pub fn is_listening(&self) -> bool {
+        listeners().any(|other| std::ptr::eq(other, self))
+    }
+
+    pub fn listen(&self, wanted: bool) {
         let position = OBSERVERS.iter().position(|&other| std::ptr::eq(other, self));
         let bit = 1 << position.expect("every observer is listed");
         match wanted {

@@ -66,6 +66,7 @@ impl Numbered {
         }
         let opened = self.opened.get_or_init(|| {
             let device = Device::open(port, COUNT.load(Ordering::Acquire))?;
+            crate::check::attach(port.number, &device.driver);
             lifecycle::watch_for_exit();
             observe::note(port.number, || observe::Event::DeviceOpened(port.identity));
             Ok(device)

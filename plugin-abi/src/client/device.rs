@@ -3,8 +3,9 @@
 use std::ffi::CStr;
 
 use crate::extension::{
-    NATIVE_HANDLES, NativeHandles, NativeHandlesTable, PLACEMENT, PlacementTable,
+    NATIVE_HANDLES, NativeHandles, NativeHandlesTable, PLACEMENT, PlacementTable, STRICT,
 };
+use crate::strict::{InspectorBox, MonitorBox, StrictTable};
 use crate::table::{Handle, Object, Table};
 use crate::{
     Address, DeviceFacts, Error, Global, KernelFacts, Launch, MemoryKind, Result, Transfer,
@@ -89,6 +90,15 @@ impl Device {
 
     pub fn load_module(&self, image: &[u8]) -> Result<Module> {
         call!(self, load_module(image.into())).map(|object| Module { device: *self, object })
+    }
+
+    pub fn attach_monitor(&self, number: usize, monitor: MonitorBox) -> Result<InspectorBox> {
+        let table = (self.table.extension)(STRICT).cast::<StrictTable>();
+        // SAFETY: the id fixes the table's type, and plugins are never unloaded.
+        let table = unsafe { table.as_ref() };
+        let table = table.ok_or_else(|| Error::unsupported("not a strict device"))?;
+        // SAFETY: the handle came from this table's `open`.
+        unsafe { (table.attach_monitor)(self.handle, number, monitor) }.into()
     }
 
     /// An object of another device would be read as the wrong type, or in the wrong context.

@@ -1,5 +1,6 @@
 //! Loads CPU images from memory and calls their kernels, for the CPU plugin and the stand-in GPUs.
 
 pub mod call;
+pub mod machine;
 pub mod module;
 mod symbols;

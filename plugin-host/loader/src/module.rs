@@ -25,7 +25,7 @@ pub struct Module {
 impl Module {
     pub fn new(image: &[u8]) -> Result<Self> {
         let symbols = Symbols::read(image).ok_or_else(|| Error::failed("the image is damaged"))?;
-        let (file, path) = memory_file(image).map_err(|error| {
+        let (file, path) = image_file(image).map_err(|error| {
             Error::failed(format_args!("cannot put the image in a memory file: {error}"))
         })?;
         Ok(Self { started: OnceLock::new(), _file: file, path, symbols })
@@ -51,7 +51,7 @@ impl Module {
 
 /// # Safety
 /// `handle` is an open library.
-unsafe fn load_address(handle: *mut c_void) -> Address {
+pub unsafe fn load_address(handle: *mut c_void) -> Address {
     let mut link_map: *const Address = std::ptr::null();
     // SAFETY: this request cannot fail on an open library. `l_addr` is a link map's first field.
     unsafe {
@@ -60,12 +60,16 @@ unsafe fn load_address(handle: *mut c_void) -> Address {
     }
 }
 
-fn memory_file(image: &[u8]) -> io::Result<(File, String)> {
+/// A program that closed its standard streams must not print into it.
+pub fn memory_file(name: &str) -> io::Result<File> {
+    let descriptor = memfd_create(name, MemfdFlags::CLOEXEC)?;
+    Ok(rustix::io::fcntl_dupfd_cloexec(descriptor, 3)?.into())
+}
+
+fn image_file(image: &[u8]) -> io::Result<(File, String)> {
     static SERIAL: AtomicU64 = AtomicU64::new(0);
 
-    // A program that closed its standard streams must not print into the image.
-    let descriptor = memfd_create("offload-image", MemfdFlags::CLOEXEC)?;
-    let mut file = File::from(rustix::io::fcntl_dupfd_cloexec(descriptor, 3)?);
+    let mut file = memory_file("offload-image")?;
     file.write_all(image)?;
 
     // The loader matches libraries by path, and one that it could not unload keeps its path while

@@ -2,6 +2,7 @@
 // COMPILERS: clang-22 clang-23
 // CPU-ONLY
 // LLVM-DIFFERS: a kernel gets the host's number
+// NOT-CHECKED: it expects a CPU device to reach host memory
 #include "check.h"
 
 static void kernel_knows_its_device(int device) {

@@ -1,4 +1,5 @@
 // Two nowait regions run at the same time: each sees the flag that the other raises meanwhile.
+// NOT-CHECKED: a strict device runs one kernel at a time
 #include "check.h"
 
 static void meet(int *flags, int own, int *met) {

@@ -2,6 +2,7 @@
 // COMPILERS: clang-22
 // CPU-ONLY
 // LLVM-DIFFERS: it cannot make a CUDA-style launch on the CPU
+// NOT-CHECKED: it passes host pointers to a kernel
 // RUN:
 // RUN: grid
 // ABORTS

@@ -2,6 +2,7 @@
 // LLVM-DIFFERS: it leaks the structs, copies them back early, and corrupts elements past 21,845
 // RUN:
 // RUN: many
+// NOT-CHECKED: it takes long, and a scenario has as many mappings
 #include "check.h"
 
 typedef struct {

@@ -3,6 +3,7 @@
 // COMPILERS: clang-22
 // CPU-ONLY
 // LLVM-DIFFERS: it counts a mapping once for each clause, not once for each construct
+// NOT-CHECKED: it reads the device's copies from the host
 // RUN: 1 150
 #include "check.h"
 #include <stdbool.h>

@@ -1,6 +1,7 @@
 //! Scenarios that need only the CPU plugin.
 
 mod bitcode;
+mod command_check;
 mod command_describe;
 mod command_profile;
 mod command_run;

@@ -33,6 +33,15 @@ const FIND_LIBOMP: &str = "INPUT(-l:libomp.so.5)\n";
 pub const COMMAND: &str = "bin/offload";
 pub const REDIRECT: &str = "lib/offload-redirect.so";
 
+/// The command and all that only it needs: each file that cargo builds, and its place.
+pub const COMMAND_FILES: [[&str; 2]; 5] = [
+    ["offload", COMMAND],
+    ["liboffload_redirect.so", REDIRECT],
+    ["liboffload_heap.so", "lib/offload-check/offload-heap.so"],
+    ["libstrict_plugin.so", "lib/offload-check/offload-plugin-strict.so"],
+    ["offload-kernels", "lib/offload-check/offload-kernels"],
+];
+
 pub const SYMBOL_VERSION: &str = "VERS1.0";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -128,14 +137,13 @@ pub fn build_command(profile: Profile) -> Result<PathBuf> {
 
 fn build_command_into(profile: Profile, top: PathBuf) -> Result<PathBuf> {
     let _lock = lock(&workspace::folder("")?.join("dist.lock"))?;
-    profile.cargo_build(["offload-redirect"]).arg("--bin=offload").read()?;
-    fs::create_dir_all(top.join("bin"))?;
+    let libraries = ["offload-redirect", "offload-heap", "strict-plugin", "strict-kernels"];
+    profile.cargo_build(libraries).args(["--bin=offload", "--bin=offload-kernels"]).read()?;
     let staging = workspace::scratch()?;
     let staged = staging.path().join("file");
-    for (built, place) in
-        [(profile.artifact("offload")?, COMMAND), (profile.cdylib("offload-redirect")?, REDIRECT)]
-    {
-        fs::copy(built, &staged)?;
+    for [built, place] in COMMAND_FILES {
+        fs::create_dir_all(top.join(place).with_file_name(""))?;
+        fs::copy(profile.artifact(built)?, &staged)?;
         fs::rename(&staged, top.join(place))?;
     }
     Ok(top)

@@ -1,0 +1,273 @@
+//! What a block holds: which bytes nothing has written, and which differ from their originals.
+//!
+//! Kernels are not watched all the time, so values decide. Unwritten bytes hold a poison, the bytes
+//! around a block hold a canary, and each copy between the two sides leaves a baseline.
+
+use std::ops::Range;
+
+use plugin_abi::Address;
+use rangemap::RangeSet;
+
+use super::block::{Block, Role};
+use super::{INSPECTOR, host};
+
+/// Not a number as `float` or `double`, and not an address.
+const POISON: Pattern = Pattern(0xfffa_d5b9);
+/// An ordinary number, so that arithmetic on it leaves a trace.
+const CANARY: Pattern = Pattern(0x3e5b_a7c9);
+
+const CHUNK: usize = 64 << 10;
+/// A search gives up being exact when it has found so many separate runs.
+const MOST_RUNS: usize = 4096;
+
+pub type Bytes = Range<Address>;
+
+/// All ranges are of device addresses.
+#[derive(Default)]
+pub struct Contents {
+    /// No copy has written these, and no kernel is known to have.
+    pub unwritten: RangeSet<Address>,
+    /// The two sides of these were last made equal, to `baseline`.
+    pub synced: RangeSet<Address>,
+    baseline: Vec<u8>,
+    /// Since then a kernel was seen to write these, so they are not stale whatever they hold.
+    pub overwritten: RangeSet<Address>,
+    /// A kernel has been granted it, and so the poison and the canaries are in place.
+    pub is_prepared: bool,
+}
+
+#[derive(Clone, Copy)]
+struct Pattern(u32);
+
+impl Pattern {
+    /// What [`CHUNK`] bytes from `address` would hold.
+    fn from(self, address: Address, size: usize) -> Vec<u8> {
+        let word = self.0.rotate_right(8 * (address % 4) as u32).to_le_bytes();
+        let mut bytes = word.repeat(size.min(CHUNK).div_ceil(4));
+        bytes.truncate(size);
+        bytes
+    }
+}
+
+pub fn is_poison(word: Address) -> bool {
+    // An index or a member's offset may have been added to it.
+    (word >> 32).abs_diff(POISON.0 as usize) <= 1
+}
+
+fn chunks(bytes: Bytes) -> impl Iterator<Item = Bytes> {
+    bytes.clone().step_by(CHUNK).map(move |start| start..bytes.end.min(start + CHUNK))
+}
+
+/// The parts of `bytes` that lie in each aligned word.
+fn words(bytes: Bytes, size: usize) -> impl Iterator<Item = Bytes> {
+    let starts = (bytes.start / size * size..bytes.end).step_by(size);
+    starts.map(move |start| overlap(&(start..start + size), &bytes))
+}
+
+pub fn overlap(one: &Bytes, other: &Bytes) -> Bytes {
+    let start = one.start.max(other.start);
+    start..one.end.min(other.end).max(start)
+}
+
+fn parts_in(set: &RangeSet<Address>, bytes: &Bytes) -> Vec<Bytes> {
+    set.overlapping(bytes).map(|run| overlap(run, bytes)).collect()
+}
+
+fn within<'a>(buffer: &'a [u8], start: Address, bytes: &Bytes) -> &'a [u8] {
+    &buffer[bytes.start - start..bytes.end - start]
+}
+
+fn extend(runs: &mut Vec<Bytes>, bytes: Bytes) {
+    match runs.last_mut() {
+        Some(last) if last.end == bytes.start => last.end = bytes.end,
+        _ => runs.push(bytes),
+    }
+}
+
+impl Block {
+    pub fn bytes(&self) -> Bytes {
+        self.span.start..self.span.end
+    }
+
+    pub fn read(&self, bytes: &Bytes) -> Option<Vec<u8>> {
+        let mut buffer = vec![0; bytes.len()];
+        INSPECTOR.get()?.read(self.device, bytes.start, (&mut buffer[..]).into()).then_some(buffer)
+    }
+
+    fn read_original(&self, bytes: &Bytes) -> Option<Vec<u8>> {
+        let mut buffer = vec![0; bytes.len()];
+        host::read(self.original(bytes.start)?, &mut buffer).then_some(buffer)
+    }
+
+    fn baseline(&self, bytes: &Bytes) -> &[u8] {
+        within(&self.contents.baseline, self.span.start, bytes)
+    }
+
+    fn fill(&self, bytes: Bytes, pattern: Pattern) {
+        let (Some(inspector), filling) = (INSPECTOR.get(), pattern.from(bytes.start, bytes.len()))
+        else {
+            return;
+        };
+        for chunk in chunks(bytes) {
+            inspector.write(self.device, chunk.start, filling[..chunk.len()].into());
+        }
+    }
+
+    fn holds(&self, bytes: Bytes, pattern: Pattern) -> bool {
+        let filling = pattern.from(bytes.start, bytes.len());
+        chunks(bytes)
+            .all(|chunk| self.read(&chunk).is_some_and(|read| read == filling[..chunk.len()]))
+    }
+
+    /// The rest of its first page and of its last.
+    fn margins(&self) -> [Bytes; 2] {
+        let pages = self.extent().pages();
+        [pages.start..self.span.start, self.span.end..pages.end]
+    }
+
+    /// Before a kernel first uses it.
+    pub fn prepare(&mut self) {
+        if !std::mem::replace(&mut self.contents.is_prepared, true) {
+            self.contents.unwritten.iter().for_each(|run| self.fill(run.clone(), POISON));
+            self.margins().into_iter().for_each(|margin| self.fill(margin, CANARY));
+        }
+    }
+
+    /// Whether something has written before it, and after it, since the last call.
+    pub fn take_overruns(&mut self) -> [bool; 2] {
+        let is_known = std::mem::take(&mut self.was_overrun);
+        self.margins().map(|margin| {
+            let is_damaged = self.contents.is_prepared && !self.holds(margin.clone(), CANARY);
+            if is_damaged {
+                self.fill(margin, CANARY);
+            }
+            is_damaged && !is_known
+        })
+    }
+
+    /// Learns which of the unwritten bytes among these a kernel has written meanwhile.
+    pub fn find_writes(&mut self, bytes: &Bytes) {
+        if !self.contents.is_prepared {
+            return;
+        }
+        let (suspects, mut intact) = (parts_in(&self.contents.unwritten, bytes), Vec::new());
+        for chunk in suspects.iter().cloned().flat_map(chunks) {
+            let Some(read) = self.read(&chunk).filter(|_| intact.len() < MOST_RUNS) else { break };
+            let poison = POISON.from(chunk.start, chunk.len());
+            let is_intact = |bytes: &Bytes| {
+                within(&read, chunk.start, bytes) == within(&poison, chunk.start, bytes)
+            };
+            if read == poison {
+                extend(&mut intact, chunk);
+            } else if chunk.len() < 8 || has_poison(&read[chunk.start.wrapping_neg() % 4..]) {
+                words(chunk.clone(), 4)
+                    .filter(is_intact)
+                    .for_each(|word| extend(&mut intact, word));
+            }
+        }
+        suspects.into_iter().for_each(|run| self.contents.unwritten.remove(run));
+        self.contents.unwritten.extend(intact);
+    }
+
+    /// Whether all these bytes are still unwritten, as far as values can tell.
+    pub fn is_unwritten(&self, bytes: &Bytes) -> bool {
+        self.contents.unwritten.gaps(bytes).next().is_none() && self.holds_poison(bytes)
+    }
+
+    pub fn holds_poison(&self, bytes: &Bytes) -> bool {
+        self.holds(bytes.clone(), POISON)
+    }
+
+    /// The two sides are about to be made equal, by a copy to the device or else from it.
+    pub fn sync(&mut self, bytes: Bytes, to_device: bool) {
+        let mut baseline = std::mem::take(&mut self.contents.baseline);
+        baseline = if baseline.is_empty() { vec![0; self.span.size()] } else { baseline };
+        let part = &mut baseline[bytes.start - self.span.start..bytes.end - self.span.start];
+        let is_read = match to_device {
+            true => self.original(bytes.start).is_some_and(|original| host::read(original, part)),
+            false => INSPECTOR
+                .get()
+                .is_some_and(|inspector| inspector.read(self.device, bytes.start, part.into())),
+        };
+        self.contents.baseline = baseline;
+        self.contents.overwritten.remove(bytes.clone());
+        if is_read {
+            self.contents.synced.insert(bytes)
+        } else {
+            self.contents.synced.remove(bytes)
+        }
+    }
+
+    /// A variable starts with the same value on both sides, except for the addresses in it.
+    pub fn sync_variable(&mut self) {
+        debug_assert!(self.role == Role::Variable);
+        self.sync(self.bytes(), false);
+        let is_address = |word: &Bytes| {
+            let value = self.baseline(word).try_into().map(u64::from_le_bytes);
+            value.is_ok_and(|value| (1 << 40..1 << 47).contains(&value))
+        };
+        let has_addresses = self.contents.baseline.iter().any(|&byte| byte != 0);
+        let addresses: Vec<_> =
+            words(self.bytes(), 8).take_while(|_| has_addresses).filter(is_address).collect();
+        addresses.into_iter().for_each(|word| self.contents.synced.remove(word));
+    }
+
+    /// The words that the host has changed and the device has not. There may be more in between.
+    pub fn stale_words(&self, bytes: &Bytes) -> Vec<Bytes> {
+        let mut stale = Vec::new();
+        for chunk in parts_in(&self.contents.synced, bytes).into_iter().flat_map(chunks) {
+            let Some(original) =
+                self.read_original(&chunk).filter(|original| original != self.baseline(&chunk))
+            else {
+                continue;
+            };
+            if stale.len() >= MOST_RUNS {
+                stale.push(chunk.start..bytes.end);
+                break;
+            }
+            let Some(copy) = self.read(&chunk) else { continue };
+            let is_kept =
+                |side: &[u8], word: &Bytes| within(side, chunk.start, word) == self.baseline(word);
+            let is_stale = |word: &Bytes| !is_kept(&original, word) && is_kept(&copy, word);
+            words(chunk.clone(), 8).filter(is_stale).for_each(|word| extend(&mut stale, word));
+        }
+        stale
+    }
+
+    /// The first of these bytes that the host has changed, in a word that the device has not.
+    pub fn first_stale(&self, bytes: &Bytes) -> Option<Address> {
+        let around = overlap(&(bytes.start / 8 * 8..bytes.end.next_multiple_of(8)), &self.bytes());
+        let parts = self.stale_words(&around).into_iter().map(|run| overlap(&run, bytes));
+        let parts =
+            parts.filter(|part| !part.is_empty() && !self.contents.overwritten.overlaps(part));
+        parts.flat_map(|part| parts_in(&self.contents.synced, &part)).find_map(|part| {
+            let original = self.read_original(&part)?;
+            Some(
+                part.start
+                    + original
+                        .iter()
+                        .zip(self.baseline(&part))
+                        .position(|(new, old)| new != old)?,
+            )
+        })
+    }
+
+    /// The first byte that the device has changed, to a value that the host does not have.
+    pub fn first_unseen_change(&self) -> Option<Address> {
+        self.contents.synced.iter().cloned().flat_map(chunks).find_map(|chunk| {
+            let copy = self.read(&chunk).filter(|copy| copy != self.baseline(&chunk))?;
+            let (old, original) = (self.baseline(&chunk), self.read_original(&chunk)?);
+            let is_unseen = |&at: &usize| copy[at] != old[at] && copy[at] != original[at];
+            (0..chunk.len()).find(is_unseen).map(|at| chunk.start + at)
+        })
+    }
+}
+
+/// Written without an early exit, so that it is vectorised.
+fn has_poison(bytes: &[u8]) -> bool {
+    bytes
+        .as_chunks()
+        .0
+        .iter()
+        .fold(false, |found, &word| found | (u32::from_le_bytes(word) == POISON.0))
+}

@@ -1,0 +1,49 @@
+//! Reads the host's memory and stack.
+
+use std::cell::RefCell;
+
+use offload_findings::{Frame, Site};
+use plugin_abi::Address;
+
+use crate::loader;
+
+/// Enough to get from the checker past the runtime and libomp.
+const FRAMES: usize = 40;
+
+/// Returns whether it could: the program may have unmapped the memory.
+pub fn read(address: Address, bytes: &mut [u8]) -> bool {
+    let local = libc::iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: bytes.len() };
+    let remote = libc::iovec { iov_base: address as *mut _, ..local };
+    // SAFETY: the system checks the address, and writes only to the slice.
+    unsafe {
+        libc::process_vm_readv(libc::getpid(), &local, 1, &remote, 1, 0) == bytes.len() as isize
+    }
+}
+
+pub fn is_readable(address: Address) -> bool {
+    read(address, &mut [0])
+}
+
+/// This thread's stack. The frames have no files until [`locate`] finds them, as few are shown.
+pub fn call_site() -> Site {
+    let frames = RefCell::new(Vec::new());
+    loader::find_frame(&|frame| {
+        let mut frames = frames.borrow_mut();
+        // The call, and not the statement after it.
+        frames.push(frame_at(frame.return_address.saturating_sub(1)));
+        frames.len() == FRAMES
+    });
+    Site { frames: frames.into_inner(), ..Site::default() }
+}
+
+pub fn frame_at(address: Address) -> Frame {
+    Frame { object: Default::default(), address: address as u64 }
+}
+
+pub fn locate(frame: &mut Frame) {
+    if frame.object.as_os_str().is_empty()
+        && let Some((object, address)) = loader::file_at(frame.address as Address)
+    {
+        *frame = Frame { object, address: address as u64 };
+    }
+}

@@ -1,0 +1,171 @@
+//! Checks each copy before it is made, and notes what it changes.
+
+use offload_findings::Kind;
+use plugin_abi::{Address, Direction, Transfer};
+use rangemap::RangeSet;
+
+use super::block::{Block, Key, Role, is_allocatable};
+use super::contents::{Bytes, overlap};
+use super::log::Draft;
+use super::strays::{host_misuse, misuse};
+use super::task::this_thread;
+use super::{Checker, host};
+use crate::span::Span;
+
+const IN_COPY: &str = "in this copy";
+/// A run of unwritten bytes shorter than this may be a struct's padding.
+const LONGEST_PADDING: usize = 7;
+
+impl Checker {
+    pub(super) fn transfer(&mut self, device: usize, transfer: &Transfer) {
+        let &Transfer { direction, source, destination, width, rows, .. } = transfer;
+        let whole = |start, pitch| start..start + (rows - 1) * pitch + width;
+        let sides = [
+            (
+                whole(source, transfer.source_pitch),
+                direction != Direction::ToDevice,
+                "a copy reads",
+            ),
+            (
+                whole(destination, transfer.destination_pitch),
+                direction != Direction::ToHost,
+                "a copy writes",
+            ),
+        ];
+        let [from, to] = sides.map(|(bytes, is_on_device, deed)| match is_on_device {
+            true => self.device_side(device, &bytes, deed),
+            false => self.host_side(&bytes, deed),
+        });
+        for row in 0..rows {
+            let source = source + row * transfer.source_pitch;
+            let destination = destination + row * transfer.destination_pitch;
+            let other = |address| (direction != Direction::WithinDevice).then_some(address);
+            from.inspect(|&key| self.copy_out(key, source..source + width, other(destination)));
+            to.inspect(|&key| self.copy_in(key, destination..destination + width, other(source)));
+        }
+    }
+
+    pub(super) fn fill(&mut self, device: usize, span: Span) {
+        let bytes = span.start..span.end;
+        if super::INSPECTOR.get().is_some()
+            && let Some(key) = self.device_side(device, &bytes, "`omp_target_memset` writes")
+        {
+            self.copy_in(key, bytes, None);
+        }
+    }
+
+    /// `None` for memory that device code allocated, and for variables that the host does not have.
+    fn device_side(&mut self, device: usize, bytes: &Bytes, deed: &str) -> Option<Key> {
+        let draft = match self.nearest(device, bytes.start) {
+            Some((key, block))
+                if block.is_usable_on(device) && overlap(bytes, &block.bytes()) == *bytes =>
+            {
+                return Some(key);
+            }
+            Some((_, block)) => misuse(block, device, deed, bytes),
+            None if host::is_readable(bytes.start) => Draft::new(
+                Kind::HostMemory,
+                device,
+                format!("{deed} host memory as if it were on device {device}"),
+            )
+            .help("for the host's side, pass `omp_get_initial_device()` as the device"),
+            None => return None,
+        };
+        let site = self.site();
+        self.log.stop(draft.construct(&site, IN_COPY))
+    }
+
+    fn host_side(&mut self, bytes: &Bytes, deed: &str) -> Option<Key> {
+        let (_, block) = self.nearest(0, bytes.start).filter(|_| is_allocatable(bytes.start))?;
+        if block.role == Role::Shared
+            && block.freed.is_none()
+            && overlap(bytes, &block.bytes()) == *bytes
+        {
+            return None;
+        }
+        let mut draft = host_misuse(block, &format!("the host's side of {deed}"), bytes);
+        if draft.0.kind == Kind::DeviceMemory {
+            draft.0.help = vec!["a device pointer goes in `is_device_ptr`, not `map`; a routine needs its device's number".into()];
+        }
+        let site = self.site();
+        self.log.stop(draft.construct(&site, IN_COPY))
+    }
+
+    /// `source` is the host address that the bytes come from, if they do.
+    fn copy_in(&mut self, key: Key, bytes: Bytes, source: Option<Address>) {
+        let Some(block) = self.blocks.get_mut(&key) else { return };
+        block.contents.unwritten.remove(bytes.clone());
+        if source.is_some() && source == block.original(bytes.start) {
+            block.sync(bytes, true);
+        } else {
+            block.contents.synced.remove(bytes);
+        }
+    }
+
+    fn copy_out(&mut self, key: Key, bytes: Bytes, destination: Option<Address>) {
+        let task_site = self.task().map(|task| task.site.clone());
+        let Some(block) = self.blocks.get_mut(&key) else { return };
+        let home = block.host.map(|host| host + (bytes.start - block.span.start));
+        if let Some(site) = task_site.filter(|_| destination.is_some() && destination == home) {
+            if let Some(freed) = &block.host_freed {
+                let draft = Draft::about(
+                    Kind::FreedWhileMapped,
+                    block,
+                    format!("{block} is copied back to host memory that has been freed"),
+                )
+                .release(freed, "freed here")
+                .help(format!(
+                    "free it after the mapping ends, or end that with `map(delete: {})`",
+                    block.item()
+                ));
+                self.log.stop(draft.construct(&site, "copied back here"));
+            }
+            self.tasks.entry(this_thread()).and_modify(|task| match &mut task.copied_back {
+                Some((_, copied)) => copied.insert(bytes.clone()),
+                none => *none = Some((key, RangeSet::from([bytes.clone()]))),
+            });
+        }
+        if destination.is_some() && destination == home && !block.is_ending {
+            block.sync(bytes, false);
+        } else {
+            block.contents.synced.remove(bytes);
+        }
+    }
+
+    /// A list item has been copied, perhaps in many transfers.
+    pub(super) fn item_copied(&mut self) {
+        let Some(task) = self.tasks.get_mut(&this_thread()) else { return };
+        let Some((key, copied)) = task.copied_back.take() else { return };
+        let Some(block) = self.blocks.get_mut(&key).filter(|block| !block.was_misread) else {
+            return;
+        };
+        copied.iter().for_each(|bytes| block.find_writes(bytes));
+        if let Some(draft) = unwritten_copy(block, &copied) {
+            self.log.report(draft.construct(&task.site, "copied back here"));
+        }
+    }
+}
+
+fn unwritten_copy(block: &Block, copied: &RangeSet<Address>) -> Option<Draft> {
+    let runs: Vec<_> = block.contents.unwritten.intersection(copied).collect();
+    let size: usize = copied.iter().map(|run| run.len()).sum();
+    let (first, total) = (runs.first()?, runs.iter().map(|run| run.len()).sum::<usize>());
+    // Padding repeats in an array, and one struct is small.
+    let is_one_element = runs.len() == 1 && first.len() >= 4 && 16 * first.len() <= size;
+    if total < size && !is_one_element && runs.iter().all(|run| run.len() <= LONGEST_PADDING) {
+        return None;
+    }
+    let draft = Draft::about(
+        Kind::Uninitialized,
+        block,
+        format!("copying {block} back overwrites the host's data with bytes that nothing wrote"),
+    )
+    .warning()
+    .note(format!(
+        "{total} of {size} bytes were never written, the first at byte {}",
+        first.start - block.span.start
+    ));
+    Some(
+        draft.help(format!("to keep the host's values there, use `map(tofrom: {})`", block.item())),
+    )
+}

@@ -1,0 +1,246 @@
+//! One strict device. It finishes all work in the call that asks for it.
+
+use std::ffi::CStr;
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, Ordering};
+use std::sync::{Mutex, OnceLock};
+
+use host_loader::machine;
+use plugin_abi::strict::{Access, Extent, InspectorBox, MonitorBox, PAGE, TD_Opaque, Verdict};
+use plugin_abi::{
+    Address, Device, DeviceFacts, Direction, Error, Global, KernelFacts, Launch, MemoryKind,
+    Result, Transfer,
+};
+use strict_kernels::layout::{ARENA, alias};
+use strict_kernels::message::{ByteBuf, Query, Reply, Work};
+
+use crate::inspector::StrictInspector;
+use crate::pins::Pins;
+use crate::process::{self, Control, Worker};
+use crate::{StrictPlugin, host_faults, imports, lock};
+
+/// The locks are taken in the order of the fields, and the arena's after them.
+pub struct StrictDevice {
+    plugin: &'static StrictPlugin,
+    number: OnceLock<usize>,
+    /// Held while device code runs. The process starts with the first module.
+    pub worker: Mutex<Option<Worker>>,
+    pub pins: Mutex<Pins>,
+    /// Null until then. Never freed, and replaced in the child of a fork.
+    control: AtomicPtr<Control>,
+    modules: AtomicU64,
+}
+
+pub struct Module {
+    device: &'static StrictDevice,
+    id: u64,
+    image: Vec<u8>,
+    is_started: AtomicBool,
+}
+
+impl Drop for Module {
+    fn drop(&mut self) {
+        // It fails only if the process has gone, and the module with it.
+        let _ = self.device.run(&mut lock(&self.device.worker), &Work::Unload { module: self.id });
+    }
+}
+
+impl StrictDevice {
+    pub fn new(plugin: &'static StrictPlugin) -> Self {
+        let (number, worker, pins, control, modules) = Default::default();
+        Self { plugin, number, worker, pins, control, modules }
+    }
+
+    fn number(&self) -> usize {
+        self.number.get().copied().unwrap_or_default()
+    }
+
+    pub fn control(&self) -> Result<&Control> {
+        // SAFETY: it is null or leaked.
+        unsafe { self.control.load(Ordering::Acquire).as_ref() }.ok_or_else(no_process)
+    }
+
+    pub fn set_control(&self, control: Option<Control>) {
+        let leaked = control.map_or(std::ptr::null_mut(), |control| Box::leak(Box::new(control)));
+        self.control.store(leaked, Ordering::Release);
+    }
+
+    fn unadopted(&self, address: Address) -> Option<Extent> {
+        self.plugin.arena().ok()?.unadopted(address)
+    }
+
+    pub fn run(&self, worker: &mut Option<Worker>, work: &Work) -> Result<Reply> {
+        let monitor = self.plugin.monitor()?;
+        worker.as_mut().ok_or_else(no_process)?.run(work, |access: &Access| {
+            match self.unadopted(access.bytes.start) {
+                Some(valid) => Verdict::Grant { valid, watched: Default::default() },
+                None => monitor.kernel_fault(self.number(), access),
+            }
+        })
+    }
+
+    /// # Safety
+    /// `host` is valid for `size` bytes.
+    pub unsafe fn read(&self, address: Address, host: *mut u8, size: usize) -> Result<()> {
+        let reply;
+        let source = if is_in_arena(address, size) {
+            alias(address) as *const u8
+        } else {
+            reply = self.control()?.ask(&Query::Read { address, size })?;
+            let Reply::Bytes(bytes) = &reply else { return Err(no_process()) };
+            bytes.as_ptr()
+        };
+        // SAFETY: the caller's promise. The open view is always mapped.
+        unsafe { source.copy_to(host, size) };
+        Ok(())
+    }
+
+    /// # Safety
+    /// `host` is valid for `size` bytes.
+    pub unsafe fn write(&self, address: Address, host: *const u8, size: usize) -> Result<()> {
+        // SAFETY: the caller's promise. The open view is always mapped.
+        unsafe {
+            if is_in_arena(address, size) {
+                host.copy_to(alias(address) as *mut u8, size);
+                return Ok(());
+            }
+            let bytes = ByteBuf::from(std::slice::from_raw_parts(host, size));
+            self.control()?.ask(&Query::Write { address, bytes }).map(drop)
+        }
+    }
+}
+
+fn is_in_arena(address: Address, size: usize) -> bool {
+    ARENA.contains(&address) && size <= ARENA.end - address
+}
+
+fn no_process() -> Error {
+    Error::failed("the device has no process")
+}
+
+impl Device for StrictDevice {
+    type Queue = ();
+    type Event = ();
+    type Module = Module;
+    type Kernel = Address;
+
+    fn facts(&self) -> DeviceFacts {
+        DeviceFacts { immediate: true, total_memory: machine::total_memory(), ..Default::default() }
+    }
+
+    fn attach_monitor(&'static self, number: usize, monitor: MonitorBox) -> Result<InspectorBox> {
+        let place =
+            self.plugin.devices.get(number).ok_or_else(|| Error::failed("too many devices"))?;
+        self.number.get_or_init(|| number);
+        place.get_or_init(|| self);
+        host_faults::watch(self.plugin.monitor.get_or_init(|| monitor));
+        Ok(InspectorBox::from_value(StrictInspector(self.plugin), TD_Opaque))
+    }
+
+    fn allocate(&self, kind: MemoryKind, size: usize) -> Result<Address> {
+        self.plugin.arena()?.allocate(size, kind != MemoryKind::Device)
+    }
+
+    unsafe fn free(&self, _kind: MemoryKind, address: Address, _size: usize) -> Result<()> {
+        self.plugin.arena()?.free(address)
+    }
+
+    fn available_memory(&self) -> Result<usize> {
+        machine::available_memory()
+    }
+
+    unsafe fn pin(&self, host: Address, size: usize) -> Result<Address> {
+        let start = self.plugin.arena()?.allocate(host % PAGE + size, false)? + host % PAGE;
+        lock(&self.pins).0.insert(host, Extent { start, end: start + size });
+        Ok(start)
+    }
+
+    unsafe fn unpin(&self, host: Address) -> Result<()> {
+        let copy = lock(&self.pins).0.remove(&host);
+        copy.map_or(Ok(()), |copy| self.plugin.arena()?.free(copy.pages().start))
+    }
+
+    unsafe fn copy(&self, _queue: &(), transfer: &Transfer) -> Result<()> {
+        if self.unadopted(transfer.source).or(self.unadopted(transfer.destination)).is_none() {
+            self.plugin.monitor()?.transfer(self.number(), transfer);
+        }
+        let width = transfer.width;
+        (0..transfer.rows).try_for_each(|row| {
+            let source = transfer.source + row * transfer.source_pitch;
+            let destination = transfer.destination + row * transfer.destination_pitch;
+            // SAFETY: the caller vouches for the host's side.
+            unsafe {
+                match transfer.direction {
+                    Direction::ToDevice => self.write(destination, source as *const u8, width),
+                    Direction::ToHost => self.read(source, destination as *mut u8, width),
+                    Direction::WithinDevice => {
+                        let mut bytes = vec![0; width];
+                        self.read(source, bytes.as_mut_ptr(), width)?;
+                        self.write(destination, bytes.as_ptr(), width)
+                    }
+                }
+            }
+        })
+    }
+
+    unsafe fn fill(&self, _queue: &(), start: Address, value: u8, size: usize) -> Result<()> {
+        let bytes = vec![value; size.min(1 << 20)];
+        (0..size).step_by(bytes.len()).try_for_each(|offset| {
+            // SAFETY: the buffer is at least as long.
+            unsafe { self.write(start + offset, bytes.as_ptr(), bytes.len().min(size - offset)) }
+        })
+    }
+
+    unsafe fn launch(&self, _queue: &(), &kernel: &Address, launch: &Launch) -> Result<()> {
+        let (monitor, number) = (self.plugin.monitor()?, self.number());
+        let mut worker = lock(&self.worker);
+        let freed = self.plugin.arena()?.take_freed(number);
+        let sent = lock(&self.pins).send();
+        let (arguments, plan) = (launch.arguments.to_vec(), monitor.plan(number));
+        if let Reply::Launched(tally) =
+            self.run(&mut worker, &Work::Launch { kernel, arguments, plan, freed })?
+        {
+            monitor.kernel_ended(number, &tally);
+        }
+        lock(&self.pins).bring_back(&sent);
+        Ok(())
+    }
+
+    fn load_module(&'static self, image: &[u8]) -> Result<Module> {
+        let id = self.modules.fetch_add(1, Ordering::Relaxed);
+        Ok(Module { device: self, id, image: image.into(), is_started: AtomicBool::new(false) })
+    }
+
+    fn start_module(&self, module: &Module) -> Result<()> {
+        let imports = imports::of(&module.image, self.plugin.monitor()?.wrapper())?;
+        let mut worker = lock(&self.worker);
+        if worker.is_none() {
+            let (started, control) =
+                process::spawn(&self.plugin.executable, &self.plugin.arena()?.file)?;
+            self.set_control(Some(control));
+            *worker = Some(started);
+        }
+        if !module.is_started.load(Ordering::Relaxed) {
+            let image = ByteBuf::from(module.image.clone());
+            self.run(&mut worker, &Work::Load { module: module.id, image, imports })?;
+            module.is_started.store(true, Ordering::Relaxed);
+        }
+        Ok(())
+    }
+
+    fn global(&self, module: &Module, name: &CStr) -> Result<Option<Global>> {
+        Ok(match self.control()?.ask(&Query::Symbol { module: module.id, name: name.into() })? {
+            Reply::Symbol(Some((address, size))) => Some(Global { address, size }),
+            _ => None,
+        })
+    }
+
+    fn kernel(
+        &'static self,
+        module: &Module,
+        name: &CStr,
+    ) -> Result<Option<(Address, KernelFacts)>> {
+        Ok(self.global(module, name)?.map(|symbol| (symbol.address, KernelFacts::default())))
+    }
+
+    host_loader::immediate_queues!();
+}

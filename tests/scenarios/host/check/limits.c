@@ -1,0 +1,52 @@
+// Programs that stretch `offload check` itself.
+#include "cases.h"
+#include "check.h"
+#include <signal.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+// More than a process may have mappings of its own, by default. One is overrun.
+void many_mappings(void) {
+  enum { COUNT = 40000 };
+  int **rows = malloc(COUNT * sizeof *rows), sum = 0;
+#pragma omp target enter data map(alloc : rows[0 : COUNT])
+  for (int i = 0; i < COUNT; i++) {
+    rows[i] = calloc(2, sizeof(int));
+    rows[i][0] = 1;
+#pragma omp target enter data map(to : rows[i][0 : 1])
+  }
+#pragma omp target map(tofrom : sum)
+  for (int i = 0; i < COUNT; i++) {
+    sum += rows[i][0];
+    if (i == COUNT - 1)
+      rows[i][1] = 5;
+  }
+  CHECK_EQ(sum, COUNT);
+}
+
+// Prints the number of the kernels' process, and dies during a kernel that never ends.
+void killed(void) {
+  int process;
+#pragma omp target map(from : process)
+  process = getpid();
+  CHECK(process != getpid());
+  printf("%d\n", process);
+  fflush(stdout);
+  int program = getpid();
+#pragma omp target
+  {
+    kill(program, SIGKILL);
+    for (;;)
+      pause();
+  }
+}
+
+void own_status(void) {
+  int status = 0;
+#pragma omp target enter data map(to : status)
+#pragma omp target map(always, from : status)
+  status = 7;
+  exit(status);
+}
+
+MAIN(CASE(many_mappings), CASE(killed), CASE(own_status))
