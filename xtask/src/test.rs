@@ -50,7 +50,7 @@ pub fn run(options: &Options) -> Result<()> {
                 .arg("--test=programs");
         }
         match (options.release, &options.backend) {
-            (false, Some(_)) => cargo.arg("--lib"),
+            (false, Some(_)) if backends.len() == 1 => cargo.arg("--lib"),
             // The unit tests do not use the built runtime.
             (true, None) if !options.valgrind => cargo.arg("--test=*"),
             _ => &mut cargo,

@@ -8,7 +8,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use offload_toolchain::dist::{self, Profile};
 use offload_toolchain::process::Tool;
-use offload_toolchain::workspace;
+use offload_toolchain::workspace::{self, Dependency};
 
 use super::{VERSION, checksums};
 
@@ -51,11 +51,12 @@ fn write(file: &Path, contents: impl AsRef<[u8]>) -> Result<()> {
 fn third_party_licences() -> Result<String> {
     let (mut text, mut seen) = (String::new(), BTreeSet::new());
     for package in workspace::shipped_dependencies()? {
-        text += &format!("==== {}: {}\n\n", package.name, package.licence);
-        for name in checksums::files_below(&package.folder)? {
+        let Dependency { name, licence, repository, folder } = package;
+        text += &format!("==== {name}: {licence}\nSource: {repository}\n\n");
+        for name in checksums::files_below(&folder)? {
             let lower = name.to_string_lossy().to_lowercase();
             if ["licen", "copying", "notice"].iter().any(|start| lower.starts_with(start)) {
-                let notice = fs::read(package.folder.join(name))?;
+                let notice = fs::read(folder.join(name))?;
                 if seen.insert(notice.clone()) {
                     text += &format!("{}\n\n", String::from_utf8_lossy(&notice).trim_end());
                 }

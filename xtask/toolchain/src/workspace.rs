@@ -69,6 +69,7 @@ pub struct Dependency {
     /// With its version, as in `libc v0.2.170`.
     pub name: String,
     pub licence: String,
+    pub repository: String,
     pub folder: PathBuf,
 }
 
@@ -90,6 +91,7 @@ pub fn shipped_dependencies() -> Result<Vec<Dependency>> {
         .map(|package| Dependency {
             name: format!("{} v{}", text(&package["name"]), text(&package["version"])),
             licence: text(&package["license"]).into(),
+            repository: text(&package["repository"]).into(),
             folder: Path::new(text(&package["manifest_path"])).with_file_name(""),
         })
         .filter(|package| linked.lines().any(|line| line == package.name))
