@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, ensure};
 use offload_tests::settings;
 use offload_toolchain::dist::{self, Profile};
-use offload_toolchain::{setup, workspace};
+use offload_toolchain::{Compiler, setup, workspace};
 
 /// These tests build their own runtime, whichever is being tested.
 const DEBUG_ONLY: [&str; 2] = ["--skip=from_a_clone", "--skip=pass_the_model_checker"];
@@ -32,6 +32,7 @@ pub struct Options {
 }
 
 pub fn run(options: &Options) -> Result<()> {
+    Compiler::Clang19.install()?;
     let mut cargo = workspace::cargo();
     cargo.args(["test", "--workspace", "--no-fail-fast"]);
     if options.llvm {

@@ -3,6 +3,7 @@
 mod installed;
 
 use std::fs;
+use std::os::unix::fs::symlink;
 use std::path::Path;
 use std::process::Command;
 
@@ -55,11 +56,18 @@ fn from_a_clone() -> Result<()> {
     copy.args(["--archive", ".fingerprint", "build", "deps"]).arg(seeded);
     copy.current_dir(workspace::folder("debug")?).run()?;
 
+    // Installing must not need root, nor Debian's package tools.
+    for tool in ["sudo", "apt-get", "dpkg-query"] {
+        symlink("/bin/false", target.path().join(tool))?;
+    }
+    let path = format!("{}:{}", target.path().display(), std::env::var("PATH")?);
+
     workspace::cargo()
         .args(["xtask", "install", "--debug", "--prefix", "../the prefix"])
         .current_dir(&clone)
         .env("CARGO_TARGET_DIR", target.path())
         .env("CARGO_INCREMENTAL", "0")
+        .env("PATH", path)
         .read()?;
     target.close()?;
     fs::remove_dir_all(clone)?;

@@ -6,9 +6,8 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
-use crate::compiler::CLANG_PACKAGES;
 use crate::process::Tool;
 use crate::setup;
 use crate::workspace::{self, cargo, create_folder, lock};
@@ -108,7 +107,7 @@ pub fn build_all(profile: Profile, top: &Path) -> Result<()> {
 }
 
 fn build_into(profile: Profile, backends: &[&str], lib: PathBuf) -> Result<PathBuf> {
-    setup::apt(CLANG_PACKAGES)?;
+    install_libomp()?;
     let _lock = lock(&workspace::folder("")?.join("dist.lock"))?;
     let staging = workspace::scratch()?;
 
@@ -152,6 +151,16 @@ fn build_command_into(profile: Profile, top: PathBuf) -> Result<PathBuf> {
 /// Gives the runtime in `folder` its other names.
 pub fn link_names(folder: &Path) -> Result<()> {
     RUNTIME_LINKS.iter().try_for_each(|name| Ok(symlink(RUNTIME, folder.join(name))?))
+}
+
+/// It is all that the build needs of LLVM. Whoever has it needs neither root nor apt.
+fn install_libomp() -> Result<()> {
+    let found = Command::new("cc").arg("-print-file-name=libomp.so.5").read()?;
+    if found.contains('/') {
+        return Ok(());
+    }
+    setup::apt(&["libomp5-19"])
+        .context("the build needs libomp.so.5; install it, or name its folder in LIBRARY_PATH")
 }
 
 fn link(profile: Profile, output: &Path) -> Result<()> {
