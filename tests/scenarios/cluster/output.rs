@@ -46,6 +46,17 @@ fn each_rank_records_its_own_kernels_and_they_replay() -> Result<()> {
 }
 
 #[test]
+fn each_rank_is_checked_on_its_own() -> Result<()> {
+    let folder = job_under(&Runtime::new()?, &["check", "--json", "findings.json"])?;
+    for name in one_for_each_rank(folder.path(), "findings.rank#.json")? {
+        let report = json(&folder.path().join(name))?;
+        assert_eq!(report["findings"], serde_json::json!([]));
+        assert_eq!(report["launches"]["all"], 41);
+    }
+    Ok(())
+}
+
+#[test]
 fn the_ranks_profiles_merge_into_one_timeline() -> Result<()> {
     let runtime = Runtime::new()?;
     let folder = job_under(&runtime, &["profile", "-o", "trace.json"])?;

@@ -12,7 +12,7 @@ use crate::setup::{self, Conda};
 use crate::workspace::create_folder;
 
 /// Both clangs with their linkers, LLVM's two runtimes, and libomp.
-pub const CLANG_PACKAGES: &[&str] = &[
+const CLANG_PACKAGES: &[&str] = &[
     "clang-19",
     "clang-tools-19",
     "lld-19",
