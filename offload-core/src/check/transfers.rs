@@ -150,8 +150,11 @@ fn unwritten_copy(block: &Block, copied: &RangeSet<Address>) -> Option<Draft> {
     let runs: Vec<_> = block.contents.unwritten.intersection(copied).collect();
     let size: usize = copied.iter().map(|run| run.len()).sum();
     let (first, total) = (runs.first()?, runs.iter().map(|run| run.len()).sum::<usize>());
-    // Padding repeats in an array, and one struct is small.
-    let is_one_element = runs.len() == 1 && first.len() >= 4 && 16 * first.len() <= size;
+    // Padding repeats in an array, and a lone struct has most of it inside.
+    let is_at_edge = first.start == block.span.start || first.end == block.span.end;
+    let is_element = is_at_edge || block.item().contains(':');
+    let is_one_element =
+        is_element && runs.len() == 1 && first.len() >= 4 && 16 * first.len() <= size;
     if total < size && !is_one_element && runs.iter().all(|run| run.len() <= LONGEST_PADDING) {
         return None;
     }

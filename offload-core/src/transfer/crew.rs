@@ -34,7 +34,8 @@ static JOBS: Mutex<Vec<Arc<Job>>> = Mutex::new(Vec::new());
 /// Counts the jobs that were ever added. It changes only under the lock.
 static POSTED: AtomicUsize = AtomicUsize::new(0);
 static WAKE: Condvar = Condvar::new();
-static PROCESSORS: OnceLock<libc::cpu_set_t> = OnceLock::new();
+/// Those that the process had before libomp bound any thread.
+pub static PROCESSORS: OnceLock<libc::cpu_set_t> = OnceLock::new();
 
 /// Copies so many bytes from an offset.
 type CopyPart<'a> = dyn Fn(usize, usize) + Sync + 'a;

@@ -169,6 +169,13 @@ fn the_kernels_process_ends_with_the_program() -> Result<()> {
 }
 
 #[test]
+fn binding_the_hosts_threads_does_not_confine_kernels() -> Result<()> {
+    let runtime = Runtime::with_plugins(&["host"])?;
+    let run = runtime.offload("check")?.env("OMP_PROC_BIND", "true");
+    run.arg(compile("limits", &["-g"])?).arg("processors").finish()?.succeeds_quietly().map(drop)
+}
+
+#[test]
 fn each_rank_has_its_own_file_and_the_programs_status() -> Result<()> {
     let (runtime, folder) = (Runtime::with_plugins(&["host"])?, workspace::scratch()?);
     for rank in 0..2 {

@@ -41,6 +41,18 @@ void killed(void) {
   }
 }
 
+// Kernels get all the processors, though the thread that launches them is bound to one.
+void processors(void) {
+  int on_device;
+#pragma omp parallel
+  {
+#pragma omp barrier
+  }
+#pragma omp target map(from : on_device)
+  on_device = omp_get_num_procs();
+  CHECK_EQ(on_device, omp_get_num_procs());
+}
+
 void own_status(void) {
   int status = 0;
 #pragma omp target enter data map(to : status)
@@ -49,4 +61,4 @@ void own_status(void) {
   exit(status);
 }
 
-MAIN(CASE(many_mappings), CASE(killed), CASE(own_status))
+MAIN(CASE(many_mappings), CASE(killed), CASE(processors), CASE(own_status))
