@@ -3,6 +3,7 @@
 // CPU-ONLY
 // ENV: OFFLOAD_COPY_THREADS=4
 // TIMEOUT: 30
+// NOT-CHECKED: the checker starts no copy threads
 #include "usage.h"
 
 int main(void) {
