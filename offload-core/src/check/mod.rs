@@ -80,6 +80,7 @@ fn while_busy<T>(work: impl FnOnce() -> T) -> T {
 }
 
 /// Under `offload check`, the one plugin to use.
+#[cfg_attr(all(test, feature = "model-check"), expect(dead_code))]
 pub fn plugin() -> Option<&'static str> {
     CONFIG.check.as_ref()?;
     // A strict device cannot reach host memory, and such a program has few mappings to get wrong.
