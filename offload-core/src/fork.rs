@@ -8,15 +8,15 @@ use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::mapping::Frozen;
+use crate::observe::check;
 use crate::sync::{self, Backoff, Closure, LOADING, Rank};
-use crate::{check, lifecycle, platform, registry};
+use crate::{lifecycle, platform, registry};
 
 const PATIENCE_SECONDS: u32 = 5;
 /// The loading thread may be waiting for the loader's lock, which the forking one may hold.
 const LOADING_PATIENCE_SECONDS: u32 = 1;
 
 static FORKING: AtomicBool = AtomicBool::new(false);
-static DAMAGED: AtomicBool = AtomicBool::new(false);
 
 thread_local! {
     static STANDSTILL: Cell<Option<&'static mut Standstill>> = const { Cell::new(None) };
@@ -28,11 +28,6 @@ pub fn watch() {
         // SAFETY: the runtime is never unloaded, so the handlers stay valid.
         unsafe { libc::pthread_atfork(Some(prepare), Some(in_parent), Some(in_child)) };
     }
-}
-
-/// Whether this process was forked from one whose runtime could not be brought to rest.
-pub fn is_damaged() -> bool {
-    DAMAGED.load(Ordering::Relaxed)
 }
 
 #[derive(Default)]
@@ -103,7 +98,9 @@ extern "C" fn in_child() {
     lifecycle::forget_other_threads();
     registry::begin_generation();
     resume(|standstill| {
-        DAMAGED.fetch_or(!standstill.is_complete, Ordering::Relaxed);
+        if !standstill.is_complete {
+            sync::note_damaging_fork();
+        }
         standstill.tables.iter_mut().for_each(|(_, table)| table.forget_readers());
     });
 }

@@ -2,10 +2,10 @@
 //!
 //! Its only interface is the C one, in `ffi` and `flang`. `docs/architecture.md` is the map.
 
-mod check;
 mod config;
 mod construct;
 mod device;
+mod exit;
 mod ffi;
 mod flang;
 mod fork;
@@ -32,6 +32,7 @@ mod report;
 mod rpc;
 mod source;
 mod span;
+mod streams;
 mod summary;
 mod sync;
 mod transfer;

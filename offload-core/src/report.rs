@@ -1,30 +1,14 @@
 //! Messages for the user, on standard error.
 
 use std::fmt::{Display, Write as _};
-use std::fs::File;
-use std::io::Write as _;
-use std::mem::ManuallyDrop;
-use std::os::fd::FromRawFd;
 
-use crate::lifecycle;
+use crate::exit;
 use crate::source::Location;
+pub use crate::streams::{answer, flush_standard_output, print};
 use crate::sync::{AtomicBool, Mutex, Ordering, Rank};
 
 /// Distinct warnings shown; a loop over changing addresses must not flood the terminal.
 const MAX_WARNINGS: usize = 100;
-
-/// Writes whole lines in one call, so that threads do not interleave, and takes no lock.
-pub fn print(text: &str) {
-    // SAFETY: the descriptor is only borrowed. If it is closed the write fails, which is harmless.
-    let mut stream = ManuallyDrop::new(unsafe { File::from_raw_fd(libc::STDERR_FILENO) });
-    let _ = stream.write_all(text.as_bytes());
-}
-
-/// Uses C's standard output, to keep in order with what the program prints.
-pub fn answer(text: &str) {
-    // SAFETY: the precision keeps the read inside the text.
-    unsafe { libc::printf(c"%.*s".as_ptr(), text.len() as libc::c_int, text.as_ptr()) };
-}
 
 /// Shows a warning, unless the same one was shown before.
 #[cold]
@@ -44,10 +28,10 @@ pub fn warn(message: impl Display) {
 /// Ends the program with one message. `construct` is `None` outside a construct.
 #[cold]
 pub fn fatal(construct: Option<Location>, error: &anyhow::Error) -> ! {
-    if lifecycle::give_way_to_exit() {
+    if exit::give_way_to_exit() {
         let location = construct.unwrap_or_default();
         warn(format_args!("{}a thread was stopped during exit: {error:#}", location.prefix()));
-        lifecycle::abandon_thread();
+        exit::abandon_thread();
     }
     abort(construct, error)
 }
@@ -70,18 +54,4 @@ pub fn abort(construct: Option<Location>, error: &anyhow::Error) -> ! {
     }
     print(&text);
     std::process::abort()
-}
-
-/// `abort` would lose what the program has printed so far.
-pub fn flush_standard_output() {
-    unsafe extern "C" {
-        static stdout: *mut libc::FILE;
-        fn ftrylockfile(stream: *mut libc::FILE) -> libc::c_int;
-    }
-    // SAFETY: glibc's standard stream objects live for the whole process, even once closed.
-    unsafe {
-        if ftrylockfile(stdout) == 0 {
-            libc::fflush(stdout);
-        }
-    }
 }

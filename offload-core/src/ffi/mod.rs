@@ -22,7 +22,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use anyhow::{Result, anyhow};
 
 use crate::source::Location;
-use crate::{lifecycle, report};
+use crate::{exit, report};
 
 /// What routines that return an `int` return on failure.
 const FAILURE: i32 = !0;
@@ -43,7 +43,7 @@ fn or_abort<T>(construct: Option<Location>, work: impl FnOnce() -> Result<T>) ->
 #[inline(always)]
 fn or_warn<T>(routine: &str, failed: T, work: impl FnOnce() -> Result<T>) -> T {
     or_abort(None, || Ok(work())).unwrap_or_else(|error| {
-        lifecycle::give_way_to_exit();
+        exit::give_way_to_exit();
         report::warn(format_args!("{routine} failed: {error:#}"));
         failed
     })

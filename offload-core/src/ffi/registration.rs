@@ -2,7 +2,7 @@
 
 use super::or_abort;
 use crate::image::{Descriptor, RawDescriptor};
-use crate::{fork, libomp, lifecycle, loader, mapping, observe, platform, registry, report};
+use crate::{exit, fork, libomp, lifecycle, loader, mapping, observe, platform, registry, report};
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn __tgt_register_lib(raw: Option<&'static RawDescriptor>) {
@@ -47,7 +47,7 @@ extern "C" fn __tgt_unregister_lib(raw: *const RawDescriptor) {
         mapping::forget_labels();
         for device in platform::open_devices() {
             if let Err(error) = device.unload(&binary)
-                && !lifecycle::is_exiting()
+                && !exit::is_exiting()
             {
                 report::warn(format_args!(
                     "cannot unload a library from {}: {error:#}",

@@ -10,7 +10,7 @@ unsafe extern "C" fn ompt_libomptarget_connect(client: Option<&mut ompt::Client>
     let Some(client) = client else { return };
     or_abort(None, || {
         // SAFETY: a library that connects stays loaded until it is finalised.
-        unsafe { ompt::admit(client) };
+        unsafe { ompt::admit(client, crate::platform::count) };
         Ok(())
     });
 }

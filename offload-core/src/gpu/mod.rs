@@ -1,6 +1,5 @@
 //! What LLVM's device runtime expects of the host, on every GPU.
 
-mod exit;
 mod geometry;
 mod reduction;
 mod startup;
@@ -10,7 +9,6 @@ use goblin::elf::{Elf, header};
 use plugin_abi::KernelFacts;
 use rustc_hash::FxHashMap;
 
-pub use self::exit::before_drivers_end;
 pub use self::geometry::Sizes;
 pub use self::startup::Context;
 use self::startup::Routines;

@@ -3,6 +3,7 @@
 //! To add one, give it a module with a `static OBSERVER`, and list that in [`OBSERVERS`]. It is
 //! called while mappings are claimed, so it must not use a device.
 
+pub mod check;
 mod entries;
 mod event;
 pub mod info;
@@ -24,7 +25,7 @@ static OBSERVERS: &[&Observer] = &[
     &entries::OBSERVER,
     &ompt::OBSERVER,
     &profile::OBSERVER,
-    &crate::check::OBSERVER,
+    &check::OBSERVER,
 ];
 
 /// One bit for each observer that is listening.

@@ -53,7 +53,7 @@ fn plugin_files(folder: &Path) -> Result<Vec<(String, PathBuf)>> {
 /// Applies `OFFLOAD_PLUGINS`. A file that it leaves out is never opened.
 fn choose(plugins: &mut Plugins, files: &mut Vec<(String, PathBuf)>) {
     let choice = std::env::var_os(CHOICE).unwrap_or_default().to_string_lossy().to_lowercase();
-    let choice = crate::check::plugin().unwrap_or(&choice);
+    let choice = crate::observe::check::plugin().unwrap_or(&choice);
     let (mut wanted, mut unwanted) = (Vec::new(), Vec::new());
     for word in choice.split(',').map(str::trim).filter(|word| !word.is_empty()) {
         match word.strip_prefix('-') {

@@ -7,6 +7,7 @@
 mod binding;
 #[cfg_attr(all(test, feature = "model-check"), path = "../model/discovery.rs")]
 mod discovery;
+mod exit;
 mod explain;
 mod inventory;
 mod plugins;
@@ -27,7 +28,7 @@ use crate::registry::{self, Binary};
 use crate::sync::{
     self, AtomicBool, AtomicU64, AtomicUsize, Mutex, Once, Ordering, Rank, per_process, per_thread,
 };
-use crate::{fork, lifecycle, observe, report};
+use crate::{lifecycle, observe, report};
 
 per_process! {
     static DEVICES: [Once<Numbered>; MAX_DEVICES] = [const { Once::new() }; MAX_DEVICES];
@@ -56,7 +57,7 @@ impl Numbered {
             !self.is_lost(),
             "{port} cannot be used after fork, because {}\n  \
              help: fork before the first use of any device, or start a new program in the child",
-            match fork::is_damaged() {
+            match sync::is_damaged_by_fork() {
                 true => "the parent forked in the middle of an operation that did not end",
                 false => "its driver was started in the parent",
             }
@@ -66,8 +67,8 @@ impl Numbered {
         }
         let opened = self.opened.get_or_init(|| {
             let device = Device::open(port, COUNT.load(Ordering::Acquire))?;
-            crate::check::attach(port.number, &device.driver);
-            lifecycle::watch_for_exit();
+            crate::observe::check::attach(port.number, &device.driver);
+            exit::watch_for_exit();
             observe::note(port.number, || observe::Event::DeviceOpened(port.identity));
             Ok(device)
         });
@@ -81,7 +82,7 @@ impl Numbered {
     /// Whether it was left behind in the parent of a fork.
     fn is_lost(&self) -> bool {
         let survives = self.device().map_or(!self.port.is_gpu(), Device::survives_fork);
-        fork::is_damaged() || (self.port.forks != sync::forks() && !survives)
+        sync::is_damaged_by_fork() || (self.port.forks != sync::forks() && !survives)
     }
 }
 
@@ -108,7 +109,7 @@ pub fn open_devices() -> impl Iterator<Item = &'static Device> {
 }
 
 /// Whether a GPU has been found, and so its driver started.
-pub fn has_gpu() -> bool {
+fn has_gpu() -> bool {
     numbered().any(|device| device.port.is_gpu())
 }
 
@@ -166,6 +167,7 @@ fn number_devices(plugins: &'static Plugins, binaries: &[Arc<Binary>]) {
             .get_or_init(|| Numbered { port: Port { number: count, ..port }, opened: Once::new() });
         count += 1;
     }
+    observe::ompt::set_host_number(count);
     COUNT.store(count, Ordering::Release);
 }
 

@@ -6,7 +6,7 @@ use plugin_abi::{DeviceIdentity, ErrorKind, client};
 
 use super::discovery;
 use crate::sync::{self, Once, per_process};
-use crate::{jit, lifecycle, report};
+use crate::{jit, report};
 
 per_process! {
     static PLUGINS: Once<Plugins> = Once::new();
@@ -54,7 +54,7 @@ impl Plugin {
                 Ok(Started { driver, devices: driver.devices()?, forks })
             };
             let started = driver.clone().and_then(start);
-            lifecycle::watch_for_exit();
+            super::exit::watch_for_exit();
             if let Err(error) = &started
                 && error.kind() != ErrorKind::UNSUPPORTED
             {

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 use super::Pool;
-use crate::lifecycle;
+use crate::exit;
 use crate::sync::{self, Backoff};
 
 const ROUND: Duration = Duration::from_millis(20);
@@ -44,7 +44,7 @@ pub(super) fn start(pool: &'static Pool) -> bool {
 fn tidy(pool: &'static Pool) -> bool {
     let join = |word| Some(sync::forks() << 16 | (at_work(word) + 1));
     let _ = AT_WORK.fetch_update(Ordering::SeqCst, Ordering::SeqCst, join);
-    let tidied = !lifecycle::is_exiting()
+    let tidied = !exit::is_exiting()
         && pool.driver.bind_thread().is_ok_and(|previous| {
             let stale = pool.shared.lock().reserve.stale();
             let trimmed = pool.return_to_driver(stale).and_then(|()| pool.trim());

@@ -28,7 +28,7 @@ use self::port::{Abandoned, Client, MAX_PORTS, Mailboxes};
 use self::thread::Poll;
 use crate::image::Contents;
 use crate::transfer::Channel;
-use crate::{lifecycle, report, sync};
+use crate::{exit, report, sync};
 
 /// More callers than this take turns.
 const CPU_PORTS: usize = 256;
@@ -148,7 +148,7 @@ impl Server {
         shared.has_failed.fetch_or(result.is_err(), SeqCst);
         shared.await_last_calls();
         result?;
-        if lifecycle::is_exiting() { Ok(()) } else { shared.device.heap.trim() }
+        if exit::is_exiting() { Ok(()) } else { shared.device.heap.trim() }
     }
 }
 
@@ -193,7 +193,7 @@ impl Shared {
         let outcome = catch_unwind(AssertUnwindSafe(|| self.serve())).unwrap_or_else(panicked);
         // The kernel is waiting for an answer, perhaps in an exit handler, and cannot be told.
         if let Err(error) = outcome {
-            lifecycle::give_way_to_exit();
+            exit::give_way_to_exit();
             report::abort(None, &error);
         }
     }

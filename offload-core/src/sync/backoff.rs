@@ -21,7 +21,7 @@ impl Backoff {
         }
         self.0 = self.0.saturating_add(1);
         if self.has_slept(5) {
-            crate::lifecycle::check_wait_can_end();
+            crate::exit::check_wait_can_end();
         }
     }
 

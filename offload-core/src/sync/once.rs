@@ -8,10 +8,20 @@ use once_cell::race::OnceBox;
 use super::{AtomicU32, Backoff, Ordering};
 
 static FORKS: std::sync::atomic::AtomicU32 = std::sync::atomic::AtomicU32::new(0);
+static DAMAGED: std::sync::atomic::AtomicBool = std::sync::atomic::AtomicBool::new(false);
 
 /// How many forks lie between this process and the one that loaded the runtime.
 pub fn forks() -> u32 {
     FORKS.load(Ordering::Relaxed)
+}
+
+/// Whether this process was forked from one whose runtime could not be brought to rest.
+pub fn is_damaged_by_fork() -> bool {
+    DAMAGED.load(Ordering::Relaxed)
+}
+
+pub fn note_damaging_fork() {
+    DAMAGED.store(true, Ordering::Relaxed);
 }
 
 pub fn count_fork() {

@@ -12,6 +12,7 @@ mod example_plugin;
 mod fixtures;
 mod interface;
 mod interop;
+mod layers;
 mod layout;
 mod lazy_start;
 mod mixed;

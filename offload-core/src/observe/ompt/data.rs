@@ -2,13 +2,13 @@
 
 use std::cell::Cell;
 use std::ffi::c_int;
+use std::sync::atomic::Ordering;
 
 use plugin_abi::{Address, Direction};
 
 use super::tool::Tool;
 use super::{caller, endpoint, new_id, region};
 use crate::observe::{Event, Phase};
-use crate::platform;
 
 /// `ompt_target_data_op_t`.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -40,7 +40,7 @@ thread_local! {
 
 impl Operation {
     pub fn of(number: c_int, event: &Event) -> Option<Self> {
-        let on_host = |address| (address, platform::numbered().count() as c_int);
+        let on_host = |address| (address, super::HOST_NUMBER.load(Ordering::Relaxed));
         let (kind, source, destination, bytes) = match *event {
             Event::Allocate { host, device } => {
                 (Kind::Alloc, on_host(host.start), (device, number), host.size())

@@ -69,3 +69,10 @@ fn new_id() -> u64 {
     static NEXT: AtomicU64 = AtomicU64::new(1);
     NEXT.fetch_add(1, Ordering::Relaxed)
 }
+
+static HOST_NUMBER: std::sync::atomic::AtomicI32 = std::sync::atomic::AtomicI32::new(0);
+
+/// Called whenever devices have been numbered.
+pub fn set_host_number(number: usize) {
+    HOST_NUMBER.store(number as i32, std::sync::atomic::Ordering::Relaxed);
+}

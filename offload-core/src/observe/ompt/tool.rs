@@ -77,13 +77,13 @@ unsafe extern "C" fn finalise(data: Data) {
 ///
 /// # Safety
 /// The client's functions stay loaded.
-pub unsafe fn admit(client: &mut Client) {
+pub unsafe fn admit(client: &mut Client, host_number: impl FnOnce() -> usize) {
     connect();
     let Some(tool) = TOOL.get() else { return };
     FINALISERS.lock().extend(client.finalise);
     if let Some(initialise) = client.initialise {
         // SAFETY: the caller's promise.
-        unsafe { initialise(tool.lookup, crate::platform::count() as c_int, &raw mut client.data) };
+        unsafe { initialise(tool.lookup, host_number() as c_int, &raw mut client.data) };
     }
 }
 

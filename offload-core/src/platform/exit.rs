@@ -5,17 +5,35 @@
 //! of its static objects, and the unregistration that runs its device destructors.
 
 use std::ffi::{c_int, c_void};
+use std::sync::atomic::Ordering;
 
 use plugin_abi::Address;
 
-use crate::{platform, registry};
+use crate::{exit, lifecycle, platform, registry};
 
 unsafe extern "C" {
     fn __cxa_finalize(owner: *const c_void);
 }
 
+/// Called after a driver may have added an exit handler, so that ours runs before it.
+pub fn watch_for_exit() {
+    unsafe extern "C" {
+        fn on_exit(hook: extern "C" fn(c_int, usize), argument: usize) -> c_int;
+    }
+    extern "C" fn hook(status: c_int, _: usize) {
+        exit::STATUS.store(status, Ordering::Release);
+        lifecycle::begin_exit();
+        before_drivers_end();
+    }
+    // The model checker's processes do not exit.
+    if !cfg!(test) {
+        // SAFETY: the runtime is never unloaded, so the handler stays valid.
+        unsafe { on_exit(hook, 0) };
+    }
+}
+
 /// Called at exit, ahead of the drivers' handlers.
-pub fn before_drivers_end() {
+fn before_drivers_end() {
     if !platform::has_gpu() {
         return;
     }
