@@ -10,6 +10,7 @@ use crate::gpu::{GpuKernel, Sizes};
 use crate::item::{ItemList, MapType};
 use crate::mapping::Rules;
 use crate::observe::{self, Construct, Event, Phase};
+use crate::pool::Shape;
 use crate::rpc;
 
 /// How a kernel takes its parameters.
@@ -140,6 +141,9 @@ fn run_on_cpu(lane: &mut Lane, kernel: &Kernel, region: &Region) -> Result<()> {
     gather_arguments(lane, region.convention, NO_ENVIRONMENT);
     let mut first = 0;
     if region.convention == Convention::EnvironmentLast {
+        if !lane.data.rules.reaches_host_memory {
+            return run_with_arguments_on_device(lane, kernel, region);
+        }
         let arguments = &mut lane.arguments;
         let count = arguments.len();
         arguments.reserve(count + 1);
@@ -147,8 +151,19 @@ fn run_on_cpu(lane: &mut Lane, kernel: &Kernel, region: &Region) -> Result<()> {
         arguments.extend((0..=count as u64).map(|position| start + 8 * position));
         first = 2 * count;
     }
-    let sizes = Sizes { blocks: [1; 3], threads: [1; 3], shared_bytes: 0 };
-    launch(lane, kernel, &region.sizes, Call { sizes, first, padding: 0 }, kernel.is_one_team)
+    launch(lane, kernel, &region.sizes, Call::on_cpu(first), kernel.is_one_team)
+}
+
+/// For a CPU device that cannot follow a pointer to the lane's own list.
+#[cold]
+fn run_with_arguments_on_device(lane: &mut Lane, kernel: &Kernel, region: &Region) -> Result<()> {
+    let count = lane.arguments.len();
+    let storage = lane.data.memory.allocate(Shape::of_size(8 * (2 * count + 1)))?;
+    let start = storage.address as u64;
+    lane.arguments.extend((0..=count as u64).map(|position| start + 8 * position));
+    lane.data.channel.write(storage.address, &lane.arguments)?;
+    launch(lane, kernel, &region.sizes, Call::on_cpu(2 * count), kernel.is_one_team)?;
+    lane.data.memory.release(storage)
 }
 
 fn run_on_gpu(lane: &mut Lane, kernel: &Kernel, gpu: &GpuKernel, region: &Region) -> Result<()> {
@@ -183,6 +198,17 @@ struct Call {
     /// Where its arguments start, and how many bytes of the last it does not take.
     first: usize,
     padding: usize,
+}
+
+impl Call {
+    #[inline(always)]
+    fn on_cpu(first: usize) -> Self {
+        Self {
+            sizes: Sizes { blocks: [1; 3], threads: [1; 3], shared_bytes: 0 },
+            first,
+            padding: 0,
+        }
+    }
 }
 
 /// Runs the kernel and waits for it. With `each_team` it is called once for each team `asked` for.

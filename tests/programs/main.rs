@@ -32,9 +32,7 @@ fn main() -> Result<ExitCode> {
                 trials.push(trial);
             }
         }
-        let preferred = [Compiler::Clang22, Compiler::Flang22];
-        let checked = program.compilers.iter().find(|compiler| preferred.contains(compiler));
-        if let Some(&compiler) = checked.or(program.compilers.first()).filter(|_| on_cpu)
+        if let Some(compiler) = checked_compiler(&program).filter(|_| on_cpu)
             && !settings::on_llvm()
             && !settings::under_valgrind()
             && program.cases.iter().any(Case::is_checked)
@@ -107,6 +105,17 @@ fn check_memory_use(
         case.check(&outcome)?;
     }
     Ok(())
+}
+
+/// One is enough. C++ gets clang 23, which passes arguments and makes virtual calls in its own way.
+fn checked_compiler(program: &Program) -> Option<Compiler> {
+    let usual = if program.name.ends_with(".cpp") { Compiler::Clang23 } else { Compiler::Clang22 };
+    program
+        .compilers
+        .iter()
+        .find(|&&compiler| compiler == usual)
+        .or(program.compilers.first())
+        .copied()
 }
 
 fn compile(program: &Program, compiler: Compiler) -> Result<PathBuf> {
