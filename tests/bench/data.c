@@ -6,6 +6,8 @@ static void scattered(struct bench *b) {
   struct slot {
     long live[4], visitor[4];
   } *slots = calloc(b->size, sizeof *slots);
+  // Page faults are not the runtime's.
+  memset(slots, 1, b->size * sizeof *slots);
   for (long i = 0; i < b->size; i++) {
     long *live = slots[i].live;
 #pragma omp target enter data map(alloc : live[0 : 4])

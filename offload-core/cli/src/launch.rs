@@ -95,8 +95,13 @@ pub fn supervise(mut command: Command) -> Result<ExitStatus> {
             }
         }
     };
-    // SAFETY: the set came from `sigprocmask`.
-    unsafe { libc::sigprocmask(libc::SIG_SETMASK, &raw const before, ptr::null_mut()) };
+    // A signal sent to the whole job may still be pending here, and was meant for the program.
+    // SAFETY: the sets are initialised, and a zero timeout is valid.
+    unsafe {
+        let now = mem::zeroed();
+        while libc::sigtimedwait(&raw const awaited, ptr::null_mut(), &raw const now) > 0 {}
+        libc::sigprocmask(libc::SIG_SETMASK, &raw const before, ptr::null_mut());
+    }
     Ok(status)
 }
 

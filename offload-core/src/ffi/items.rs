@@ -12,6 +12,7 @@ use crate::span::Span;
 use crate::transfer::Grid;
 
 pub const NON_CONTIGUOUS: u64 = 1 << 44;
+const MEMBER_SHIFT: u32 = 48;
 const LAMBDA_CAPTURE: MapType =
     MapType::POINTER_AND_OBJECT.union(MapType::LITERAL).union(MapType::IMPLICIT);
 /// The compiler's mappers drop these from their members, though they apply to all of them.
@@ -93,6 +94,9 @@ impl Arrays {
                     None => list.push(raw.decode(raw.kind(), entering)?),
                     Some(mapper) => raw.expand(mapper, entering, list)?,
                 }
+                if let Some(parent) = raw.parent().filter(|&parent| parent < index) {
+                    raw.widen(&self.get(parent), list);
+                }
             }
         }
         Ok(strided)
@@ -116,6 +120,35 @@ impl Arrays {
 }
 
 impl RawItem {
+    /// The position of the item that spans this member and the others of its struct.
+    #[inline(always)]
+    pub fn parent(&self) -> Option<usize> {
+        ((self.bits >> MEMBER_SHIFT) as usize).checked_sub(1)
+    }
+
+    /// For members of one nested struct, as in `map(q.p.x, q.p.y)`, clang spans only the first.
+    fn widen(&self, parent: &Self, list: &mut ItemList) {
+        let span = |item: &Self| Span::new(item.begin, item.size.max(0) as usize);
+        let (member, spanned) = (span(self), span(parent));
+        let elsewhere = MapType::POINTER_AND_OBJECT | MapType::LITERAL | MapType::ATTACH;
+        let is_inside = self.base == parent.base
+            && self.begin >= self.base
+            && self.bits & NON_CONTIGUOUS == 0
+            && !self.kind().intersects(elsewhere);
+        if !is_inside || member.is_empty() || spanned.contains(member) {
+            return;
+        }
+        let is_parent = |item: &&mut Item| {
+            item.has_storage()
+                && !item.is(MapType::TO | MapType::FROM)
+                && item.base == parent.base
+                && item.host.contains(spanned)
+        };
+        if let Some(Item { host, .. }) = list.items.iter_mut().find(is_parent) {
+            *host = Span { start: host.start.min(member.start), end: host.end.max(member.end) };
+        }
+    }
+
     #[inline(always)]
     pub fn kind(&self) -> MapType {
         MapType::from_bits_retain(self.bits as u32) & MapType::COMPILERS

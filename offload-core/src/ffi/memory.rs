@@ -14,15 +14,21 @@ use crate::transfer::{Axis, Grid, MAX_AXES};
 
 #[inline(always)]
 fn allocate(routine: &str, kind: MemoryKind, size: usize, device: i32) -> Address {
-    or_warn(routine, 0, || match for_routine(device)? {
-        _ if size == 0 => Ok(0),
-        Some(mut lane) => {
-            let work = || lane.allocator(kind).lend(size);
-            observe::allocating(device as usize, Span::new(0, size), work, |&address| address)
-        }
-        // SAFETY: any size may be asked for.
-        None => Ok(unsafe { libc::malloc(size) } as Address),
-    })
+    or_warn(
+        routine,
+        0,
+        #[inline(always)]
+        || match for_routine(device)? {
+            _ if size == 0 => Ok(0),
+            Some(mut lane) if !observe::is_active() => lane.allocator(kind).lend(size),
+            Some(mut lane) => {
+                let work = || lane.allocator(kind).lend(size);
+                observe::allocating(device as usize, Span::new(0, size), work, |&address| address)
+            }
+            // SAFETY: any size may be asked for.
+            None => Ok(unsafe { libc::malloc(size) } as Address),
+        },
+    )
 }
 
 /// A bad pointer means that the program's idea of its memory is wrong, so it is not allowed to go on.
@@ -30,6 +36,7 @@ fn allocate(routine: &str, kind: MemoryKind, size: usize, device: i32) -> Addres
 unsafe fn free(routine: &'static str, kind: MemoryKind, address: Address, device: i32) {
     let work = || {
         match for_routine(device)? {
+            Some(mut lane) if !observe::is_active() => memory::free(&mut lane, kind, address)?,
             Some(mut lane) => {
                 let event = || Event::Free { device: address };
                 observe::during(device as usize, event, || memory::free(&mut lane, kind, address))?;

@@ -42,7 +42,12 @@ fn or_abort<T>(construct: Option<Location>, work: impl FnOnce() -> Result<T>) ->
 /// Runs a routine that tells its caller of a failure by returning `failed`.
 #[inline(always)]
 fn or_warn<T>(routine: &str, failed: T, work: impl FnOnce() -> Result<T>) -> T {
-    or_abort(None, || Ok(work())).unwrap_or_else(|error| {
+    or_abort(
+        None,
+        #[inline(always)]
+        || Ok(work()),
+    )
+    .unwrap_or_else(|error| {
         exit::give_way_to_exit();
         report::warn(format_args!("{routine} failed: {error:#}"));
         failed

@@ -20,8 +20,6 @@ struct Dimension {
     stride: usize,
 }
 
-const MEMBER_SHIFT: u32 = 48;
-
 /// Returns an item that spans the section, and the section's runs.
 ///
 /// # Safety
@@ -32,7 +30,7 @@ pub unsafe fn decode(arrays: &Arrays, count: usize, index: usize) -> Result<(Ite
         let raw = arrays.get(index);
         // clang 19 passes each member's records one item too early, and none with the last.
         let is_bare_member = |other: RawItem| {
-            other.bits & NON_CONTIGUOUS != 0 && other.bits >> MEMBER_SHIFT != 0 && other.size == 0
+            other.bits & NON_CONTIGUOUS != 0 && other.parent().is_some() && other.size == 0
         };
         ensure!(
             !(0..count).any(|other| is_bare_member(arrays.get(other))),
@@ -60,17 +58,15 @@ pub unsafe fn decode(arrays: &Arrays, count: usize, index: usize) -> Result<(Ite
     };
 
     let mut start = item.base.wrapping_add(offset);
-    if let Some(parent) =
-        (raw.bits >> MEMBER_SHIFT).checked_sub(1).filter(|&parent| (parent as usize) < count)
+    if let Some(parent) = raw.parent().filter(|&parent| parent < count)
         && !item.is(MapType::POINTER_AND_OBJECT)
     {
         // The base is the struct's, and the member's place in it is not passed. The parent item
         // starts at the first element of its first member.
         // SAFETY: the caller's promise.
         let get = |index| unsafe { arrays.get(index) };
-        let members =
-            (0..count).filter(|&other| get(other).bits >> MEMBER_SHIFT == parent + 1).count();
-        let first = get(parent as usize).begin;
+        let members = (0..count).filter(|&other| get(other).parent() == Some(parent)).count();
+        let first = get(parent).begin;
         ensure!(
             members == 1 || first == start,
             "the compiler does not say where in its struct a strided member lies\n  \

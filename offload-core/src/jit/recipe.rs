@@ -10,7 +10,7 @@ use plugin_abi::Address;
 
 use super::tools::{Clang, Tool};
 use crate::image::{Bitcode, Family};
-use crate::{config, loader, report};
+use crate::{config, loader};
 
 const MODULE: &str = "module";
 /// Object code, or PTX for NVIDIA.
@@ -122,11 +122,13 @@ fn words(words: &[&str]) -> Vec<OsString> {
 }
 
 fn optimisation_level() -> u32 {
-    const NAME: &str = "LIBOMPTARGET_JIT_OPT_LEVEL";
-    const HIGHEST: u32 = 3;
-    let level = config::read(NAME).unwrap_or(HIGHEST);
-    if level > HIGHEST {
-        report::warn(format_args!("{NAME}={level} is ignored: expected 0, 1, 2 or 3"));
+    struct Level(u32);
+    impl config::Setting for Level {
+        const EXPECTED: &'static str = "0, 1, 2 or 3";
+
+        fn parse(text: &str) -> Option<Self> {
+            text.parse().ok().filter(|&level| level <= 3).map(Self)
+        }
     }
-    level.min(HIGHEST)
+    config::read("LIBOMPTARGET_JIT_OPT_LEVEL").map_or(3, |Level(level)| level)
 }

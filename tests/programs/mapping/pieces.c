@@ -32,6 +32,18 @@ static void members_entered_apart_leave_together(void) {
 #pragma omp target exit data map(release : s.between[0 : 4])
 }
 
+static void members_of_a_nested_struct_share_a_mapping(void) {
+  struct {
+    int before;
+    struct {
+      int x, y, z;
+    } p;
+  } q = {0, {1, 2, 3}};
+#pragma omp target map(to : q.p.y, q.p.x) map(tofrom : q.p.z)
+  q.p.z += 10 * q.p.y + 100 * q.p.x;
+  CHECK(q.p.z == 123 && !is_present(&q.p.x) && !is_present(&q.p.y) && !is_present(&q.p.z));
+}
+
 // Sections that have come and gone between a pointer and its data do not hide that data.
 static void a_base_pointer_finds_its_section(void) {
   int *base = calloc(2000, sizeof *base), *other = base + 1, seen = 0;
@@ -75,6 +87,7 @@ static void a_column_of_structs_runs_their_mapper(void) {
 int main(void) {
   an_implicit_map_takes_the_first_piece();
   members_entered_apart_leave_together();
+  members_of_a_nested_struct_share_a_mapping();
   a_base_pointer_finds_its_section();
   a_column_of_structs_runs_their_mapper();
 }

@@ -1,10 +1,12 @@
 //! `cargo xtask bench`: the same executables on this runtime and on LLVM's, interleaved.
 
+mod chart;
 mod leftovers;
 mod programs;
 mod table;
 
 use std::num::NonZero;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -32,6 +34,9 @@ pub struct Options {
     /// Run each row this often on each runtime [default: 5, fewer for slow rows], and wait longer for LLVM
     #[arg(long)]
     rounds: Option<NonZero<usize>>,
+    /// Run only the headline rows, built by clang 19, and draw their ratios in this SVG file
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["filter", "compiler"])]
+    chart: Option<PathBuf>,
     /// Run nothing, but print each row's command for this many iterations, as for a profiler
     #[arg(long, value_name = "ITERATIONS")]
     commands: Option<NonZero<u64>>,
@@ -40,7 +45,11 @@ pub struct Options {
 pub fn run(options: &Options) -> Result<()> {
     let lib = dist::build(Profile::Release, &workspace::backends()?)?;
     let ours = Runtime::in_folder(lib);
-    let rows = programs::rows(options.filter.as_deref().unwrap_or(""), options.compiler)?;
+    let compiler = options.chart.as_ref().map_or(options.compiler, |_| Some(Compiler::Clang19));
+    let mut rows = programs::rows(options.filter.as_deref().unwrap_or(""), compiler)?;
+    if options.chart.is_some() {
+        rows.retain(|row| chart::HEADLINE.iter().any(|&(name, ..)| name == row.name));
+    }
     ensure!(!rows.is_empty(), "no row has such a name; docs/testing.md lists the cases");
     if let Some(iterations) = options.commands {
         return rows.iter().try_for_each(|row| print_command(row, &ours, iterations.get()));
@@ -48,17 +57,22 @@ pub fn run(options: &Options) -> Result<()> {
 
     let runtimes = [ours, Runtime::llvm(Llvm::V19)?, Runtime::llvm(Llvm::V22)?];
     table::print_heading();
-    let mut failures = Vec::new();
+    let (mut failures, mut ratios) = (Vec::new(), Vec::new());
     for row in &rows {
         let earlier = leftovers::list()?;
         let figures = measure_everywhere(row, &runtimes, options.rounds);
         leftovers::remove_new(&earlier, row)?;
         table::print_row(row, &figures);
+        ratios.extend(figures.ratio().map(|ratio| (row.name.as_str(), ratio)));
         if let [Cell::Failed(error), ..] = figures.cells {
             failures.push(format!("{} ({}): {error:#}", row.name, row.compiler));
         }
     }
     ensure!(failures.is_empty(), "offload-rs failed:\n{}", failures.join("\n"));
+    if let Some(file) = &options.chart {
+        std::fs::write(file, chart::svg(&ratios)?)
+            .with_context(|| format!("cannot write {}", file.display()))?;
+    }
     Ok(())
 }
 

@@ -13,6 +13,13 @@ pub struct Figures {
     pub rounds: usize,
 }
 
+impl Figures {
+    pub fn ratio(&self) -> Option<f64> {
+        let [ours, llvm @ ..] = &self.cells;
+        Some(llvm.iter().filter_map(Cell::median).min_by(f64::total_cmp)? / ours.median()?)
+    }
+}
+
 pub enum Cell {
     Samples(Vec<f64>),
     /// The runtime is older than the compiler.
@@ -63,9 +70,7 @@ pub fn print_heading() {
 }
 
 pub fn print_row(row: &Row, figures: &Figures) {
-    let [ours, llvm @ ..] = &figures.cells;
-    let best = llvm.iter().filter_map(Cell::median).min_by(f64::total_cmp);
-    let ratio = best.zip(ours.median()).map(|(best, ours)| format!("{:.2}x", best / ours));
+    let ratio = figures.ratio().map(|ratio| format!("{ratio:.2}x"));
     let [ours, llvm_19, llvm_22] = figures.cells.each_ref().map(|cell| cell.show(&figures.unit));
     print_line([
         &row.name,

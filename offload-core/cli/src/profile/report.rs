@@ -45,7 +45,7 @@ fn write_summary(text: &mut String, summary: &Summary) -> std::fmt::Result {
     for advice in advice {
         let about = if advice.is_estimate { "about " } else { "" };
         let variable = match advice.variable.as_str() {
-            "" => format!("an item of {}", size(advice.bytes / advice.count.max(1))),
+            "" => "unnamed data".into(),
             name => format!("`{}`", plain(name)),
         };
         let times = if advice.count == 1 {
@@ -66,7 +66,7 @@ fn write_summary(text: &mut String, summary: &Summary) -> std::fmt::Result {
     }
 
     if summary.sites.iter().any(|site| site.place.is_empty() && !site.kernel.is_empty()) {
-        writeln!(text, "help: compile with -g to see source lines and variable names")?;
+        writeln!(text, "help: with -g, clang passes source lines and variable names")?;
     }
     if !summary.is_complete {
         writeln!(
@@ -77,7 +77,7 @@ fn write_summary(text: &mut String, summary: &Summary) -> std::fmt::Result {
     if summary.events_left_out > 0 {
         writeln!(
             text,
-            "note: the timeline leaves out the last {} events; the totals include them",
+            "note: the timeline leaves out {} late events; the totals include them",
             summary.events_left_out
         )?;
     }
@@ -127,9 +127,19 @@ fn write_table(text: &mut String, sites: &[Site]) -> std::fmt::Result {
 }
 
 fn label(site: &Site) -> String {
-    plain(
-        [&site.place, &site.kernel].into_iter().find(|text| !text.is_empty()).unwrap_or(&site.what),
-    )
+    // Without a place, the kernel's name still gives its function and line.
+    let from_kernel = || {
+        let (function, line) = site
+            .kernel
+            .strip_prefix("__omp_offloading_")?
+            .splitn(3, '_')
+            .nth(2)?
+            .rsplit_once("_l")?;
+        Some(format!("{function}, line {line}"))
+    };
+    let text =
+        [&site.place, &site.kernel].into_iter().find(|text| !text.is_empty()).unwrap_or(&site.what);
+    plain(&from_kernel().filter(|_| site.place.is_empty()).unwrap_or_else(|| text.clone()))
 }
 
 fn size(bytes: u64) -> String {

@@ -1,12 +1,12 @@
 //! Recognises bytes that have been copied before, without keeping them.
 
-use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::span::Span;
 
-const SAMPLES: usize = 16;
-const SAMPLE_SIZE: usize = 64;
-/// Up to here reading everything costs no more than sampling.
+const SAMPLES: usize = 15;
+const SAMPLE_SIZE: usize = 16;
+/// Up to here reading everything costs little more than sampling.
 const ALWAYS_WHOLE: usize = 2048;
 
 #[derive(Clone, Copy)]
@@ -24,8 +24,10 @@ impl Fingerprint {
             return Self { sample: hash, whole: Some(hash) };
         }
         let step = (bytes.len() - SAMPLE_SIZE) / (SAMPLES - 1);
-        let parts = (0..SAMPLES).map(|index| &bytes[index * step..][..SAMPLE_SIZE]);
-        Self { sample: parts.fold(0, |hash, part| xxh3_64_with_seed(part, hash)), whole: None }
+        let samples: [[u8; SAMPLE_SIZE]; SAMPLES] = std::array::from_fn(|index| {
+            *bytes[index * step..].first_chunk().expect("it lies within")
+        });
+        Self { sample: xxh3_64(samples.as_flattened()), whole: None }
     }
 
     pub fn differs_from(&self, other: &Self) -> bool {

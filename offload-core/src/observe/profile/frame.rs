@@ -62,7 +62,9 @@ pub struct Frame {
     steps_before_kernel: usize,
     in_kernel: bool,
     pub allocations: u64,
-    pub memory_since: Nanoseconds,
+    frees: u64,
+    memory_since: Nanoseconds,
+    /// What the first allocation and the first release took. Reading the clock for each costs more.
     pub memory_time: Nanoseconds,
     /// What the profiler itself spent before the kernel.
     pub own_time: Nanoseconds,
@@ -77,6 +79,27 @@ impl Frame {
 
     pub fn end_kernel(&mut self, now: Nanoseconds) {
         (self.kernel_end, self.in_kernel) = (now, false);
+    }
+
+    fn memory_calls(&mut self, event: &Event) -> &mut u64 {
+        if matches!(event, Event::Allocate { .. }) {
+            &mut self.allocations
+        } else {
+            &mut self.frees
+        }
+    }
+
+    pub fn begin_memory_call(&mut self, event: &Event, now: impl FnOnce() -> Nanoseconds) {
+        if *self.memory_calls(event) == 0 {
+            self.memory_since = now();
+        }
+    }
+
+    pub fn end_memory_call(&mut self, event: &Event, now: impl FnOnce() -> Nanoseconds) {
+        if *self.memory_calls(event) == 0 {
+            self.memory_time += now() - self.memory_since;
+        }
+        *self.memory_calls(event) += 1;
     }
 
     /// Lays the copies end to end in the time before the kernel and in the time after it.

@@ -109,12 +109,9 @@ impl Ledger {
             );
         }
 
-        let mappings =
-            frame.steps.iter().filter(|step| !matches!(step.action, Action::Copy { .. }));
-        let memory_time = frame.memory_time / mappings.count().max(1) as Nanoseconds;
         for step in &frame.steps {
             let culprit = Culprit { site: number, name: self.name_of(step.name) };
-            self.waste.examine(frame.device, culprit, step, memory_time);
+            self.waste.examine(frame.device, culprit, step, frame.memory_time);
             let Action::Copy { direction, .. } = step.action else { continue };
             let (site, bytes) = (&mut self.sites[number], step.host.size() as u64);
             let category = match direction {

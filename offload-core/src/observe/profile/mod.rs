@@ -109,7 +109,7 @@ fn begin(settings: &'static Settings, device: usize, event: &Event) {
             frame::with(|frame| frame.begin_kernel(kernel, settings.now()))
         }
         Event::Allocate { .. } | Event::Free { .. } => {
-            frame::with(|frame| frame.memory_since = settings.now())
+            frame::with(|frame| frame.begin_memory_call(event, || settings.now()))
         }
         Event::Copy { direction, host, name, strided, .. } => {
             frame::add(Action::Copy { direction, comparable: !strided }, host, name);
@@ -125,10 +125,9 @@ fn begin(settings: &'static Settings, device: usize, event: &Event) {
 fn end(settings: &'static Settings, event: &Event) {
     match *event {
         Event::Launch { .. } => frame::with(|frame| frame.end_kernel(settings.now())),
-        Event::Allocate { .. } | Event::Free { .. } => frame::with(|frame| {
-            frame.memory_time += settings.now() - frame.memory_since;
-            frame.allocations += u64::from(matches!(event, Event::Allocate { .. }));
-        }),
+        Event::Allocate { .. } | Event::Free { .. } => {
+            frame::with(|frame| frame.end_memory_call(event, || settings.now()))
+        }
         _ => {}
     }
     let Some(mut frame) = frame::close(event) else { return };
@@ -149,10 +148,11 @@ fn fingerprint(settings: &'static Settings, frame: &mut Frame, step: usize) {
     };
     let mut print = Fingerprint::sample(host);
     if !print.is_whole() {
-        let start = settings.now();
-        if settings.ledger(|ledger| {
-            ledger.waste.wants_whole(frame.device, &frame.steps[step], &print, start)
-        }) {
+        let wanted = |ledger: &mut Ledger| {
+            ledger.waste.wants_whole(frame.device, &frame.steps[step], &print, frame.start)
+        };
+        if settings.ledger(wanted) {
+            let start = settings.now();
             print.complete(host);
             let spent = settings.now() - start;
             settings.ledger(|ledger| ledger.waste.hashing_time += spent);

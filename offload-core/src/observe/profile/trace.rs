@@ -17,6 +17,9 @@ use super::{Nanoseconds, Settings};
 
 /// About 70 MB, which viewers still open with ease. Later events are only counted.
 const MAX_EVENTS: u64 = 500_000;
+/// Copies this brief are most of a timeline's bytes and little of its time, so only the first are kept.
+const BRIEF_COPY: Nanoseconds = 5000;
+const MAX_BRIEF_COPIES: u64 = 10_000;
 const BUFFER_SIZE: usize = 256 << 10;
 
 pub struct Trace {
@@ -32,6 +35,7 @@ pub struct Trace {
     process: u32,
     title: String,
     events: u64,
+    brief_copies: u64,
     devices: FxHashMap<usize, String>,
     /// By thread and device. A device has a track for each thread, since their work may overlap.
     tracks: FxHashMap<(i32, Option<usize>), usize>,
@@ -58,6 +62,7 @@ impl Trace {
             process,
             title,
             events: 0,
+            brief_copies: 0,
             devices: FxHashMap::default(),
             tracks: FxHashMap::default(),
         }
@@ -109,6 +114,12 @@ impl Trace {
         if duration < self.settings.shortest_event {
             return;
         }
+        if bytes.is_some() && duration < BRIEF_COPY {
+            self.brief_copies += 1;
+            if self.brief_copies > MAX_BRIEF_COPIES {
+                return;
+            }
+        }
         self.events += 1;
         if self.events > MAX_EVENTS {
             return;
@@ -146,7 +157,10 @@ impl Trace {
             json!((since_1970.as_nanos() as u64).saturating_sub(self.settings.now()));
         summary["process"] = json!(self.title);
         summary["pid"] = json!(self.process);
-        summary["events_left_out"] = json!(self.events.saturating_sub(MAX_EVENTS));
+        summary["events_left_out"] = json!(
+            self.events.saturating_sub(MAX_EVENTS)
+                + self.brief_copies.saturating_sub(MAX_BRIEF_COPIES)
+        );
         self.ending = format!("],\n\"offloadProfiles\":[{summary}]}}\n");
         self.flush();
     }

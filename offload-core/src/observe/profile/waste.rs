@@ -11,7 +11,7 @@ use super::ledger::Text;
 /// Buffers remembered. A loop over more than this many looks as if it never repeats.
 const MAX_BUFFERS: usize = 50_000;
 /// Reading whole buffers may take this part of the run, after a small allowance.
-const HASHING_SHARE: Nanoseconds = 100;
+const HASHING_SHARE: Nanoseconds = 250;
 const HASHING_ALLOWANCE: Nanoseconds = 1_000_000;
 /// Mapping the same buffer at the same line this often is taken for a loop.
 const LOOP: u32 = 3;
@@ -91,9 +91,13 @@ pub struct Finding {
 }
 
 impl Finding {
-    /// The share of the suspected cases that are real, going by those that were checked.
+    /// The share of the suspected cases to report. Those that were checked are no fair sample, so
+    /// the rest are believed only while none has been refuted.
     fn share(&self) -> f64 {
-        self.confirmed as f64 / (self.confirmed + self.refuted).max(1) as f64
+        match self.refuted {
+            0 => self.confirmed.min(1) as f64,
+            _ => self.confirmed as f64 / self.count as f64,
+        }
     }
 
     pub fn saving(&self) -> Nanoseconds {
@@ -105,7 +109,7 @@ impl Finding {
     }
 
     pub fn is_estimate(&self) -> bool {
-        self.confirmed + self.refuted < self.count
+        self.refuted == 0 && self.confirmed < self.count
     }
 }
 
@@ -113,9 +117,10 @@ impl Finding {
 struct Buffer {
     /// What the last transfer carried, and which way.
     last: Option<(Fingerprint, Direction)>,
-    /// For each direction, whether a transfer has been compared whole. Until then, one that looks
-    /// unchanged is read whatever the budget.
-    compared: [bool; 2],
+    /// For each direction, the transfers that looked unchanged. The 1st, 2nd, 4th and so on are read
+    /// whole whatever the budget, until one turns out to differ.
+    repeats: [u32; 2],
+    samples_mislead: bool,
     /// An upload that nothing is known to have needed: who made it, its time, and the readers ended.
     unneeded: Option<(Culprit, Nanoseconds, u64)>,
     /// The readers that had ended when it was mapped, until something is sent to it.
@@ -144,9 +149,9 @@ impl Waste {
     ) -> bool {
         let affordable = self.hashing_time < HASHING_ALLOWANCE + now / HASHING_SHARE;
         match self.buffers.get(&(device, step.host.start, step.host.end)) {
-            Some(Buffer { last: Some((last, _)), compared, .. }) => {
-                last.sample == print.sample
-                    && (affordable || !compared[usize::from(step.is_upload())])
+            Some(Buffer { last: Some((last, _)), repeats, samples_mislead, .. }) => {
+                let is_due = (repeats[usize::from(step.is_upload())] + 1).is_power_of_two();
+                last.sample == print.sample && (affordable || (is_due && !samples_mislead))
             }
             _ => affordable,
         }
@@ -164,7 +169,7 @@ impl Waste {
         }
     }
 
-    /// `memory_time` is what one allocation or release took.
+    /// `memory_time` is what the construct spent to allocate and release one item.
     pub fn examine(
         &mut self,
         device: usize,
@@ -203,7 +208,7 @@ impl Waste {
                 let times = earlier.map_or(1, |(_, times)| times.saturating_add(1));
                 buffer.mapped_by = Some((culprit, times));
                 if times >= LOOP {
-                    find(culprit, Kind::MappedInLoop, 2 * memory_time, Some(true));
+                    find(culprit, Kind::MappedInLoop, memory_time, Some(true));
                 }
             }
             Action::Copy { direction, .. } => {
@@ -218,7 +223,9 @@ impl Waste {
                     find(culprit, Kind::NeverWritten, step.duration, Some(true));
                 } else if let Some((last, last_direction)) = repeated {
                     let verdict = last.whole.zip(print.whole).map(|(before, now)| before == now);
-                    buffer.compared[usize::from(is_upload)] |= verdict.is_some();
+                    buffer.repeats[usize::from(is_upload)] =
+                        buffer.repeats[usize::from(is_upload)] % (1 << 30) + 1;
+                    buffer.samples_mislead |= verdict == Some(false);
                     print.whole = print.whole.or(last.whole);
                     let kind = match (last_direction == Direction::ToDevice, is_upload) {
                         (true, true) => Kind::SentAgain,
