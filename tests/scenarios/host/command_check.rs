@@ -210,3 +210,45 @@ fn it_says_when_it_could_check_nothing() -> Result<()> {
     outcome.exits_with(2)?.stderr_has("cannot write missing/f.json")?;
     outcome.check(outcome.stdout.is_empty(), "that the program did not run").map(drop)
 }
+
+#[test]
+fn json_replaces_only_earlier_findings() -> Result<()> {
+    let (runtime, folder) = (Runtime::with_plugins(&["host"])?, workspace::scratch()?);
+    let run = |name: &str, script: &str| {
+        let words = ["--json", name, "sh", "-c", script];
+        runtime.offload("check")?.current_dir(&folder).args(words).finish()
+    };
+    let read = |name: &str| fs::read_to_string(folder.path().join(name));
+    for precious in ["\x7fELF", r#"{"errors": 0}"#] {
+        fs::write(folder.path().join("solver"), precious)?;
+        let outcome = run("solver", "echo ran")?;
+        outcome.exits_with(2)?.stderr_has("solver: it exists, and is not a findings file")?;
+        ensure!(outcome.stdout.is_empty() && read("solver")? == precious, "{outcome}");
+    }
+    run("result", "echo 42 > result")?.exits_with(2)?;
+    ensure!(read("result")? == "42\n", "the program's own output was replaced");
+
+    fs::write(folder.path().join("f.json"), "")?;
+    for code in [3, 4] {
+        run("f.json", &format!("exit {code}"))?.exits_with(code)?;
+        ensure!(serde_json::from_str::<Value>(&read("f.json")?)?["exit_code"] == code);
+    }
+    ensure!(folder.path().read_dir()?.count() == 3, "a temporary file was left");
+    run("/dev/stdout", "echo ran")?.succeeds()?.stdout_has("ran\n{")?;
+    Ok(())
+}
+
+#[test]
+fn the_build_is_blamed_only_after_a_clean_exit() -> Result<()> {
+    let (runtime, program) = (Runtime::with_plugins(&["host"])?, compile("limits", &["-g"])?);
+    let (outcome, report) = check(&program, "aborts")?;
+    outcome.aborts()?.stderr_has("killed by signal 6 (Aborted)")?.stderr_lacks("no kernel ran")?;
+    ensure!(report["signal"] == libc::SIGABRT && report["exit_code"].is_null(), "{report}");
+
+    let hint = "-fopenmp-targets";
+    check(&program, "no such case")?.0.stderr_has("exited with status 99")?.stderr_lacks(hint)?;
+    let disabled = runtime.offload("check")?.env("OMP_TARGET_OFFLOAD", "Disabled");
+    let outcome = disabled.arg(&program).arg("processors").finish()?;
+    outcome.stderr_has("OMP_TARGET_OFFLOAD=disabled")?.stderr_lacks(hint)?;
+    runtime.offload("check")?.arg("true").finish()?.stderr_has(hint).map(drop)
+}

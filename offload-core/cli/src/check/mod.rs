@@ -1,11 +1,12 @@
 //! `offload check`: runs the program with the runtime's checker on, and shows what that logged.
 
+mod json;
 mod render;
 mod report;
 mod symbols;
 
-use std::fs::File;
 use std::io::Write;
+use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
@@ -44,7 +45,7 @@ pub struct Options {
 
 pub fn run(options: &Options) -> Result<ExitCode> {
     let lib = installation::lib()?;
-    let json = options.json.as_deref().map(create_json).transpose()?;
+    let json = options.json.as_deref().map(json::Output::prepare).transpose()?;
     let folder = tempfile::Builder::new().prefix("offload-check-").tempdir();
     let folder = folder.context("cannot make a temporary folder")?;
 
@@ -54,26 +55,14 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     add_support(&mut command, &lib)?;
     let status = launch::supervise(command)?;
 
-    let report = Report::collect(folder.path(), &lib)?;
+    let mut report = Report::collect(folder.path(), &lib)?;
+    (report.exit_code, report.signal) = (status.code(), status.signal());
     drop(folder);
     // There is nobody to tell if standard error has gone, and the status still counts.
     let _ = anstream::stderr().write_all(render::report(&report).as_bytes());
-    if let Some((path, mut file)) = json {
-        let text = serde_json::to_string_pretty(&report)? + "\n";
-        file.write_all(text.as_bytes())
-            .with_context(|| format!("cannot write {}", path.display()))?;
-    }
+    json.map(|json| json.write(&report)).transpose()?;
     let has_failed = report.errors > 0 || options.fail_on_warnings && report.warnings > 0;
     Ok(if has_failed { ExitCode::FAILURE } else { launch::end_like(status) })
-}
-
-/// Before the run, so that a bad name does not waste it.
-fn create_json(path: &Path) -> Result<(PathBuf, File)> {
-    let rank = offload_job::rank().filter(|_| !path.starts_with("/dev"));
-    let own = rank.and_then(|rank| offload_job::names(path, Some(rank)).next());
-    let path = own.unwrap_or_else(|| path.into());
-    let file = File::create(&path).with_context(|| format!("cannot write {}", path.display()))?;
-    Ok((path, file))
 }
 
 /// Shows the runtime the strict plugin, and lets it hear of the program's calls of `free`.

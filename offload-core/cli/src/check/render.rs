@@ -1,5 +1,6 @@
 //! Shows findings as a compiler would.
 
+use std::ffi::CStr;
 use std::fmt::Write as _;
 use std::fs::File;
 use std::io::{BufRead, BufReader, IsTerminal, Read};
@@ -35,8 +36,13 @@ pub fn report(report: &Report) -> String {
     if shown.iter().any(lacks_file) {
         notes.push("compile with -g to see source lines and variable names".into());
     }
-    if report.launches.all == 0 && shown.is_empty() {
-        notes.push("no kernel ran on a device; to check one, build it with -fopenmp-targets=x86_64-pc-linux-gnu".into());
+    if let Some(signal) = report.signal {
+        notes.push(format!(
+            "the program was killed by signal {signal} ({}), so the check is incomplete",
+            signal_name(signal)
+        ));
+    } else if report.launches.all == 0 && shown.is_empty() {
+        notes.push(format!("no kernel ran on a device; {}", why_no_kernel(report)));
     }
     notes.iter().for_each(|note| _ = writeln!(text, "{me}: {HEADING}note:{HEADING:#} {note}"));
 
@@ -44,7 +50,9 @@ pub fn report(report: &Report) -> String {
         let (errors, warnings) = (count(report.errors, "error"), count(report.warnings, "warning"));
         let _ = write!(
             text,
-            "{me}: {errors} and {warnings} in {}",
+            "{me}: {errors} and {warnings} in {}{}",
+            // A process logs its exact count only when it exits.
+            if report.signal.is_some() { "at least " } else { "" },
             count(report.launches.all as usize, "kernel run")
         );
         if (1..report.launches.all).contains(&report.launches.examined) {
@@ -57,6 +65,22 @@ pub fn report(report: &Report) -> String {
         text.push('\n');
     }
     text
+}
+
+fn signal_name(signal: i32) -> String {
+    // SAFETY: glibc returns a C string for any number, which lasts until this thread's next call.
+    unsafe { CStr::from_ptr(libc::strsignal(signal)) }.to_string_lossy().into_owned()
+}
+
+fn why_no_kernel(report: &Report) -> String {
+    let policy = std::env::var("OMP_TARGET_OFFLOAD").unwrap_or_default();
+    match report.exit_code {
+        _ if policy.trim().eq_ignore_ascii_case("disabled") => {
+            "OMP_TARGET_OFFLOAD=disabled keeps them on the host".into()
+        }
+        Some(code @ 1..) => format!("the program exited with status {code}"),
+        _ => "to check one, build it with -fopenmp-targets=x86_64-pc-linux-gnu".into(),
+    }
 }
 
 fn explain(limit: Limit) -> &'static str {

@@ -13,6 +13,9 @@ use super::symbols::Symbols;
 pub struct Report {
     pub errors: usize,
     pub warnings: usize,
+    /// How the program ended: one of these two is set.
+    pub exit_code: Option<i32>,
+    pub signal: Option<i32>,
     pub launches: Launches,
     pub limits: BTreeSet<Limit>,
     pub findings: Vec<Folded>,

@@ -61,4 +61,7 @@ void own_status(void) {
   exit(status);
 }
 
-MAIN(CASE(many_mappings), CASE(killed), CASE(processors), CASE(own_status))
+void aborts(void) { abort(); }
+
+MAIN(CASE(many_mappings), CASE(killed), CASE(processors), CASE(own_status),
+     CASE(aborts))
