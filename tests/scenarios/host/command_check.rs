@@ -120,6 +120,14 @@ fn a_fortran_bug_is_found() -> Result<()> {
 }
 
 #[test]
+fn fortran_findings_name_the_file_and_do_not_speak_of_c() -> Result<()> {
+    let build = Build::new(Compiler::Flang22, "tests/scenarios/host/check/section.f90");
+    let (outcome, _) = check(&build.flags(["-g"]).runtime(Runtime::built()?).compile()?, "")?;
+    outcome.stderr_has("widen the section")?.stderr_lacks("in C")?;
+    outcome.stderr_has("section.f90:11")?.stderr_lacks("FIRModule").map(drop)
+}
+
+#[test]
 fn correct_code_is_passed_in_silence() -> Result<()> {
     let runtime = Runtime::with_plugins(&["host"])?;
     for level in ["-O0", "-O2"] {

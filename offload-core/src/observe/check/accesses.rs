@@ -166,10 +166,8 @@ fn overrun(block: &Block, message: String) -> Draft {
     } else if block.is_partial {
         format!("name all the members that are used, or map the whole of `{}`", block.item())
     } else if block.item().contains(':') {
-        format!(
-            "check the index, or widen the section in {}; in C it is [start:length]",
-            block.clause()
-        )
+        let syntax = if block.is_fortran { "" } else { "; in C it is [start:length]" };
+        format!("check the index, or widen the section in {}{syntax}", block.clause())
     } else {
         format!("check the index, or add what is missing to {}", block.clause())
     };

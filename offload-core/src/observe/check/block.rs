@@ -45,6 +45,7 @@ pub struct Block {
     /// Where the original starts, if it has one.
     pub host: Option<Address>,
     pub name: Option<String>,
+    pub is_fortran: bool,
     /// The map types of the items that created it.
     pub map_type: MapType,
     pub made: Arc<Site>,
@@ -79,6 +80,7 @@ impl Block {
             span,
             host,
             name: None,
+            is_fortran: false,
             map_type: MapType::empty(),
             made,
             freed: None,
@@ -126,6 +128,7 @@ impl Block {
     /// that is mapped in parts after the first part.
     pub fn name_after(&mut self, item: &Item) {
         let Some(name) = item.name.expression() else { return };
+        self.is_fortran |= item.name.is_fortran();
         let member = name.rfind('.').max(name.rfind("->")).filter(|_| item.has_storage());
         match member.filter(|_| item.host.size() < self.span.size()) {
             Some(end) if self.name.as_ref().is_none_or(|own| *own == name) => {

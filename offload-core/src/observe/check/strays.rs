@@ -109,7 +109,7 @@ impl Checker {
             }
             return Draft::about(Kind::HostMemory, block, message(&format!(" through a pointer inside {block}")))
                 .note(format!("the pointer is at byte {offset}; mapping copies a pointer, but not what it points to"))
-                .help(format!("map that too, as in `map(tofrom: {name}.MEMBER[0:N])`, or write a `declare mapper`"));
+                .help(deep_copy(block));
         }
         let name = passed.and_then(|(_, value)| value.name.clone());
         let through = name.as_ref().map(|name| format!(" through `{name}`")).unwrap_or_default();
@@ -154,6 +154,20 @@ impl Checker {
         let draft = host_misuse(block, deed, &(address..address + 1)).access(&site, label);
         self.log.stop(draft);
     }
+}
+
+/// How to map what a pointer inside the block points to. Its type is not known.
+fn deep_copy(block: &Block) -> String {
+    let item = block.item();
+    let clause = match item.rsplit_once('[').filter(|(_, last)| last.contains(':')) {
+        Some((array, _)) => format!(
+            "`map(tofrom: {array}[i][0:N])` for each pointer or \
+             `map(tofrom: {array}[i].MEMBER[0:N])` for each struct"
+        ),
+        None if block.is_fortran => format!("`map(tofrom: {item}%MEMBER)`"),
+        None => format!("`map(tofrom: {item}.MEMBER[0:N])`"),
+    };
+    format!("map that too, as in {clause}, or write a `declare mapper`")
 }
 
 /// Why `device` cannot use these bytes, which are in or near the block.

@@ -51,12 +51,14 @@ impl Launch {
 
 impl Task {
     pub fn new(location: Location) -> Self {
-        let site = location.place().map_or_else(host::call_site, |place| Site {
-            file: Some(place.file),
-            function: Some(place.function),
-            line: Some(place.line),
-            column: Some(place.column),
-            ..Site::default()
+        let site = location.place().map_or_else(host::call_site, |place| {
+            // flang may give its module's name for the file's, which the stack then has to supply.
+            let start = match place.file.as_str() {
+                "FIRModule" => host::call_site(),
+                _ => Site { file: Some(place.file), ..Site::default() },
+            };
+            let (line, column) = (Some(place.line), Some(place.column));
+            Site { function: Some(place.function), line, column, ..start }
         });
         let (created, used, values, kernel, launch, copied_back) = Default::default();
         Self { site: site.into(), created, used, values, kernel, launch, copied_back }

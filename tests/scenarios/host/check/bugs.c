@@ -290,6 +290,14 @@ void leaks(void) {
   }
 }
 
+// FINDS: error host-memory rows[0:2] map(tofrom: rows[i][0:N])
+void array_of_pointers(void) {
+  double **rows = malloc(2 * sizeof *rows);
+  rows[0] = ones(small), rows[1] = ones(small);
+#pragma omp target map(to : rows[0 : 2])
+  rows[1][3] = 2;
+}
+
 MAIN(CASE(unmapped_pointer), CASE(stack_neighbour), CASE(shallow_copy),
      CASE(host_pointer_as_device_pointer), CASE(host_reads_allocation), CASE(host_writes_copy),
      CASE(other_device), CASE(writes_one_past), CASE(reads_one_past), CASE(reads_one_before),
@@ -298,4 +306,5 @@ MAIN(CASE(unmapped_pointer), CASE(stack_neighbour), CASE(shallow_copy),
      CASE(double_free), CASE(freed_while_mapped), CASE(copied_back_after_free),
      CASE(from_for_tofrom), CASE(alloc_for_to), CASE(reads_the_unwritten_element),
      CASE(member_between), CASE(partly_written), CASE(stale_array), CASE(stale_variable),
-     CASE(to_for_tofrom), CASE(leaks))
+     CASE(to_for_tofrom), CASE(leaks),
+     CASE(array_of_pointers))
