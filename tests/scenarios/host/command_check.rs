@@ -260,3 +260,9 @@ fn the_build_is_blamed_only_after_a_clean_exit() -> Result<()> {
     outcome.stderr_has("OMP_TARGET_OFFLOAD=disabled")?.stderr_lacks(hint)?;
     runtime.offload("check")?.arg("true").finish()?.stderr_has(hint).map(drop)
 }
+
+#[test]
+fn a_crash_in_a_copy_is_explained() -> Result<()> {
+    let (outcome, _) = check(&compile("limits", &["-g"])?, "unreadable")?;
+    outcome.stderr_has("not readable, for `p[0:4096]`")?.stderr_has("killed by signal 11").map(drop)
+}

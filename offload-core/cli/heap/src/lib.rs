@@ -1,14 +1,13 @@
-//! Tells the checker what host memory a program frees. `offload check` preloads it.
+//! Tells the checker what host memory a program allocates and frees. `offload check` preloads it.
 
-use std::cell::Cell;
-use std::ffi::{CStr, c_void};
+mod blocks;
+
+use std::ffi::{CStr, c_int, c_void};
 use std::ptr::null_mut;
-use std::sync::atomic::{AtomicPtr, Ordering};
+use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering};
 
 /// Returns whether it cares about the memory. Without `is_freed`, it is only being asked that.
 type Listener = extern "C" fn(start: usize, size: usize, is_freed: bool) -> bool;
-type Free = unsafe extern "C" fn(*mut c_void);
-type Realloc = unsafe extern "C" fn(*mut c_void, usize) -> *mut c_void;
 
 static LISTENER: AtomicPtr<c_void> = AtomicPtr::new(null_mut());
 
@@ -17,55 +16,122 @@ extern "C" fn offload_heap_listen(listener: Listener) {
     LISTENER.store(listener as *mut _, Ordering::Release);
 }
 
+/// Sets the start and end of the live block that holds the address, if one is known.
+#[unsafe(no_mangle)]
+extern "C" fn offload_heap_find(address: usize, block: &mut [usize; 2]) -> bool {
+    blocks::around(address).map(|found| *block = found).is_some()
+}
+
 fn listener() -> Option<Listener> {
     // SAFETY: it is null or a listener.
     unsafe { std::mem::transmute(LISTENER.load(Ordering::Acquire)) }
 }
 
-/// The function that the program would have called. Null while `dlsym` itself frees something.
+/// The function that the program would have called. Null while `dlsym` itself uses the heap.
 fn next(cache: &AtomicPtr<c_void>, name: &CStr) -> *mut c_void {
-    thread_local! {
-        static SEARCHING: Cell<bool> = const { Cell::new(false) };
-    }
-    if cache.load(Ordering::Relaxed).is_null() && !SEARCHING.replace(true) {
-        // SAFETY: it only looks the name up.
-        cache.store(unsafe { libc::dlsym(libc::RTLD_NEXT, name.as_ptr()) }, Ordering::Relaxed);
-        SEARCHING.set(false);
+    // Not thread-local: with `LD_AUDIT`, the loader allocates before that storage works.
+    static SEARCHER: AtomicU64 = AtomicU64::new(0);
+    if cache.load(Ordering::Relaxed).is_null() {
+        // SAFETY: it has no precondition.
+        let thread = unsafe { libc::pthread_self() };
+        if SEARCHER.swap(thread, Ordering::Relaxed) != thread {
+            // SAFETY: it only looks the name up.
+            cache.store(unsafe { libc::dlsym(libc::RTLD_NEXT, name.as_ptr()) }, Ordering::Relaxed);
+            SEARCHER.store(0, Ordering::Relaxed);
+        }
     }
     cache.load(Ordering::Relaxed)
 }
 
+/// Calls the function of this name that the program would have called, if it can be found.
+macro_rules! call_next {
+    ($name:literal, fn($($parameter:ty),*) -> $result:ty, $($argument:expr),*) => {{
+        static NEXT: AtomicPtr<c_void> = AtomicPtr::new(null_mut());
+        type Function = unsafe extern "C" fn($($parameter),*) -> $result;
+        // SAFETY: that is the function's type, and our caller passes what it takes.
+        unsafe {
+            let function = std::mem::transmute::<*mut c_void, Option<Function>>(next(&NEXT, $name));
+            function.map(|function| function($($argument),*))
+        }
+    }};
+}
+
+fn allocated(memory: Option<*mut c_void>, size: usize) -> *mut c_void {
+    let memory = memory.unwrap_or_default();
+    blocks::insert(memory, size);
+    memory
+}
+
+fn usable_size(memory: *mut c_void) -> usize {
+    call_next!(c"malloc_usable_size", fn(*mut c_void) -> usize, memory).unwrap_or_default()
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn malloc(size: usize) -> *mut c_void {
+    allocated(call_next!(c"malloc", fn(usize) -> *mut c_void, size), size)
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn calloc(count: usize, size: usize) -> *mut c_void {
+    let memory = call_next!(c"calloc", fn(usize, usize) -> *mut c_void, count, size);
+    allocated(memory, count.saturating_mul(size))
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn aligned_alloc(alignment: usize, size: usize) -> *mut c_void {
+    allocated(call_next!(c"aligned_alloc", fn(usize, usize) -> *mut c_void, alignment, size), size)
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn posix_memalign(out: *mut *mut c_void, alignment: usize, size: usize) -> c_int {
+    let error = call_next!(
+        c"posix_memalign",
+        fn(*mut *mut c_void, usize, usize) -> c_int,
+        out,
+        alignment,
+        size
+    );
+    if error == Some(0) {
+        // SAFETY: the call has just set it.
+        blocks::insert(unsafe { *out }, size);
+    }
+    error.unwrap_or(libc::ENOMEM)
+}
+
+/// A program that asks may use all of it.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn malloc_usable_size(memory: *mut c_void) -> usize {
+    blocks::remove(memory);
+    usable_size(memory)
+}
+
 #[unsafe(no_mangle)]
 unsafe extern "C" fn free(memory: *mut c_void) {
-    static NEXT: AtomicPtr<c_void> = AtomicPtr::new(null_mut());
-    // SAFETY: the caller passes what `free` takes, and that is the function found.
-    unsafe {
-        if let Some(listener) = listener().filter(|_| !memory.is_null()) {
-            listener(memory as usize, libc::malloc_usable_size(memory), true);
-        }
-        if let Some(free) = std::mem::transmute::<*mut c_void, Option<Free>>(next(&NEXT, c"free")) {
-            free(memory);
-        }
+    if memory.is_null() {
+        return;
     }
+    if let Some(listener) = listener() {
+        listener(memory as usize, usable_size(memory), true);
+    }
+    blocks::remove(memory);
+    call_next!(c"free", fn(*mut c_void) -> (), memory);
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn realloc(memory: *mut c_void, size: usize) -> *mut c_void {
-    static NEXT: AtomicPtr<c_void> = AtomicPtr::new(null_mut());
-    // SAFETY: the caller passes what `realloc` takes, and that is the function found.
-    unsafe {
-        let realloc = std::mem::transmute::<*mut c_void, Option<Realloc>>(next(&NEXT, c"realloc"));
-        let Some(realloc) = realloc else { return null_mut() };
-        let Some(listener) = listener().filter(|_| !memory.is_null()) else {
-            return realloc(memory, size);
-        };
-        let old_size = libc::malloc_usable_size(memory);
-        // Afterwards, another thread may have mapped something else there.
-        let is_mapped = listener(memory as usize, old_size, false);
-        let moved = realloc(memory, size);
-        if is_mapped && moved != memory && (size == 0 || !moved.is_null()) {
-            listener(memory as usize, old_size, true);
-        }
-        moved
+    // Afterwards, another thread may have allocated and mapped something else there.
+    let listener = listener().filter(|_| !memory.is_null());
+    let mapped = listener
+        .map(|listener| (listener, usable_size(memory)))
+        .filter(|&(listener, old_size)| listener(memory as usize, old_size, false));
+    blocks::remove(memory);
+    let moved = call_next!(c"realloc", fn(*mut c_void, usize) -> *mut c_void, memory, size);
+    let moved = allocated(moved, size);
+    if let Some((listener, old_size)) = mapped
+        && moved != memory
+        && (size == 0 || !moved.is_null())
+    {
+        listener(memory as usize, old_size, true);
     }
+    moved
 }

@@ -65,7 +65,7 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     Ok(if has_failed { ExitCode::FAILURE } else { launch::end_like(status) })
 }
 
-/// Shows the runtime the strict plugin, and lets it hear of the program's calls of `free`.
+/// Shows the runtime the strict plugin, and lets it hear of the program's calls of `malloc` and `free`.
 fn add_support(command: &mut Command, lib: &Path) -> Result<()> {
     let support = lib.join(SUPPORT_FOLDER);
     let heap = support.join(HEAP_LIBRARY);

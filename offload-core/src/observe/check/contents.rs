@@ -179,7 +179,8 @@ impl Block {
     }
 
     /// The two sides are about to be made equal, by a copy to the device or else from it.
-    pub fn sync(&mut self, bytes: Bytes, to_device: bool) {
+    /// Returns whether the source can be read.
+    pub fn sync(&mut self, bytes: Bytes, to_device: bool) -> bool {
         let mut baseline = std::mem::take(&mut self.contents.baseline);
         baseline = if baseline.is_empty() { vec![0; self.span.size()] } else { baseline };
         let part = &mut baseline[bytes.start - self.span.start..bytes.end - self.span.start];
@@ -192,10 +193,11 @@ impl Block {
         self.contents.baseline = baseline;
         self.contents.overwritten.remove(bytes.clone());
         if is_read {
-            self.contents.synced.insert(bytes)
+            self.contents.synced.insert(bytes);
         } else {
-            self.contents.synced.remove(bytes)
+            self.contents.synced.remove(bytes);
         }
+        is_read
     }
 
     /// A variable starts with the same value on both sides, except for the addresses in it.

@@ -1,19 +1,24 @@
-//! Notices host memory that is freed while it is mapped.
+//! Notices host memory that is freed while it is mapped, and finds the bounds of heap blocks.
 //!
 //! Every `free` in the process comes here, under any lock, so this has a table and a lock of its own.
 
 use std::collections::BTreeSet;
-use std::sync::{PoisonError, RwLock, RwLockWriteGuard};
+use std::sync::{OnceLock, PoisonError, RwLock, RwLockWriteGuard};
 
 use offload_findings::Kind;
 use plugin_abi::Address;
 
 use super::block::Key;
+use super::contents::Bytes;
 use super::log::Draft;
 use super::{IS_BUSY, host, while_busy, with};
 
 /// The host and device address of each mapping.
 static MAPPED: RwLock<BTreeSet<(Address, Address)>> = RwLock::new(BTreeSet::new());
+
+type Find = extern "C" fn(Address, &mut [Address; 2]) -> bool;
+
+static FIND: OnceLock<Find> = OnceLock::new();
 
 pub type Hold = RwLockWriteGuard<'static, BTreeSet<(Address, Address)>>;
 
@@ -29,6 +34,17 @@ pub fn listen() {
         std::mem::transmute(libc::dlsym(libc::RTLD_DEFAULT, c"offload_heap_listen".as_ptr()))
     };
     listen.inspect(|listen| listen(on_free));
+    // SAFETY: likewise.
+    let find: Option<Find> = unsafe {
+        std::mem::transmute(libc::dlsym(libc::RTLD_DEFAULT, c"offload_heap_find".as_ptr()))
+    };
+    find.inspect(|&find| _ = FIND.set(find));
+}
+
+/// What the program asked `malloc` or its like for, if the address is known to lie in that.
+pub fn block_around(address: Address) -> Option<Bytes> {
+    let mut block = [0; 2];
+    FIND.get()?(address, &mut block).then(|| block[0]..block[1])
 }
 
 /// Returns whether any of the memory is mapped.

@@ -4,7 +4,9 @@ use std::cell::RefCell;
 
 use offload_findings::{Frame, Site};
 use plugin_abi::Address;
+use plugin_abi::strict::Extent;
 
+use super::contents::Bytes;
 use crate::loader;
 
 /// Enough to get from the checker past the runtime and libomp.
@@ -22,6 +24,14 @@ pub fn read(address: Address, bytes: &mut [u8]) -> bool {
 
 pub fn is_readable(address: Address) -> bool {
     read(address, &mut [0])
+}
+
+/// Whether a part of these bytes is not in the address space at all.
+pub fn has_hole(bytes: &Bytes) -> bool {
+    let pages = Extent::from(bytes.clone()).pages().range();
+    // SAFETY: with this flag, the system only checks the addresses.
+    let result = unsafe { libc::msync(pages.start as *mut _, pages.len(), libc::MS_ASYNC) };
+    result != 0 && std::io::Error::last_os_error().raw_os_error() == Some(libc::ENOMEM)
 }
 
 /// This thread's stack. The frames have no files until [`locate`] finds them, as few are shown.

@@ -1,6 +1,6 @@
 //! Checks each copy before it is made, and notes what it changes.
 
-use offload_findings::Kind;
+use offload_findings::{Kind, Site};
 use plugin_abi::{Address, Direction, Transfer};
 use rangemap::RangeSet;
 
@@ -9,10 +9,12 @@ use super::contents::{Bytes, overlap};
 use super::log::Draft;
 use super::strays::{host_misuse, misuse};
 use super::task::this_thread;
-use super::{Checker, host};
+use super::{Checker, heap, host};
 use crate::span::Span;
 
 const IN_COPY: &str = "in this copy";
+const CHECK_LENGTH: &str =
+    "check the length against the host's array: a section counts elements, and a routine bytes";
 /// A run of unwritten bytes shorter than this may be a struct's padding.
 const LONGEST_PADDING: usize = 7;
 
@@ -32,10 +34,17 @@ impl Checker {
                 "a copy writes",
             ),
         ];
+        let on_host = sides.iter().find(|side| !side.1).map(|side| (side.0.clone(), side.2));
         let [from, to] = sides.map(|(bytes, is_on_device, deed)| match is_on_device {
             true => self.device_side(device, &bytes, deed),
             false => self.host_side(&bytes, deed),
         });
+        if let Some((bytes, deed)) = on_host
+            && let Some(draft) = host_overrun(device, &bytes, deed)
+        {
+            let draft = self.in_copy_of(from.or(to), draft);
+            self.log.stop(draft);
+        }
         for row in 0..rows {
             let source = source + row * transfer.source_pitch;
             let destination = destination + row * transfer.destination_pitch;
@@ -91,12 +100,30 @@ impl Checker {
         self.log.stop(draft.construct(&site, IN_COPY))
     }
 
+    /// Names the running copy and its mapping, whose map type may not be known yet.
+    fn in_copy_of(&self, key: Option<Key>, mut draft: Draft) -> Draft {
+        let block = key.and_then(|key| self.blocks.get(&key)).filter(|block| block.host.is_some());
+        if let Some(block) = block {
+            draft.0.message += &format!(", for {block}");
+            draft.0.variable = block.name.clone();
+            draft.0.sites.mapping =
+                Some(Site { label: "mapped here".into(), ..Site::clone(&block.made) });
+        }
+        draft.construct(&self.site(), IN_COPY)
+    }
+
     /// `source` is the host address that the bytes come from, if they do.
     fn copy_in(&mut self, key: Key, bytes: Bytes, source: Option<Address>) {
         let Some(block) = self.blocks.get_mut(&key) else { return };
         block.contents.unwritten.remove(bytes.clone());
         if source.is_some() && source == block.original(bytes.start) {
-            block.sync(bytes, true);
+            if !block.sync(bytes, true) {
+                let message = "a copy reads host memory that is not readable".into();
+                // The program's own fault handler may yet open it.
+                let draft = Draft::new(Kind::OutOfBounds, block.device, message).warning();
+                let draft = self.in_copy_of(Some(key), draft.help(CHECK_LENGTH));
+                self.log.report(draft);
+            }
         } else {
             block.contents.synced.remove(bytes);
         }
@@ -144,6 +171,25 @@ impl Checker {
             self.log.report(draft.construct(&task.site, "copied back here"));
         }
     }
+}
+
+/// Whether the host's side of a copy is larger than the memory that it starts in.
+fn host_overrun(device: usize, bytes: &Bytes, deed: &str) -> Option<Draft> {
+    let draft = |what| Draft::new(Kind::OutOfBounds, device, format!("{deed} {what}"));
+    let draft = match heap::block_around(bytes.start) {
+        Some(block) if bytes.end > block.end => {
+            draft("past the end of the host's allocation").note(format!(
+                "the copy is of {} bytes from byte {}; the host allocated {}",
+                bytes.len(),
+                bytes.start - block.start,
+                block.len()
+            ))
+        }
+        None if host::has_hole(bytes) => draft("memory that the host does not have")
+            .note(format!("the copy is of {} bytes from {:#x}", bytes.len(), bytes.start)),
+        _ => return None,
+    };
+    Some(draft.help(CHECK_LENGTH))
 }
 
 fn unwritten_copy(block: &Block, copied: &RangeSet<Address>) -> Option<Draft> {

@@ -3,6 +3,7 @@
 #include "cases.h"
 #include <omp.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 
 // Sizes that the optimiser cannot see, and a place for results that it cannot drop.
 volatile int small = 10, large = 1 << 20;
@@ -298,6 +299,29 @@ void array_of_pointers(void) {
   rows[1][3] = 2;
 }
 
+// FINDS: error out-of-bounds p[1:n] counts elements
+void section_past_allocation(void) {
+  int n = 100 * small;
+  double *p = calloc(n, sizeof *p);
+#pragma omp target map(tofrom : p[1 : n])
+  p[1] = 2;
+}
+
+// FINDS: error out-of-bounds p[0:bytes] counts elements
+void section_in_bytes(void) {
+  int bytes = small * sizeof(double);
+  double *p = ones(small);
+#pragma omp target map(from : p[0 : bytes])
+  p[0] = 2;
+}
+
+// FINDS: error out-of-bounds p[0:8192] counts elements
+void section_past_pages(void) {
+  // So far from the others that nothing is put behind it.
+  char *p = mmap((void *)(1L << 32), 4096, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+#pragma omp target enter data map(to : p[0 : 8192])
+}
+
 MAIN(CASE(unmapped_pointer), CASE(stack_neighbour), CASE(shallow_copy),
      CASE(host_pointer_as_device_pointer), CASE(host_reads_allocation), CASE(host_writes_copy),
      CASE(other_device), CASE(writes_one_past), CASE(reads_one_past), CASE(reads_one_before),
@@ -307,4 +331,5 @@ MAIN(CASE(unmapped_pointer), CASE(stack_neighbour), CASE(shallow_copy),
      CASE(from_for_tofrom), CASE(alloc_for_to), CASE(reads_the_unwritten_element),
      CASE(member_between), CASE(partly_written), CASE(stale_array), CASE(stale_variable),
      CASE(to_for_tofrom), CASE(leaks),
-     CASE(array_of_pointers))
+     CASE(array_of_pointers),
+     CASE(section_past_allocation), CASE(section_in_bytes), CASE(section_past_pages))

@@ -1,6 +1,7 @@
 // Correct code that comes close to what `offload check` looks for. It must find nothing.
 #include "cases.h"
 #include "check.h"
+#include <malloc.h>
 #include <omp.h>
 #include <setjmp.h>
 #include <signal.h>
@@ -147,6 +148,30 @@ void output(void) {
   printf("three\n");
 }
 
+static void map_all(char *p, size_t size) {
+  memset(p, 1, size);
+#pragma omp target map(tofrom : p[0 : size])
+  p[size - 1]++;
+  CHECK_EQ(p[size - 1], 2);
+}
+
+void whole_heap_blocks(void) {
+  char *p = malloc(100);
+  map_all(p, 100);
+  map_all(p = realloc(p, 200), 200);
+  map_all(p = reallocarray(p, 100, 3), 300);
+  map_all(p, malloc_usable_size(p));
+  free(p);
+  map_all(p = memalign(16, 310), 310);
+  free(p);
+  map_all(p = aligned_alloc(64, 640), 640);
+  free(p);
+  CHECK_EQ(posix_memalign((void **)&p, 64, 1000), 0);
+  map_all(p, 1000);
+  free(p);
+}
+
 MAIN(CASE(writes_before_it_reads), CASE(padding_and_bit_fields), CASE(string_functions),
      CASE(changes_that_no_kernel_reads), CASE(device_heap), CASE(child_process),
-     CASE(threads_and_devices), CASE(own_fault_handler), CASE(output))
+     CASE(threads_and_devices), CASE(own_fault_handler), CASE(output),
+     CASE(whole_heap_blocks))

@@ -3,6 +3,7 @@
 #include "check.h"
 #include <signal.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 // More than a process may have mappings of its own, by default. One is overrun.
@@ -63,5 +64,11 @@ void own_status(void) {
 
 void aborts(void) { abort(); }
 
+void unreadable(void) {
+  char *p = mmap(NULL, 4096, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+#pragma omp target enter data map(to : p[0 : 4096])
+}
+
 MAIN(CASE(many_mappings), CASE(killed), CASE(processors), CASE(own_status),
-     CASE(aborts))
+     CASE(aborts),
+     CASE(unreadable))
