@@ -31,10 +31,13 @@ impl Checker {
         let mut launch =
             Launch { start: Instant::now(), is_examined: steps > 0, compared_bytes: 0 };
         let mut plan = Plan { steps, ..Plan::default() };
-        for block in variables(&self.blocks, device) {
+        self.unexamined += u64::from(steps == 0);
+        for block in variables(&mut self.blocks, device) {
             if launch.may_compare(block, &self.budget) {
-                plan.watched_variables
-                    .extend(block.stale_words(&block.bytes()).into_iter().map(Extent::from));
+                let stale = block.find_stale(self.unexamined);
+                plan.watched_variables.extend(stale.into_iter().map(Extent::from));
+            } else {
+                block.contents.rivals.complete_at = None;
             }
         }
         self.tasks.entry(this_thread()).and_modify(|task| task.launch = Some(launch));
@@ -74,8 +77,10 @@ impl Checker {
             block.kernel = Some(task.site.clone());
             if task.launch.as_mut().is_some_and(|launch| launch.may_compare(block, &self.budget)) {
                 block.find_writes(&bytes);
-                watched = block.stale_words(&bytes);
+                watched = block.find_stale(self.unexamined);
                 watched.extend(block.contents.unwritten.iter().cloned());
+            } else {
+                block.contents.rivals.complete_at = None;
             }
         }
         block.prepare();
@@ -142,9 +147,9 @@ impl Checker {
     }
 }
 
-fn variables(blocks: &BTreeMap<Key, Block>, device: usize) -> impl Iterator<Item = &Block> {
+fn variables(blocks: &mut BTreeMap<Key, Block>, device: usize) -> impl Iterator<Item = &mut Block> {
     let key = |start| Key { variable_of: Some(device), start };
-    blocks.range(key(0)..key(usize::MAX)).map(|(_, block)| block)
+    blocks.range_mut(key(0)..key(usize::MAX)).map(|(_, block)| block)
 }
 
 const SIDES: [&str; 2] = ["before the start", "past the end"];

@@ -9,6 +9,7 @@ use plugin_abi::Address;
 use rangemap::RangeSet;
 
 use super::block::{Block, Role};
+use super::rivals::{Look, Rivals, WORD};
 use super::{INSPECTOR, host};
 
 /// Not a number as `float` or `double`, and not an address.
@@ -32,6 +33,7 @@ pub struct Contents {
     baseline: Vec<u8>,
     /// Since then a kernel was seen to write these, so they are not stale whatever they hold.
     pub overwritten: RangeSet<Address>,
+    pub rivals: Rivals,
     /// A kernel has been granted it, and so the poison and the canaries are in place.
     pub is_prepared: bool,
 }
@@ -192,6 +194,7 @@ impl Block {
         };
         self.contents.baseline = baseline;
         self.contents.overwritten.remove(bytes.clone());
+        self.contents.rivals.forget(&bytes);
         if is_read {
             self.contents.synced.insert(bytes);
         } else {
@@ -214,8 +217,22 @@ impl Block {
         addresses.into_iter().for_each(|word| self.contents.synced.remove(word));
     }
 
-    /// The words that the host has changed and the device has not. There may be more in between.
-    pub fn stale_words(&self, bytes: &Bytes) -> Vec<Bytes> {
+    /// The words in which the host is ahead of the device, before a kernel uses them.
+    pub fn find_stale(&mut self, unexamined: u64) -> Vec<Bytes> {
+        let mut look = Look::new(std::mem::take(&mut self.contents.rivals), unexamined);
+        let stale = self.stale_words(&self.bytes(), |word, sides| look.see(word, sides));
+        look.fresh.drain(..).for_each(|word| self.contents.overwritten.remove(word));
+        self.contents.rivals = look.finish();
+        stale
+    }
+
+    /// The words that the host has changed, if the device has not or if `is_newer` says so of their
+    /// baseline, original and copy. There may be more in between.
+    fn stale_words(
+        &self,
+        bytes: &Bytes,
+        mut is_newer: impl FnMut(&Bytes, [&[u8]; 3]) -> bool,
+    ) -> Vec<Bytes> {
         let mut stale = Vec::new();
         for chunk in parts_in(&self.contents.synced, bytes).into_iter().flat_map(chunks) {
             let Some(original) =
@@ -228,18 +245,26 @@ impl Block {
                 break;
             }
             let Some(copy) = self.read(&chunk) else { continue };
-            let is_kept =
-                |side: &[u8], word: &Bytes| within(side, chunk.start, word) == self.baseline(word);
-            let is_stale = |word: &Bytes| !is_kept(&original, word) && is_kept(&copy, word);
-            words(chunk.clone(), 8).filter(is_stale).for_each(|word| extend(&mut stale, word));
+            let is_stale = |word: &Bytes| {
+                let [original, copy] = [&original, &copy].map(|side| within(side, chunk.start, word));
+                let old = self.baseline(word);
+                original != old && (is_newer(word, [old, original, copy]) || copy == old)
+            };
+            words(chunk.clone(), WORD).filter(is_stale).for_each(|word| extend(&mut stale, word));
         }
         stale
     }
 
-    /// The first of these bytes that the host has changed, in a word that the device has not.
+    /// The first of these bytes that the host has changed, and no kernel has since.
     pub fn first_stale(&self, bytes: &Bytes) -> Option<Address> {
+        let is_kept = |&(at, old): &(Address, u8)| {
+            !self.contents.overwritten.contains(&at) && self.read(&(at..at + 1)) == Some(vec![old])
+        };
+        if let Some((address, _)) = self.contents.rivals.stale_bytes(bytes).find(is_kept) {
+            return Some(address);
+        }
         let around = overlap(&(bytes.start / 8 * 8..bytes.end.next_multiple_of(8)), &self.bytes());
-        let parts = self.stale_words(&around).into_iter().map(|run| overlap(&run, bytes));
+        let parts = self.stale_words(&around, |_, _| false).into_iter().map(|run| overlap(&run, bytes));
         let parts =
             parts.filter(|part| !part.is_empty() && !self.contents.overwritten.overlaps(part));
         parts.flat_map(|part| parts_in(&self.contents.synced, &part)).find_map(|part| {

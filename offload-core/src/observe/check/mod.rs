@@ -13,6 +13,7 @@ mod heap;
 mod host;
 mod log;
 mod monitor;
+mod rivals;
 mod strays;
 mod task;
 mod transfers;
@@ -61,6 +62,8 @@ struct Checker {
     /// By thread, the construct that it is running.
     tasks: FxHashMap<libc::pthread_t, Task>,
     budget: Budget,
+    /// How many launches have not been examined.
+    unexamined: u64,
     log: Log,
 }
 

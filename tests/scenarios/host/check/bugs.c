@@ -322,6 +322,19 @@ void section_past_pages(void) {
 #pragma omp target enter data map(to : p[0 : 8192])
 }
 
+// FINDS: warning stale-copy p[0:n] target update to(p[0:n])
+void stale_boundary(void) {
+  int n = small;
+  double *p = ones(n);
+#pragma omp target data map(tofrom : p[0 : n])
+  for (int step = 0; step < 2; step++) {
+#pragma omp target teams distribute parallel for
+    for (int i = 0; i < n; i++)
+      p[i] += 1;
+    p[0] = 100;
+  }
+}
+
 MAIN(CASE(unmapped_pointer), CASE(stack_neighbour), CASE(shallow_copy),
      CASE(host_pointer_as_device_pointer), CASE(host_reads_allocation), CASE(host_writes_copy),
      CASE(other_device), CASE(writes_one_past), CASE(reads_one_past), CASE(reads_one_before),
@@ -332,4 +345,5 @@ MAIN(CASE(unmapped_pointer), CASE(stack_neighbour), CASE(shallow_copy),
      CASE(member_between), CASE(partly_written), CASE(stale_array), CASE(stale_variable),
      CASE(to_for_tofrom), CASE(leaks),
      CASE(array_of_pointers),
-     CASE(section_past_allocation), CASE(section_in_bytes), CASE(section_past_pages))
+     CASE(section_past_allocation), CASE(section_in_bytes), CASE(section_past_pages),
+     CASE(stale_boundary))

@@ -171,7 +171,21 @@ void whole_heap_blocks(void) {
   free(p);
 }
 
+void both_sides_write(void) {
+  int values[2] = {1, 2}, result = 0;
+#pragma omp target data map(tofrom : values)
+  for (int step = 0; step < 3; step++) {
+    values[0] = 100 + step;
+#pragma omp target
+    values[0] = 5, values[1] += 1;
+#pragma omp target map(from : result)
+    result = values[0] + values[1];
+  }
+  CHECK_EQ(result, 10);
+}
+
 MAIN(CASE(writes_before_it_reads), CASE(padding_and_bit_fields), CASE(string_functions),
      CASE(changes_that_no_kernel_reads), CASE(device_heap), CASE(child_process),
      CASE(threads_and_devices), CASE(own_fault_handler), CASE(output),
-     CASE(whole_heap_blocks))
+     CASE(whole_heap_blocks),
+     CASE(both_sides_write))
