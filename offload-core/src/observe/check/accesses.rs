@@ -117,6 +117,7 @@ impl Checker {
             }
         }
         if tally.is_crowded {
+            self.unexamined += 1;
             self.log.note_crowding();
         }
         let Some(task) = self.task() else { return };

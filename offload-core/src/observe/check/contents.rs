@@ -246,7 +246,8 @@ impl Block {
             }
             let Some(copy) = self.read(&chunk) else { continue };
             let is_stale = |word: &Bytes| {
-                let [original, copy] = [&original, &copy].map(|side| within(side, chunk.start, word));
+                let [original, copy] =
+                    [&original, &copy].map(|side| within(side, chunk.start, word));
                 let old = self.baseline(word);
                 original != old && (is_newer(word, [old, original, copy]) || copy == old)
             };
@@ -264,7 +265,8 @@ impl Block {
             return Some(address);
         }
         let around = overlap(&(bytes.start / 8 * 8..bytes.end.next_multiple_of(8)), &self.bytes());
-        let parts = self.stale_words(&around, |_, _| false).into_iter().map(|run| overlap(&run, bytes));
+        let parts =
+            self.stale_words(&around, |_, _| false).into_iter().map(|run| overlap(&run, bytes));
         let parts =
             parts.filter(|part| !part.is_empty() && !self.contents.overwritten.overlaps(part));
         parts.flat_map(|part| parts_in(&self.contents.synced, &part)).find_map(|part| {
@@ -279,9 +281,9 @@ impl Block {
         })
     }
 
-    /// The first byte that the device has changed, to a value that the host does not have.
-    pub fn first_unseen_change(&self) -> Option<Address> {
-        self.contents.synced.iter().cloned().flat_map(chunks).find_map(|chunk| {
+    /// The first of these bytes that the device has changed, to a value that the host lacks.
+    pub fn first_unseen_change(&self, bytes: &Bytes) -> Option<Address> {
+        parts_in(&self.contents.synced, bytes).into_iter().flat_map(chunks).find_map(|chunk| {
             let copy = self.read(&chunk).filter(|copy| copy != self.baseline(&chunk))?;
             let (old, original) = (self.baseline(&chunk), self.read_original(&chunk)?);
             let is_unseen = |&at: &usize| copy[at] != old[at] && copy[at] != original[at];

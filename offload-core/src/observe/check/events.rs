@@ -8,7 +8,7 @@ use plugin_abi::Address;
 use rustc_hash::FxHashMap;
 
 use super::block::{Block, Key, Role};
-use super::contents::Contents;
+use super::contents::{Bytes, Contents};
 use super::log::Draft;
 use super::task::{Task, Value, site_of_kernel, this_thread};
 use super::{Checker, INSPECTOR, heap, with};
@@ -88,7 +88,7 @@ impl Checker {
             Change::Released { .. } => block.is_ending = mapping.counts == Counts::default(),
             Change::Removed => {
                 heap::hold().remove(&(mapping.host.start, mapping.device));
-                lost_result(block, &site).into_iter().for_each(|draft| self.log.report(draft));
+                lost_at_unmap(block, &site).into_iter().for_each(|draft| self.log.report(draft));
             }
             Change::Referenced { .. } | Change::Used => {}
         }
@@ -212,32 +212,47 @@ impl Checker {
         groups.sort_by_key(|blocks| {
             (&blocks[0].made.file, blocks[0].made.line, blocks[0].span.start)
         });
-        groups.iter().for_each(|blocks| self.log.report(leak(blocks)));
+        for blocks in groups {
+            let lost: Vec<_> = blocks.iter().filter_map(|block| lost_at_exit(block)).collect();
+            let leak = leak(&blocks, !lost.is_empty());
+            lost.into_iter().chain([leak]).for_each(|draft| self.log.report(draft));
+        }
         self.log.write_totals();
     }
 }
 
-fn lost_result(block: &Block, site: &Site) -> Option<Draft> {
+/// A kernel's changes to these bytes, which the host has not seen, are about to go.
+pub fn lost_result(block: &Block, bytes: &Bytes, fate: &str) -> Option<Draft> {
     let kernel = block.kernel.as_ref()?;
-    let offset = block.first_unseen_change()? - block.span.start;
+    let offset = block.first_unseen_change(bytes)? - block.span.start;
+    let draft =
+        Draft::about(Kind::LostResult, block, format!("a kernel's changes to {block} are {fate}"))
+            .warning()
+            .construct(kernel, "used by this kernel")
+            .note(format!("the first change is at byte {offset} of {}", block.span.size()));
+    Some(draft)
+}
+
+fn lost_at_exit(block: &Block) -> Option<Draft> {
+    Some(
+        lost_result(block, &block.bytes(), "never copied back")?.help(format!(
+            "to keep the result, add `target exit data map(from: {})`",
+            block.item()
+        )),
+    )
+}
+
+fn lost_at_unmap(block: &Block, site: &Site) -> Option<Draft> {
+    let draft = lost_result(block, &block.bytes(), "thrown away")?;
     let item = block.item();
-    let help = match **kernel == *site {
+    let help = match block.kernel.as_deref() == Some(site) {
         true => format!("to keep the result, use `map(tofrom: {item})`"),
         false => format!(
             "to keep the result, use `map(tofrom: {item})` on `target data`, or \
              `map(from: {item})` on `target exit data`"
         ),
     };
-    let draft = Draft::about(
-        Kind::LostResult,
-        block,
-        format!("a kernel's changes to {block} are thrown away"),
-    )
-    .warning()
-    .construct(kernel, "used by this kernel")
-    .release(site, "unmapped here, and not copied back")
-    .note(format!("the first change is at byte {offset} of {}", block.span.size()));
-    Some(draft.help(help))
+    Some(draft.release(site, "unmapped here, and not copied back").help(help))
 }
 
 /// Whether the memory has been allocated again or not, the clause gets the old data.
@@ -264,7 +279,7 @@ fn mapped_after_free(block: &mut Block, item: &Item, site: &Site) -> Option<Draf
 }
 
 /// The blocks were all made at one place.
-fn leak(blocks: &[&Block]) -> Draft {
+fn leak(blocks: &[&Block], has_results: bool) -> Draft {
     let names: BTreeSet<_> = blocks.iter().filter_map(|block| block.name.as_deref()).collect();
     let list = Vec::from_iter(names.iter().copied()).join(", ");
     let message = match names.len() {
@@ -275,6 +290,7 @@ fn leak(blocks: &[&Block]) -> Draft {
     };
     let help = match if list.is_empty() { "..." } else { &list } {
         _ if blocks[0].is_allocation() => "free it with `omp_target_free`".into(),
+        list if has_results => format!("add `target exit data map(from: {list})`"),
         list => format!("add `target exit data map(delete: {list})`, or `from` to copy it back"),
     };
     let mut draft = Draft::about(Kind::Leak, blocks[0], message).warning().help(help);

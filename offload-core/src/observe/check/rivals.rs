@@ -85,7 +85,9 @@ impl Rivals {
     pub fn stale_bytes(&self, bytes: &Bytes) -> impl Iterator<Item = (Address, u8)> {
         let words = self.words.range(bytes.start / WORD * WORD..bytes.end);
         let stale = words.flat_map(|(start, word)| {
-            (0..WORD).filter(|&at| word.is_host_newer[at]).map(move |at| (start + at, word.copy[at]))
+            (0..WORD)
+                .filter(|&at| word.is_host_newer[at])
+                .map(move |at| (start + at, word.copy[at]))
         });
         stale.filter(|(address, _)| bytes.contains(address))
     }

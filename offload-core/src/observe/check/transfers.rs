@@ -6,6 +6,7 @@ use rangemap::RangeSet;
 
 use super::block::{Block, Key, Role, is_allocatable};
 use super::contents::{Bytes, overlap};
+use super::events::lost_result;
 use super::log::Draft;
 use super::strays::{host_misuse, misuse};
 use super::task::this_thread;
@@ -114,9 +115,18 @@ impl Checker {
 
     /// `source` is the host address that the bytes come from, if they do.
     fn copy_in(&mut self, key: Key, bytes: Bytes, source: Option<Address>) {
+        let task_site = self.task().map(|task| task.site.clone());
         let Some(block) = self.blocks.get_mut(&key) else { return };
         block.contents.unwritten.remove(bytes.clone());
         if source.is_some() && source == block.original(bytes.start) {
+            if let Some(site) = task_site
+                && let Some(draft) = lost_result(block, &bytes, "overwritten")
+            {
+                self.log.report(draft.release(&site, "the host's data is copied over them here").help(format!(
+                    "to keep the result, fetch it first with `target update from({})`, or send only what the host changed",
+                    block.item()
+                )));
+            }
             if !block.sync(bytes, true) {
                 let message = "a copy reads host memory that is not readable".into();
                 // The program's own fault handler may yet open it.
@@ -176,19 +186,19 @@ impl Checker {
 /// Whether the host's side of a copy is larger than the memory that it starts in.
 fn host_overrun(device: usize, bytes: &Bytes, deed: &str) -> Option<Draft> {
     let draft = |what| Draft::new(Kind::OutOfBounds, device, format!("{deed} {what}"));
-    let draft = match heap::block_around(bytes.start) {
-        Some(block) if bytes.end > block.end => {
-            draft("past the end of the host's allocation").note(format!(
-                "the copy is of {} bytes from byte {}; the host allocated {}",
-                bytes.len(),
-                bytes.start - block.start,
-                block.len()
-            ))
-        }
-        None if host::has_hole(bytes) => draft("memory that the host does not have")
-            .note(format!("the copy is of {} bytes from {:#x}", bytes.len(), bytes.start)),
-        _ => return None,
-    };
+    let draft =
+        match heap::block_around(bytes.start) {
+            Some(block) if bytes.end > block.end => draft("past the end of the host's allocation")
+                .note(format!(
+                    "the copy is of {} bytes from byte {}; the host allocated {}",
+                    bytes.len(),
+                    bytes.start - block.start,
+                    block.len()
+                )),
+            None if host::has_hole(bytes) => draft("memory that the host does not have")
+                .note(format!("the copy is of {} bytes from {:#x}", bytes.len(), bytes.start)),
+            _ => return None,
+        };
     Some(draft.help(CHECK_LENGTH))
 }
 

@@ -335,6 +335,28 @@ void stale_boundary(void) {
   }
 }
 
+// FINDS: warning lost-result p[0:n] target update from(p[0:n])
+void update_in_the_wrong_direction(void) {
+  int n = small;
+  double *p = ones(n);
+#pragma omp target data map(tofrom : p[0 : n])
+  {
+#pragma omp target
+    p[3] *= 2;
+#pragma omp target update to(p[0 : n])
+  }
+}
+
+// FINDS: warning lost-result p[0:n] map(from: p[0:n])
+// FINDS: warning leak p[0:n] map(from: p[0:n])
+void result_left_at_exit(void) {
+  int n = small;
+  double *p = ones(n);
+#pragma omp target enter data map(to : p[0 : n])
+#pragma omp target
+  p[3] *= 2;
+}
+
 MAIN(CASE(unmapped_pointer), CASE(stack_neighbour), CASE(shallow_copy),
      CASE(host_pointer_as_device_pointer), CASE(host_reads_allocation), CASE(host_writes_copy),
      CASE(other_device), CASE(writes_one_past), CASE(reads_one_past), CASE(reads_one_before),
@@ -346,4 +368,5 @@ MAIN(CASE(unmapped_pointer), CASE(stack_neighbour), CASE(shallow_copy),
      CASE(to_for_tofrom), CASE(leaks),
      CASE(array_of_pointers),
      CASE(section_past_allocation), CASE(section_in_bytes), CASE(section_past_pages),
-     CASE(stale_boundary))
+     CASE(stale_boundary),
+     CASE(update_in_the_wrong_direction), CASE(result_left_at_exit))

@@ -184,8 +184,23 @@ void both_sides_write(void) {
   CHECK_EQ(result, 10);
 }
 
+void updates_that_lose_nothing(void) {
+  int values[4] = {0};
+#pragma omp target data map(tofrom : values)
+  for (int step = 0; step < 3; step++) {
+#pragma omp target
+    values[1] += values[0], values[3]++;
+#pragma omp target update from(values[3 : 1])
+    values[0]++, values[3]++;
+#pragma omp target update to(values[0 : 1])
+#pragma omp target update to(values[3 : 1])
+  }
+  CHECK_EQ(values[1] + values[3], 9);
+}
+
 MAIN(CASE(writes_before_it_reads), CASE(padding_and_bit_fields), CASE(string_functions),
      CASE(changes_that_no_kernel_reads), CASE(device_heap), CASE(child_process),
      CASE(threads_and_devices), CASE(own_fault_handler), CASE(output),
      CASE(whole_heap_blocks),
-     CASE(both_sides_write))
+     CASE(both_sides_write),
+     CASE(updates_that_lose_nothing))
