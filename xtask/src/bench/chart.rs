@@ -9,7 +9,7 @@ pub const HEADLINE: [(&str, &str, f64); 14] = [
     ("present/6", "six present arrays", 8.0),
     ("map-3/8", "map three items", 6.0),
     ("mixed/8x2", "both, on two threads", 15.0),
-    ("scattered/100000", "among 100,000 mappings", 4.0),
+    ("scattered/100000", "100,000 mappings", 4.0),
     ("update/64", "update of 64 bytes", 6.0),
     ("update-column/512", "update of a column", 15.0),
     ("mapper/4000", "mapper, 4,000 structs", 30.0),
