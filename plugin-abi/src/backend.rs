@@ -2,7 +2,7 @@
 
 use std::ffi::{CStr, OsString};
 
-use crate::extension::{LaunchContract, NativeHandles, Parameter};
+use crate::extension::{Interval, LaunchContract, NativeHandles, Parameter};
 use crate::strict::{InspectorBox, MonitorBox};
 use crate::{
     Address, DeviceFacts, DeviceIdentity, DeviceOptions, Error, Global, KernelFacts, Launch,
@@ -237,6 +237,23 @@ pub trait Device: Sized + Send + Sync + 'static {
     /// The range lies in one live allocation, and its contents are no longer needed.
     unsafe fn discard(&self, _address: Address, _size: usize) -> Result<()> {
         Err(Error::unsupported("the plugin cannot give up part of an allocation"))
+    }
+
+    /// Starts to time the copies, fills and kernels that are queued from now until `end_timing`.
+    /// Timings do not nest, and none of the three calls waits for the device.
+    fn begin_timing(&self, _queue: &Self::Queue) -> Result<()> {
+        Err(Error::unsupported("the plugin does not time its work"))
+    }
+
+    /// Follows each `begin_timing` that succeeded. If this fails, the timing is forgotten.
+    fn end_timing(&self, _queue: &Self::Queue) -> Result<()> {
+        Err(Error::unsupported("the plugin does not time its work"))
+    }
+
+    /// Removes the queue's oldest timing, unless its work is unfinished, and says when that work ran.
+    /// An error removes it too. All queues of a device use one clock, whose zero may be anywhere.
+    fn take_timing(&self, _queue: &Self::Queue) -> Result<Option<Interval>> {
+        Err(Error::unsupported("the plugin does not time its work"))
     }
 
     /// Only for a [strict](crate::strict) device, before its first use. Both sides call it `number`.

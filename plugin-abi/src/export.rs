@@ -10,11 +10,7 @@ use abi_stable::library::{CheckTypeLayout, RootModuleResult};
 use abi_stable::prefix_type::{PrefixRefTrait, PrefixTypeTrait};
 use abi_stable::std_types::{ROk, ROption, RSlice, RStr, RVec, Tuple2};
 
-use crate::extension::{
-    FORK, ForkTable, IMAGES, ImagesTable, KERNELS, KernelsTable, LaunchContract, NATIVE_HANDLES,
-    NativeHandles, NativeHandlesTable, PAGES, PLACEMENT, PagesTable, Parameter, PlacementTable,
-    STRICT, WAITS, WaitsTable,
-};
+use crate::extension::*;
 use crate::strict::{InspectorBox, MonitorBox, StrictTable};
 use crate::table::{Handle, Object, Outcome, Root, RootRef, Table};
 use crate::{
@@ -152,6 +148,11 @@ impl<P: Plugin> Exported<P> {
     const PAGES: &'static PagesTable =
         &PagesTable { reaches: Self::reaches, discard: Self::discard };
     const FORK: &'static ForkTable = &ForkTable { survives_fork: P::SURVIVES_FORK };
+    const TIMING: &'static TimingTable = &TimingTable {
+        begin_timing: Self::begin_timing,
+        end_timing: Self::end_timing,
+        take_timing: Self::take_timing,
+    };
 
     extern "C" fn extension(id: u32) -> *const () {
         match id {
@@ -163,6 +164,7 @@ impl<P: Plugin> Exported<P> {
             WAITS => std::ptr::from_ref(Self::WAITS).cast(),
             PAGES => std::ptr::from_ref(Self::PAGES).cast(),
             FORK => std::ptr::from_ref(Self::FORK).cast(),
+            TIMING => std::ptr::from_ref(Self::TIMING).cast(),
             _ => std::ptr::null(),
         }
     }
@@ -235,5 +237,9 @@ impl<P: Plugin> Exported<P> {
         fn wait_for_all_work() -> () = device.wait_for_all_work();
         fn reaches(address: Address) -> bool = device.reaches(address);
         fn discard(address: Address, size: usize) -> () = device.discard(address, size);
+        fn begin_timing(queue: Handle) -> () = device.begin_timing(queue.get());
+        fn end_timing(queue: Handle) -> () = device.end_timing(queue.get());
+        fn take_timing(queue: Handle) -> ROption<Interval> =
+            device.take_timing(queue.get()).map(ROption::from);
     }
 }

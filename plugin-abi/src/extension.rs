@@ -3,11 +3,55 @@
 //! An id names one layout for ever. A plugin answers an id that it does not know with null.
 
 use abi_stable::StableAbi;
-use abi_stable::std_types::{RSlice, RStr, RVec};
+use abi_stable::std_types::{ROption, RSlice, RStr, RVec};
 use goblin::elf::{Elf, header};
 
-use crate::Address;
-use crate::table::{Handle, Outcome};
+use crate::table::{Handle, Outcome, Table};
+use crate::{Address, Error, Result};
+
+/// An extension's table.
+///
+/// # Safety
+/// A plugin answers `ID` with this table, or with null.
+pub(crate) unsafe trait Extension: 'static {
+    const ID: u32;
+}
+
+/// Ties tables to their ids.
+macro_rules! identify {
+    ($($table:ty = $id:expr;)*) => {$(
+        // SAFETY: `frozen.rs` holds each id to one layout.
+        unsafe impl Extension for $table {
+            const ID: u32 = $id;
+        }
+    )*};
+}
+
+identify! {
+    NativeHandlesTable = NATIVE_HANDLES;
+    PlacementTable = PLACEMENT;
+    crate::strict::StrictTable = STRICT;
+    ImagesTable = IMAGES;
+    KernelsTable = KERNELS;
+    WaitsTable = WAITS;
+    PagesTable = PAGES;
+    ForkTable = FORK;
+    TimingTable = TIMING;
+}
+
+impl Table {
+    /// The plugin's table of this type, if it has one.
+    pub(crate) fn find<T: Extension>(&self) -> Option<&'static T> {
+        // SAFETY: the id fixes the table's type, and plugins are never unloaded.
+        unsafe { (self.extension)(T::ID).cast::<T>().as_ref() }
+    }
+
+    /// The same, for a call that has no answer without the extension.
+    pub(crate) fn require<T: Extension>(&self) -> Result<&'static T> {
+        let missing = || Error::unsupported(format_args!("the plugin lacks extension {}", T::ID));
+        self.find().ok_or_else(missing)
+    }
+}
 
 /// The id of [`NativeHandlesTable`].
 pub const NATIVE_HANDLES: u32 = 1;
@@ -127,4 +171,31 @@ pub const FORK: u32 = 8;
 #[derive(StableAbi)]
 pub struct ForkTable {
     pub survives_fork: bool,
+}
+
+/// The id of [`TimingTable`].
+pub const TIMING: u32 = 11;
+
+#[repr(C)]
+#[derive(StableAbi)]
+pub struct TimingTable {
+    pub begin_timing: unsafe extern "C" fn(device: Handle, queue: Handle) -> Outcome<()>,
+    pub end_timing: unsafe extern "C" fn(device: Handle, queue: Handle) -> Outcome<()>,
+    pub take_timing:
+        unsafe extern "C" fn(device: Handle, queue: Handle) -> Outcome<ROption<Interval>>,
+}
+
+/// When some work ran, in nanoseconds.
+#[repr(C)]
+#[derive(StableAbi, Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Interval {
+    pub start: u64,
+    pub end: u64,
+}
+
+impl Interval {
+    /// The shortest interval that holds both.
+    pub fn join(self, other: Self) -> Self {
+        Self { start: self.start.min(other.start), end: self.end.max(other.end) }
+    }
 }

@@ -26,6 +26,7 @@ fn extensions() -> Vec<(u32, String)> {
         (WAITS, describe::<WaitsTable>("")),
         (PAGES, describe::<PagesTable>("")),
         (FORK, describe::<ForkTable>("")),
+        (TIMING, describe::<TimingTable>("")),
     ]
 }
 

@@ -3,8 +3,8 @@
 use std::ffi::CStr;
 
 use crate::extension::{
-    KERNELS, KernelsTable, NATIVE_HANDLES, NativeHandles, NativeHandlesTable, PAGES, PLACEMENT,
-    PagesTable, Parameter, PlacementTable, STRICT, WAITS, WaitsTable,
+    Interval, KernelsTable, NativeHandles, NativeHandlesTable, PagesTable, Parameter,
+    PlacementTable, TimingTable, WaitsTable,
 };
 use crate::strict::{InspectorBox, MonitorBox, StrictTable};
 use crate::table::{Handle, Object, Table};
@@ -18,14 +18,20 @@ pub struct Device {
     pub(super) handle: Handle,
 }
 
-/// Calls a table function on a device.
+/// Calls a function on a device: one of the main table, or `Extension::function`. If the plugin lacks
+/// the extension, the caller returns [`Error::unsupported`].
 macro_rules! call {
-    ($device:expr, $function:ident($($argument:expr),*)) => {{
-        let device = $device;
-        let function = device.table.$function;
+    ($device:expr, $function:ident($($argument:expr),*)) => {
+        call!($device, $device.table, $function($($argument),*))
+    };
+    ($device:expr, $extension:ident::$function:ident($($argument:expr),*)) => {
+        call!($device, $device.table.require::<$extension>()?, $function($($argument),*))
+    };
+    ($device:expr, $table:expr, $function:ident($($argument:expr),*)) => {{
+        let (function, device) = ($table.$function, $device.handle);
         // SAFETY: the handle came from this table's `open`, and each object passed beside it was
         // made by the same device. The callers of unsafe methods answer for addresses.
-        unsafe { function(device.handle, $($argument),*) }.into_result()
+        unsafe { function(device, $($argument),*) }.into_result()
     }};
 }
 
@@ -47,12 +53,7 @@ impl Device {
     }
 
     pub fn allocate_at(&self, address: Address, size: usize) -> Result<()> {
-        // SAFETY: the id fixes the table's type, and plugins are never unloaded.
-        let table = unsafe { (self.table.extension)(PLACEMENT).cast::<PlacementTable>().as_ref() };
-        let table =
-            table.ok_or_else(|| Error::unsupported("the plugin cannot choose addresses"))?;
-        // SAFETY: the handle came from this plugin's `open`.
-        unsafe { (table.allocate_at)(self.handle, address, size) }.into()
+        call!(self, PlacementTable::allocate_at(address, size))
     }
 
     /// # Safety
@@ -82,36 +83,24 @@ impl Device {
     }
 
     pub fn memory_calls_wait(&self) -> Result<bool> {
-        // SAFETY: the id fixes the table's type, and the handle came from this plugin's `open`.
-        unsafe {
-            let table = self.extension::<WaitsTable>(WAITS);
-            table.map_or(Ok(false), |table| (table.memory_calls_wait)(self.handle).into())
+        match self.table.find::<WaitsTable>() {
+            Some(_) => call!(self, WaitsTable::memory_calls_wait()),
+            None => Ok(false),
         }
     }
 
     pub fn wait_for_all_work(&self) -> Result<()> {
-        // SAFETY: as above.
-        unsafe { (self.extension::<WaitsTable>(WAITS)?.wait_for_all_work)(self.handle) }.into()
+        call!(self, WaitsTable::wait_for_all_work())
     }
 
     pub fn reaches(&self, address: Address) -> Result<bool> {
-        // SAFETY: as above.
-        unsafe { (self.extension::<PagesTable>(PAGES)?.reaches)(self.handle, address) }.into()
+        call!(self, PagesTable::reaches(address))
     }
 
     /// # Safety
     /// See [`crate::Device::discard`].
     pub unsafe fn discard(&self, address: Address, size: usize) -> Result<()> {
-        // SAFETY: as above, and the caller's promise.
-        unsafe { (self.extension::<PagesTable>(PAGES)?.discard)(self.handle, address, size) }.into()
-    }
-
-    /// # Safety
-    /// `T` is the table that has this id.
-    unsafe fn extension<T>(&self, id: u32) -> Result<&'static T> {
-        // SAFETY: the caller's promise; plugins are never unloaded.
-        let table = unsafe { (self.table.extension)(id).cast::<T>().as_ref() };
-        table.ok_or_else(|| Error::unsupported(format_args!("the plugin lacks extension {id}")))
+        call!(self, PagesTable::discard(address, size))
     }
 
     pub fn create_queue(&self) -> Result<Queue> {
@@ -127,12 +116,7 @@ impl Device {
     }
 
     pub fn attach_monitor(&self, number: usize, monitor: MonitorBox) -> Result<InspectorBox> {
-        let table = (self.table.extension)(STRICT).cast::<StrictTable>();
-        // SAFETY: the id fixes the table's type, and plugins are never unloaded.
-        let table = unsafe { table.as_ref() };
-        let table = table.ok_or_else(|| Error::unsupported("not a strict device"))?;
-        // SAFETY: the handle came from this table's `open`.
-        unsafe { (table.attach_monitor)(self.handle, number, monitor) }.into()
+        call!(self, StrictTable::attach_monitor(number, monitor))
     }
 
     /// An object of another device would be read as the wrong type, or in the wrong context.
@@ -153,7 +137,7 @@ impl Queue {
     /// See [`crate::Device::copy`].
     #[inline]
     pub unsafe fn copy(&self, transfer: &Transfer) -> Result<()> {
-        call!(&self.device, copy(self.object.handle(), transfer))
+        call!(self.device, copy(self.object.handle(), transfer))
     }
 
     /// # Safety
@@ -169,13 +153,13 @@ impl Queue {
             return Err(Error::unsupported("the devices belong to different plugins"));
         }
         let queue = self.object.handle();
-        call!(&self.device, copy_from_peer(queue, destination, peer.handle, source, size))
+        call!(self.device, copy_from_peer(queue, destination, peer.handle, source, size))
     }
 
     /// # Safety
     /// See [`crate::Device::fill`].
     pub unsafe fn fill(&self, start: Address, value: u8, size: usize) -> Result<()> {
-        call!(&self.device, fill(self.object.handle(), start, value, size))
+        call!(self.device, fill(self.object.handle(), start, value, size))
     }
 
     /// # Safety
@@ -183,34 +167,41 @@ impl Queue {
     #[inline]
     pub unsafe fn launch(&self, kernel: &Kernel, launch: &Launch) -> Result<()> {
         let kernel = self.device.own(&kernel.device, &kernel.object);
-        call!(&self.device, launch(self.object.handle(), kernel, launch))
+        call!(self.device, launch(self.object.handle(), kernel, launch))
     }
 
     pub fn wait(&self) -> Result<()> {
-        call!(&self.device, wait(self.object.handle()))
+        call!(self.device, wait(self.object.handle()))
     }
 
     pub fn poll(&self) -> Result<bool> {
-        call!(&self.device, poll(self.object.handle()))
+        call!(self.device, poll(self.object.handle()))
     }
 
     pub fn record(&self, event: &Event) -> Result<()> {
         let event = self.device.own(&event.device, &event.object);
-        call!(&self.device, record(self.object.handle(), event))
+        call!(self.device, record(self.object.handle(), event))
     }
 
     pub fn order_after(&self, event: &Event) -> Result<()> {
         let event = self.device.own(&event.device, &event.object);
-        call!(&self.device, order_after(self.object.handle(), event))
+        call!(self.device, order_after(self.object.handle(), event))
+    }
+
+    pub fn begin_timing(&self) -> Result<()> {
+        call!(self.device, TimingTable::begin_timing(self.object.handle()))
+    }
+
+    pub fn end_timing(&self) -> Result<()> {
+        call!(self.device, TimingTable::end_timing(self.object.handle()))
+    }
+
+    pub fn take_timing(&self) -> Result<Option<Interval>> {
+        call!(self.device, TimingTable::take_timing(self.object.handle())).map(Option::from)
     }
 
     pub fn native_handles(&self) -> Result<NativeHandles> {
-        let table = (self.device.table.extension)(NATIVE_HANDLES).cast::<NativeHandlesTable>();
-        // SAFETY: the id fixes the table's type, and plugins are never unloaded.
-        let table = unsafe { table.as_ref() };
-        let table = table.ok_or_else(|| Error::unsupported("no native handles"))?;
-        // SAFETY: the queue belongs to this device.
-        unsafe { (table.native_handles)(self.device.handle, self.object.handle()) }.into()
+        call!(self.device, NativeHandlesTable::native_handles(self.object.handle()))
     }
 }
 
@@ -221,7 +212,7 @@ pub struct Event {
 
 impl Event {
     pub fn wait(&self) -> Result<()> {
-        call!(&self.device, wait_event(self.object.handle()))
+        call!(self.device, wait_event(self.object.handle()))
     }
 }
 
@@ -232,18 +223,18 @@ pub struct Module {
 
 impl Module {
     pub fn start(&self) -> Result<()> {
-        call!(&self.device, start_module(self.object.handle()))
+        call!(self.device, start_module(self.object.handle()))
     }
 
     pub fn global(&self, name: &CStr) -> Result<Option<Global>> {
         let name = name.to_bytes_with_nul().into();
-        call!(&self.device, global(self.object.handle(), name)).map(Option::from)
+        call!(self.device, global(self.object.handle(), name)).map(Option::from)
     }
 
     /// The kernel must be dropped before the module.
     pub fn kernel(&self, name: &CStr) -> Result<Option<Kernel>> {
         let name = name.to_bytes_with_nul().into();
-        let found = call!(&self.device, kernel(self.object.handle(), name))?.into_option();
+        let found = call!(self.device, kernel(self.object.handle(), name))?.into_option();
         Ok(found.map(|found| Kernel { device: self.device, object: found.0, facts: found.1 }))
     }
 }
@@ -260,21 +251,13 @@ impl Kernel {
     }
 
     pub fn static_shared_bytes(&self) -> Result<u32> {
-        let Some(table) = self.table() else { return Ok(0) };
-        // SAFETY: the device came from this plugin's `open`, and made the kernel.
-        unsafe { (table.static_shared_bytes)(self.device.handle, self.object.handle()) }.into()
+        match self.device.table.find::<KernelsTable>() {
+            Some(_) => call!(self.device, KernelsTable::static_shared_bytes(self.object.handle())),
+            None => Ok(0),
+        }
     }
 
     pub fn parameters(&self) -> Result<Vec<Parameter>> {
-        let unlisted = || Error::unsupported("the plugin does not list a kernel's parameters");
-        let table = self.table().ok_or_else(unlisted)?;
-        // SAFETY: the device came from this plugin's `open`, and made the kernel.
-        let list = unsafe { (table.parameters)(self.device.handle, self.object.handle()) };
-        list.into_result().map(Vec::from)
-    }
-
-    fn table(&self) -> Option<&'static KernelsTable> {
-        // SAFETY: the id fixes the table's type, and plugins are never unloaded.
-        unsafe { (self.device.table.extension)(KERNELS).cast::<KernelsTable>().as_ref() }
+        call!(self.device, KernelsTable::parameters(self.object.handle())).map(Vec::from)
     }
 }

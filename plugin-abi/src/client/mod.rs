@@ -11,7 +11,7 @@ use std::path::Path;
 
 pub use device::{Device, Event, Kernel, Module, Queue};
 
-use crate::extension::{FORK, ForkTable, IMAGES, ImagesTable, LaunchContract};
+use crate::extension::{ForkTable, ImagesTable, LaunchContract};
 use crate::table::{Handle, Table};
 use crate::{DeviceIdentity, DeviceOptions, Result};
 
@@ -45,9 +45,7 @@ impl Plugin {
     }
 
     pub fn survives_fork(&self) -> bool {
-        // SAFETY: the id fixes the table's type, and plugins are never unloaded.
-        let table = unsafe { (self.table.extension)(FORK).cast::<ForkTable>().as_ref() };
-        table.is_some_and(|table| table.survives_fork)
+        self.table.find::<ForkTable>().is_some_and(|table| table.survives_fork)
     }
 
     pub fn accepts(&self, image: &[u8]) -> Result<()> {
@@ -55,7 +53,7 @@ impl Plugin {
     }
 
     pub fn launch_contract(&self, image: &[u8]) -> Result<LaunchContract> {
-        match images_table(self.table) {
+        match self.table.find::<ImagesTable>() {
             Some(table) => (table.launch_contract)(image.into()).into(),
             None => Ok(LaunchContract::usual_for(image)),
         }
@@ -87,7 +85,7 @@ impl Driver {
 
     /// Empty if the plugin has none.
     pub fn bitcode_translator(&self) -> Result<Vec<OsString>> {
-        let Some(table) = images_table(self.table) else { return Ok(Vec::new()) };
+        let Some(table) = self.table.find::<ImagesTable>() else { return Ok(Vec::new()) };
         // SAFETY: the handle came from this table's `load`.
         let words = unsafe { (table.bitcode_translator)(self.handle) }.into_result()?;
         Ok(words.into_iter().map(|word| OsString::from_vec(word.into())).collect())
@@ -98,9 +96,4 @@ impl Driver {
         let handle = unsafe { (self.table.open)(self.handle, index, options) }.into_result()?;
         Ok(Device { table: self.table, handle })
     }
-}
-
-fn images_table(table: &Table) -> Option<&'static ImagesTable> {
-    // SAFETY: the id fixes the table's type, and plugins are never unloaded.
-    unsafe { (table.extension)(IMAGES).cast::<ImagesTable>().as_ref() }
 }
