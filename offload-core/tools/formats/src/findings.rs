@@ -10,6 +10,10 @@ use serde::{Deserialize, Serialize};
 
 /// Set if every access of every launch is to be examined, whatever that costs.
 pub const EXACT_VARIABLE: &str = "OFFLOAD_CHECK_EXACT";
+/// Set if the program runs in a debugger, whose user should see each finding at once.
+pub const DEBUGGER_VARIABLE: &str = "OFFLOAD_CHECK_DEBUGGER";
+/// The function that the checker calls at each new finding, for a debugger to stop in.
+pub const BREAKPOINT: &str = "offload_check_finding";
 pub const LOG_EXTENSION: &str = "log";
 
 /// The folder, beside the runtime, of the files that only `offload check` loads.
@@ -31,6 +35,10 @@ pub enum Record {
     },
     /// The totals so far.
     Launches(Launches),
+    /// The process has allocated device memory, so there was something to check without a kernel.
+    UsedMemory,
+    /// The number of ranks in the process's job.
+    JobSize(usize),
     Limit(Limit),
 }
 
@@ -51,21 +59,57 @@ pub enum Limit {
     Stopped,
 }
 
-#[derive(Serialize, Deserialize, Clone, Copy, PartialEq, Eq, Hash)]
-#[serde(rename_all = "kebab-case")]
-pub enum Kind {
-    HostMemory,
-    InvalidAddress,
-    DeviceMemory,
-    WrongDevice,
-    OutOfBounds,
-    UseAfterFree,
-    InvalidFree,
-    FreedWhileMapped,
-    Uninitialized,
-    StaleCopy,
-    LostResult,
-    Leak,
+impl Limit {
+    pub fn explanation(self) -> &'static str {
+        match self {
+            Self::UnifiedMemory => {
+                "the program requires unified_shared_memory, so only its allocations were checked"
+            }
+            Self::ManyMappings => {
+                "kernels used more mappings than vm.max_map_count lets us guard, so reads out of \
+                 bounds, stale and uninitialized data were not always looked for"
+            }
+            Self::Stopped => "the program was stopped at the error",
+        }
+    }
+}
+
+/// Declares [`Kind`]. Users have the names in their scripts and suppression files.
+macro_rules! kinds {
+    ($($variant:ident, $name:literal, $description:literal;)*) => {
+        #[derive(Serialize, Deserialize, Clone, Copy, PartialEq, Eq, Hash)]
+        pub enum Kind {
+            $(#[serde(rename = $name)] $variant,)*
+        }
+
+        impl Kind {
+            pub const ALL: &[Self] = &[$(Self::$variant),*];
+
+            pub fn name(self) -> &'static str {
+                match self { $(Self::$variant => $name,)* }
+            }
+
+            pub fn description(self) -> &'static str {
+                match self { $(Self::$variant => $description,)* }
+            }
+        }
+    };
+}
+
+kinds! {
+    HostMemory, "host-memory", "A kernel used the host's memory";
+    InvalidAddress, "invalid-address", "A kernel used a null or wild pointer";
+    DeviceMemory, "device-memory", "The host used device memory";
+    WrongDevice, "wrong-device", "One device used or freed another's memory";
+    OutOfBounds, "out-of-bounds", "An access, a copy or a section went outside its memory";
+    UseAfterFree, "use-after-free", "Memory was used after it was freed or unmapped";
+    InvalidFree, "invalid-free", "Memory was freed twice, or had not been allocated";
+    FreedWhileMapped, "freed-while-mapped", "Mapped host memory was freed";
+    Uninitialized, "uninitialized", "Data was used that was never copied in or written";
+    StaleCopy, "stale-copy", "A kernel read a copy that the host has since changed";
+    LostResult, "lost-result", "A kernel's changes never reached the host";
+    Leak, "leak", "Mappings or allocations were left at exit";
+    RuntimeError, "runtime-error", "The runtime could not carry out a construct or a call";
 }
 
 #[derive(Serialize, Deserialize, Clone, Copy, PartialEq, Eq, Hash)]
@@ -89,16 +133,39 @@ pub struct Finding {
     pub count: u64,
     /// For a leak, how much was left.
     pub bytes: u64,
+    /// The program could not go on after it.
+    pub is_fatal: bool,
+    /// The host's call stack when it first occurred, innermost first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub frames: Vec<StackFrame>,
 }
 
 /// Findings that share this are repeats of one another.
 pub type Identity = (Severity, String, Option<String>, Sites);
 
 impl Finding {
+    /// An error that has occurred once.
+    pub fn new(kind: Kind, device: usize, message: String) -> Self {
+        Self {
+            kind,
+            severity: Severity::Error,
+            message,
+            variable: None,
+            device,
+            sites: Sites::default(),
+            notes: Vec::new(),
+            help: Vec::new(),
+            count: 1,
+            bytes: 0,
+            is_fatal: false,
+            frames: Vec::new(),
+        }
+    }
+
     pub fn identity(&self) -> Identity {
         let mut sites = self.sites.clone();
         // One statement may be several instructions, and sizes and device numbers vary in loops.
-        sites.access.take_if(|_| self.sites.construct.is_some());
+        sites.access.take_if(|_| sites.construct.is_some() && sites.other_access.is_none());
         sites.iter_mut().for_each(|site| site.label.clear());
         let message = self.message.replace(|letter: char| letter.is_ascii_digit(), "");
         (self.severity, message, self.variable.clone(), sites)
@@ -111,6 +178,8 @@ pub struct Sites {
     pub construct: Option<Site>,
     /// The statement that touched the memory.
     pub access: Option<Site>,
+    /// An earlier access that conflicts with that one.
+    pub other_access: Option<Site>,
     /// Where the memory was mapped or allocated.
     pub mapping: Option<Site>,
     /// Where it was unmapped or freed.
@@ -118,10 +187,13 @@ pub struct Sites {
 }
 
 impl Sites {
+    pub fn slots(&mut self) -> [&mut Option<Site>; 5] {
+        let Self { construct, access, other_access, mapping, release } = self;
+        [construct, access, other_access, mapping, release]
+    }
+
     pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Site> {
-        [&mut self.construct, &mut self.access, &mut self.mapping, &mut self.release]
-            .into_iter()
-            .flatten()
+        self.slots().into_iter().flatten()
     }
 }
 

@@ -7,7 +7,7 @@ use std::io::{BufRead, BufReader, IsTerminal, Read};
 use std::path::Path;
 
 use clap::builder::styling::{AnsiColor, Style};
-use offload_formats::findings::{Kind, Limit, Severity, Site};
+use offload_formats::findings::{Kind, Severity, Site};
 
 use super::report::{Folded, Report};
 use crate::style::{BAD, DOUBTFUL, HEADING, bytes, count, plain};
@@ -28,7 +28,8 @@ pub fn report(report: &Report) -> String {
     let hidden = shown.len().saturating_sub(MOST_SHOWN);
     let mut text: String = shown[hidden..].iter().map(|folded| finding(folded)).collect();
 
-    let mut notes: Vec<String> = report.limits.iter().map(|&limit| explain(limit).into()).collect();
+    let mut notes: Vec<String> =
+        report.limits.iter().map(|&limit| limit.explanation().into()).collect();
     if hidden > 0 {
         notes.push(format!("{hidden} more are not shown; --json lists them all"));
     }
@@ -83,24 +84,11 @@ fn why_no_kernel(report: &Report) -> String {
     }
 }
 
-fn explain(limit: Limit) -> &'static str {
-    match limit {
-        Limit::UnifiedMemory => {
-            "the program requires unified_shared_memory, so only its allocations were checked"
-        }
-        Limit::ManyMappings => {
-            "kernels used more mappings than vm.max_map_count lets us guard, so reads out of bounds, \
-             stale and uninitialized data were not always looked for"
-        }
-        Limit::Stopped => "the program was stopped at the error",
-    }
-}
-
 fn sites(folded: &Folded) -> Vec<&Site> {
     let sites = &folded.finding.sites;
     let order = match (&sites.construct, &sites.access) {
-        (None, None) => [&sites.release, &sites.mapping, &None, &None],
-        _ => [&sites.construct, &sites.access, &sites.mapping, &sites.release],
+        (None, None) => [&sites.release, &sites.mapping, &None, &None, &None],
+        _ => [&sites.construct, &sites.access, &sites.other_access, &sites.mapping, &sites.release],
     };
     order.into_iter().flatten().collect()
 }
@@ -115,11 +103,10 @@ fn finding(folded: &Folded) -> String {
         .first()
         .filter(|site| site.file.is_some())
         .map_or("offload check".into(), |site| place(site));
-    let kind = serde_json::to_value(finding.kind).unwrap_or_default();
     let mut text = format!(
         "{HEADING}{start}:{HEADING:#} {style}{severity}:{style:#} {HEADING}{}{HEADING:#} [{}]\n",
         plain(&finding.message),
-        kind.as_str().unwrap_or_default()
+        finding.kind.name()
     );
     let mut shown_lines = Vec::new();
     for site in &sites {

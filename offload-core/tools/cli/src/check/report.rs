@@ -44,6 +44,7 @@ impl Report {
             let (rank, findings) = this.read(&String::from_utf8_lossy(&std::fs::read(log)?));
             for mut finding in findings {
                 symbols.resolve(&mut finding.sites);
+                finding.frames.clear();
                 let place = *places.entry(finding.identity()).or_insert(this.findings.len());
                 match this.findings.get_mut(place) {
                     Some(first) => {
@@ -81,6 +82,7 @@ impl Report {
                     }
                 }
                 Record::Launches(totals) => launches = totals,
+                Record::UsedMemory | Record::JobSize(_) => {}
                 Record::Limit(limit) => _ = self.limits.insert(limit),
             }
         }

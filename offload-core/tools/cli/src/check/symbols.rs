@@ -32,9 +32,7 @@ impl Symbols {
                 None => {}
             }
         }
-        for site in
-            [&mut sites.construct, &mut sites.access, &mut sites.mapping, &mut sites.release]
-        {
+        for site in sites.slots() {
             site.take_if(|site| site.function.is_none() && site.file.is_none());
         }
         // Without a line, it would only name the kernel again.

@@ -6,7 +6,8 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use offload_formats::findings::{
-    Finding, Identity, Kind, LOG_EXTENSION, Launches, Limit, Record, Severity, Site, StackFrame,
+    DEBUGGER_VARIABLE, Finding, Identity, Kind, LOG_EXTENSION, Launches, Limit, Record, Severity,
+    Site, StackFrame,
 };
 use plugin_abi::strict::Access;
 use rustc_hash::FxHashMap;
@@ -20,20 +21,7 @@ pub struct FindingBuilder(pub Finding);
 
 impl FindingBuilder {
     pub fn new(kind: Kind, device: usize, message: String) -> Self {
-        let (variable, sites, notes, help) = Default::default();
-        let severity = Severity::Error;
-        Self(Finding {
-            kind,
-            severity,
-            message,
-            variable,
-            device,
-            sites,
-            notes,
-            help,
-            count: 1,
-            bytes: 0,
-        })
+        Self(Finding::new(kind, device, message))
     }
 
     /// Says which variable it is about, and where that came from and went.
@@ -119,11 +107,20 @@ impl Log {
         repeats.count += finding.count;
         repeats.bytes += finding.bytes;
         if is_new {
-            for frame in finding.sites.iter_mut().flat_map(|site| &mut site.frames) {
+            if finding.frames.is_empty() {
+                finding.frames = host::call_site().frames;
+            }
+            let in_sites = finding.sites.iter_mut().flat_map(|site| &mut site.frames);
+            for frame in in_sites.chain(&mut finding.frames) {
                 host::locate(frame);
                 self.keep_image(frame);
             }
+            let headline = format!("{} [{}]", finding.message, finding.kind.name());
             self.write(&Record::Finding(finding.into()));
+            if std::env::var_os(DEBUGGER_VARIABLE).is_some() {
+                print(&format!("\noffload check: {headline}\n"));
+            }
+            offload_check_finding(&headline);
         } else if repeats.count.is_power_of_two() {
             let record = repeats.record();
             self.write(&record);
@@ -131,7 +128,8 @@ impl Log {
     }
 
     /// Reports an error after which the program cannot go on, and ends it.
-    pub fn stop(&mut self, finding: FindingBuilder) -> ! {
+    pub fn stop(&mut self, mut finding: FindingBuilder) -> ! {
+        finding.0.is_fatal = true;
         self.report(finding);
         self.write(&Record::Limit(Limit::Stopped));
         self.write_totals();
@@ -191,9 +189,7 @@ impl Log {
         if let (Record::Finding(finding), None | Some(Err(_))) =
             (record, self.path.as_deref().map(append))
         {
-            let text = format!("offload-rs: warning: cannot log that {}\n", finding.message);
-            // SAFETY: it only reads the text. The runtime's warnings take a lock, which we must not.
-            unsafe { libc::write(libc::STDERR_FILENO, text.as_ptr().cast(), text.len()) };
+            print(&format!("offload-rs: warning: cannot log that {}\n", finding.message));
         }
     }
 }
@@ -202,6 +198,18 @@ impl Repeats {
     fn record(&self) -> Record {
         Record::Repeats { position: self.position, count: self.count, bytes: self.bytes }
     }
+}
+
+/// A debugger's breakpoint goes here; [`offload_formats::findings::BREAKPOINT`] has the name.
+#[unsafe(no_mangle)]
+#[inline(never)]
+fn offload_check_finding(headline: &str) {
+    std::hint::black_box(headline);
+}
+
+fn print(text: &str) {
+    // SAFETY: it only reads the text. The runtime's warnings take a lock, which we must not.
+    unsafe { libc::write(libc::STDERR_FILENO, text.as_ptr().cast(), text.len()) };
 }
 
 fn create(name: &str) -> Option<PathBuf> {
