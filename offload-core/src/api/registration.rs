@@ -17,7 +17,8 @@ unsafe extern "C" fn __tgt_register_lib(raw: Option<&'static RawDescriptor>) {
         let is_starting = object.is_permanent;
         registry::register(descriptor, object);
         crate::memory::transfer::remember_processors();
-        if is_starting {
+        // Looking for libomp takes the loader's lock too, which a `dlopen` holds already.
+        if libomp::is_loaded() && is_starting {
             // libomp takes the loader's lock while it starts, under a lock of its own. Now, while
             // there is one thread, that cannot deadlock with a library that offloads in `dlopen`.
             libomp::offload_policy();

@@ -11,9 +11,6 @@ type Words = *const usize;
 type DataConstruct =
     unsafe extern "C" fn(Words, i64, i32, Words, Words, Words, Words, Words, Words);
 
-#[link(name = "libomp.so.5", modifiers = "+verbatim")]
-unsafe extern "C" {}
-
 #[allow(clashing_extern_declarations, reason = "the structures are built from words here")]
 unsafe extern "C" {
     fn __tgt_register_lib(descriptor: Words);

@@ -15,6 +15,7 @@ mod interop;
 mod layers;
 mod layout;
 mod lazy_start;
+mod libomp;
 mod limits;
 mod limits_of_device_code;
 mod linking;

@@ -6,10 +6,9 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use crate::process::Tool;
-use crate::setup;
 use crate::workspace::{self, cargo, create_folder, lock};
 
 /// The one real file, and its soname.
@@ -27,9 +26,13 @@ pub const RUNTIME_LINKS: [&str; 5] = [
 /// The checker and the profiler, which the runtime loads from its own folder on request.
 pub const TOOLS: &str = "offload-tools.so";
 
-/// A linker script that answers `-lomp`. Debian lets only one release's `libomp.so` be installed,
-/// and the other releases' compilers do not find it. Named `.a`, it is never opened by the loader.
-const FIND_LIBOMP: &str = "INPUT(-l:libomp.so.5)\n";
+/// A linker script that answers `-lomp` with the compiler's own `libomp.so`, or else with another
+/// release's: Debian lets only one be installed. Named `.a`, it is never opened by the loader.
+fn find_libomp() -> String {
+    let folders =
+        (19..=23).rev().map(|release| format!("SEARCH_DIR(/usr/lib/llvm-{release}/lib)\n"));
+    folders.chain(["INPUT(-l:libomp.so)\n".into()]).collect()
+}
 
 /// The command, and the library with which it keeps LLVM's runtime out, below the dist folder.
 pub const COMMAND: &str = "bin/offload";
@@ -115,7 +118,6 @@ pub fn build_all(profile: Profile, top: &Path) -> Result<()> {
 }
 
 fn build_into(profile: Profile, backends: &[&str], lib: PathBuf) -> Result<PathBuf> {
-    install_libomp()?;
     let _lock = lock(&workspace::folder("")?.join("dist.lock"))?;
     let staging = workspace::scratch()?;
 
@@ -123,7 +125,7 @@ fn build_into(profile: Profile, backends: &[&str], lib: PathBuf) -> Result<PathB
     profile.cargo_build(plugins.chain(["offload-tools".into()])).run()?;
     link(profile, &staging.path().join(RUNTIME))?;
     link_names(staging.path())?;
-    fs::write(staging.path().join("libomp.a"), FIND_LIBOMP)?;
+    fs::write(staging.path().join("libomp.a"), find_libomp())?;
     fs::copy(profile.cdylib("offload-tools")?, staging.path().join(TOOLS))?;
 
     for backend in backends {
@@ -164,16 +166,6 @@ pub fn link_names(folder: &Path) -> Result<()> {
     RUNTIME_LINKS.iter().try_for_each(|name| Ok(symlink(RUNTIME, folder.join(name))?))
 }
 
-/// It is all that the build needs of LLVM. Whoever has it needs neither root nor apt.
-fn install_libomp() -> Result<()> {
-    let found = Command::new("cc").arg("-print-file-name=libomp.so.5").read()?;
-    if found.contains('/') {
-        return Ok(());
-    }
-    setup::apt(&["libomp5-19"])
-        .context("the build needs libomp.so.5; install it, or name its folder in LIBRARY_PATH")
-}
-
 fn link(profile: Profile, output: &Path) -> Result<()> {
     let exports = exports()?;
     let names: String = exports.iter().map(|name| format!("    {name};\n")).collect();
@@ -193,6 +185,6 @@ fn link(profile: Profile, output: &Path) -> Result<()> {
         // libomp defines some of the same names, and calls ours from its own.
         .arg("-Wl,-Bsymbolic-functions")
         .args((profile == Profile::Release).then_some("-Wl,--strip-debug"))
-        .args(["-Wl,--no-as-needed", "-l:libomp.so.5", "-Wl,--as-needed", "-lgcc_s", "-lm"])
+        .args(["-Wl,--as-needed", "-lgcc_s", "-lm"])
         .run()
 }

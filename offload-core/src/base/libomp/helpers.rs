@@ -53,8 +53,7 @@ static LIBOMPS_DESTRUCTOR: AtomicUsize = AtomicUsize::new(0);
 /// Called when the binary that holds a static address has been loaded. Takes the loader's lock.
 pub fn keep_helpers_if_used(binary: usize, is_before_main: bool) {
     // Code that has a `nowait` construct imports this.
-    if GUARDED.get().is_some() || loader::any_user_names("libomp.", c"__kmpc_omp_target_task_alloc")
-    {
+    if GUARDED.get().is_some() || loader::any_libomp_user_names(c"__kmpc_omp_target_task_alloc") {
         tasks::watch_target_tasks(binary);
         pause::soften_in(binary);
         keep_helpers();

@@ -17,6 +17,9 @@ pub use self::early_start::start_helpers;
 pub use self::helpers::{keep_helpers_if_used, renew_helper_guard};
 pub use self::icvs::TaskIcvs;
 pub use self::tasks::{Dependence, UndeferredTask, current_task, parent_data, spawn_target_task};
+use crate::base::config;
+use crate::base::loader::libomp::address;
+pub(crate) use crate::base::loader::libomp::{import, is_loaded};
 use crate::base::source::Ident;
 
 /// The compiler's `ident_t`, which is only passed on. libomp accepts null.
@@ -32,7 +35,7 @@ pub struct Schedule {
     pub chunk: c_int,
 }
 
-unsafe extern "C" {
+import! {
     pub safe fn omp_get_default_device() -> c_int;
     pub safe fn omp_set_default_device(device: c_int);
     pub safe fn omp_get_thread_num() -> c_int;
@@ -70,7 +73,8 @@ unsafe extern "C" {
         severity: i32,
         message: *const c_char,
     );
-    pub fn __kmpc_fork_call(location: Location, arguments: i32, body: Microtask, ...);
+    static FORK_CALL = "__kmpc_fork_call";
+    pub static FORK_TEAMS = "__kmpc_fork_teams";
     fn __kmpc_serialized_parallel(location: Location, thread: i32);
     fn __kmpc_end_serialized_parallel(location: Location, thread: i32);
     pub fn __kmpc_barrier(location: Location, thread: i32);
@@ -94,6 +98,13 @@ pub enum OffloadPolicy {
 
 /// Starts libomp if need be, which takes the loader's lock.
 pub fn offload_policy() -> OffloadPolicy {
+    if !is_loaded() {
+        return match config::read::<String>("OMP_TARGET_OFFLOAD").as_deref() {
+            Some("disabled") => OffloadPolicy::Disabled,
+            Some("mandatory") => OffloadPolicy::Mandatory,
+            _ => OffloadPolicy::Default,
+        };
+    }
     match __kmpc_get_target_offload() {
         0 => OffloadPolicy::Disabled,
         2 => OffloadPolicy::Mandatory,
@@ -144,7 +155,14 @@ pub fn processors() -> i32 {
     COUNT.load(Relaxed)
 }
 
-/// A place in libomp's code. Programs never take this function's address, so it is not a stub's.
-fn address() -> usize {
-    __kmpc_get_target_offload as *const () as usize
+/// Runs a parallel region whose body takes one argument.
+///
+/// # Safety
+/// The location is the compiler's or null, and `body` can be called with `argument`.
+pub unsafe fn fork(location: Location, body: Microtask, argument: *const c_void) {
+    type Fork = unsafe extern "C" fn(Location, i32, Microtask, ...);
+    // SAFETY: that is the function's type, and the rest is the caller's promise.
+    unsafe {
+        std::mem::transmute::<*mut c_void, Fork>(FORK_CALL.address())(location, 1, body, argument);
+    }
 }

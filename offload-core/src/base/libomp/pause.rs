@@ -9,7 +9,7 @@ use crate::base::loader;
 const SOFT: c_int = 1;
 const HARD: c_int = 2;
 
-unsafe extern "C" {
+super::import! {
     safe fn omp_pause_resource(kind: c_int, device: c_int) -> c_int;
     safe fn omp_pause_resource_all(kind: c_int) -> c_int;
 }

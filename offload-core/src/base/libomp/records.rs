@@ -24,7 +24,7 @@ use crate::base::sync::{self, Mutex, MutexGuard, Rank};
 
 const ABANDONED: u32 = 32;
 
-unsafe extern "C" {
+super::import! {
     fn __kmpc_omp_taskwait(location: Location, thread: i32) -> i32;
 }
 

@@ -26,7 +26,7 @@ struct Task {
 
 type Entry = unsafe extern "C" fn(thread: i32, task: *mut Task) -> i32;
 
-unsafe extern "C" {
+super::import! {
     fn __kmpc_omp_target_task_alloc(
         ident: Option<&Ident>,
         thread: i32,

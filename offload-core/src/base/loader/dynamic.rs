@@ -10,10 +10,10 @@ use goblin::elf64::dynamic::Dyn;
 use goblin::elf64::reloc::{Rela, r_sym, r_type};
 use goblin::elf64::sym::Sym;
 
-use super::{Loaded, for_each_object};
+use super::{Loaded, for_each_object, with_object_at};
 use crate::base::span::Span;
 
-const PAGE: usize = 4096;
+pub type Destructor = extern "C" fn();
 
 /// One address for each loaded object, which tells it from the others.
 pub fn objects() -> Vec<usize> {
@@ -35,7 +35,7 @@ pub fn program_cancels_threads() -> bool {
         if loads == searched || FOUND.load(Ordering::Relaxed) {
             return ControlFlow::Break(());
         }
-        if !object.has_name(c"libomp.so.5") && object.slots(c"pthread_cancel").next().is_some() {
+        if !object.is_libomp() && object.slots(c"pthread_cancel").next().is_some() {
             FOUND.store(true, Ordering::Relaxed);
         }
         ControlFlow::Continue(())
@@ -69,24 +69,25 @@ pub unsafe fn redirect_in(address: usize, name: &CStr, function: *const ()) {
     });
 }
 
-/// Keeps the loader from running the destructors of the library that holds a static address.
-pub fn skip_destructors(address: usize) {
+/// Has the loader call `instead` in place of the destructors of the library that holds a static
+/// address, and returns those. The library must never be unloaded.
+pub fn replace_destructors(address: usize, instead: &'static Destructor) -> &'static [Destructor] {
+    let mut replaced: &[Destructor] = &[];
     with_object_at(address, |object| {
-        for size in object.values(DT_FINI_ARRAYSZ) {
-            // SAFETY: the loader reads the size when it is about to run them, and none is valid.
-            unsafe { object.overwrite(size.addr(), 0) };
+        let (list, size) = (object.number(DT_FINI_ARRAY), object.number(DT_FINI_ARRAYSZ));
+        for (own, own_size) in object.values(DT_FINI_ARRAY).zip(object.values(DT_FINI_ARRAYSZ)) {
+            let offset = std::ptr::from_ref(instead).expose_provenance().wrapping_sub(object.base);
+            // SAFETY: the loader reads these two when it is about to run the list, which it has
+            // filled with functions.
+            unsafe {
+                object.overwrite(own_size.addr(), size_of::<Destructor>());
+                object.overwrite(own.addr(), offset);
+                let count = size / size_of::<Destructor>();
+                replaced = std::slice::from_raw_parts((object.base + list) as _, count);
+            }
         }
     });
-}
-
-fn with_object_at(address: usize, visit: impl Fn(Loaded)) {
-    for_each_object(&mut |object| {
-        if !object.span().contains(Span::new(address, 1)) {
-            return ControlFlow::Continue(());
-        }
-        visit(object);
-        ControlFlow::Break(())
-    });
+    replaced
 }
 
 impl<'a> Loaded<'a> {
@@ -115,17 +116,32 @@ impl<'a> Loaded<'a> {
         if address < self.base { self.base + address } else { address }
     }
 
-    /// The names of its dynamic symbols and of the libraries that it needs.
-    pub(super) fn strings(&self) -> Span {
-        Span::new(self.table(DT_STRTAB), self.number(DT_STRSZ))
+    /// Whether one of its dynamic symbols, or of the libraries that it needs, ends in this name.
+    pub(super) fn mentions(&self, name: &CStr) -> bool {
+        let (strings, size) = (self.table(DT_STRTAB), self.number(DT_STRSZ));
+        // SAFETY: the table is loaded with the object.
+        !unsafe { libc::memmem(strings as _, size, name.as_ptr().cast(), name.count_bytes() + 1) }
+            .is_null()
+    }
+
+    /// # Safety
+    /// The object stays loaded while the name is used.
+    pub(super) unsafe fn soname(&self) -> Option<&'static CStr> {
+        // SAFETY: the caller's promise.
+        unsafe { self.names(DT_SONAME) }.next()
     }
 
     /// # Safety
     /// The object stays loaded while the names are used.
     pub(super) unsafe fn needed(&self) -> impl Iterator<Item = &'static CStr> + use<> {
+        // SAFETY: the caller's promise.
+        unsafe { self.names(DT_NEEDED) }
+    }
+
+    unsafe fn names(&self, tag: u64) -> impl Iterator<Item = &'static CStr> + use<> {
         let strings = self.table(DT_STRTAB);
         // SAFETY: each value is the offset of a C string in that table.
-        self.numbers(DT_NEEDED).map(move |at| unsafe { CStr::from_ptr((strings + at) as _) })
+        self.numbers(tag).map(move |at| unsafe { CStr::from_ptr((strings + at) as _) })
     }
 
     /// The words through which the object calls a function of another's.
@@ -160,12 +176,14 @@ impl<'a> Loaded<'a> {
         let loads = self.headers.iter().filter(|header| header.p_type == libc::PT_LOAD);
         let is_data = (loads.zip(self.segments(libc::PT_LOAD)))
             .any(|(header, segment)| header.p_flags & libc::PF_W != 0 && holds(segment));
+        // SAFETY: any number may be asked for.
+        let page = unsafe { libc::getauxval(libc::AT_PAGESZ) } as usize;
         let is_protected = (self.segments(libc::PT_GNU_RELRO))
-            .any(|segment| holds(Span { end: segment.end & !(PAGE - 1), ..segment }));
+            .any(|segment| holds(Span { end: segment.end & !(page - 1), ..segment }));
         // SAFETY: the page is the object's, and ends with the rights that it had.
         unsafe {
             let protect = |rights| {
-                !is_protected || libc::mprotect((word & !(PAGE - 1)) as _, PAGE, rights) == 0
+                !is_protected || libc::mprotect((word & !(page - 1)) as _, page, rights) == 0
             };
             if is_data && protect(libc::PROT_READ | libc::PROT_WRITE) {
                 AtomicUsize::from_ptr(word as _).store(value, Ordering::Relaxed);

@@ -1,6 +1,7 @@
 //! Questions about what the dynamic loader has loaded, and about who is calling.
 
 mod dynamic;
+pub mod libomp;
 
 use std::ffi::{CStr, CString, OsStr, c_int, c_void};
 use std::ops::ControlFlow;
@@ -9,9 +10,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 
-pub use self::dynamic::{
-    objects, program_cancels_threads, redirect, redirect_in, skip_destructors,
-};
+pub use self::dynamic::{objects, program_cancels_threads, redirect, redirect_in};
 use crate::base::span::Span;
 
 /// The executable or a library.
@@ -65,25 +64,16 @@ pub fn files_needed_at(address: usize) -> Vec<PathBuf> {
     files.iter().filter_map(|file| file.canonicalize().ok()).collect()
 }
 
-/// Whether an object that needs `library`, other than the runtime, has a dynamic symbol of this name.
-pub fn any_user_names(library: &str, symbol: &CStr) -> bool {
-    let (mut found, runtime) = (false, Span::new(any_user_names as *const () as usize, 1));
+/// Whether an object that needs libomp has a dynamic symbol of this name.
+pub fn any_libomp_user_names(symbol: &CStr) -> bool {
+    let (mut found, mut soname) = (false, None);
+    // SAFETY: libomp is never unloaded.
+    libomp::known_address().inspect(|&at| with_object_at(at, |it| soname = unsafe { it.soname() }));
+    // A libomp that was preloaded serves those that asked for it under another name.
+    let is_libomp = |name: &CStr| Some(name) == soname || name.to_bytes().starts_with(b"libomp.");
     for_each_object(&mut |object| {
-        if object.span().contains(runtime) {
-            return ControlFlow::Continue(());
-        }
-        let (strings, symbol) = (object.strings(), symbol.to_bytes_with_nul());
-        // SAFETY: the walk keeps the object loaded, and with it the table of names.
-        found = unsafe {
-            object.needed().any(|name| name.to_bytes().starts_with(library.as_bytes()))
-                && !libc::memmem(
-                    strings.start as _,
-                    strings.size(),
-                    symbol.as_ptr().cast(),
-                    symbol.len(),
-                )
-                .is_null()
-        };
+        // SAFETY: the walk keeps the object loaded.
+        found = unsafe { object.needed() }.any(is_libomp) && object.mentions(symbol);
         if found { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     });
     found
@@ -155,10 +145,24 @@ impl Loaded<'_> {
         self.segments(libc::PT_LOAD).reduce(join).unwrap_or_default()
     }
 
+    fn is_libomp(&self) -> bool {
+        libomp::known_address().is_some_and(|at| self.span().contains(Span::new(at, 1)))
+    }
+
     fn has_name(&self, name: &CStr) -> bool {
         let folder = self.path.strip_suffix(name.to_bytes());
         folder.is_some_and(|folder| folder.is_empty() || folder.ends_with(b"/"))
     }
+}
+
+fn with_object_at(address: usize, mut visit: impl FnMut(Loaded)) {
+    for_each_object(&mut |object| {
+        if !object.span().contains(Span::new(address, 1)) {
+            return ControlFlow::Continue(());
+        }
+        visit(object);
+        ControlFlow::Break(())
+    });
 }
 
 type Visit<'a> = &'a mut dyn FnMut(Loaded) -> ControlFlow<()>;

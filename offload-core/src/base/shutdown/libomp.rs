@@ -3,19 +3,27 @@
 
 use std::ffi::c_int;
 
-use crate::base::loader;
+use crate::base::loader::libomp::{import, is_loaded, known_address, release};
 
-unsafe extern "C" {
-    pub safe fn omp_get_thread_num() -> c_int;
-    pub safe fn omp_in_parallel() -> c_int;
-    safe fn __kmpc_get_target_offload() -> c_int;
+import! {
+    safe fn omp_get_thread_num() -> c_int;
+    safe fn omp_in_parallel() -> c_int;
 }
 
-/// Leaves libomp and its threads as they are until the process is gone.
-pub fn skip_destructor() {
-    // Programs never take this function's address, so it is libomp's own and not that of a stub.
-    loader::skip_destructors(__kmpc_get_target_offload as *const () as usize);
-    remove_file();
+pub fn is_worker() -> bool {
+    is_loaded() && omp_get_thread_num() != 0
+}
+
+pub fn is_in_parallel() -> bool {
+    known_address().is_some() && omp_in_parallel() != 0
+}
+
+/// Lets libomp's destructor run, unless libomp and its threads must stay until the process is gone.
+pub fn end_unless(must_stay: bool) {
+    release(!must_stay);
+    if must_stay {
+        remove_file();
+    }
 }
 
 /// Removes the file by which libomp detects a second copy of itself, as its destructor would.

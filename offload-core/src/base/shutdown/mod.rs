@@ -117,17 +117,15 @@ pub fn at_last(action: fn()) {
 }
 
 #[cfg_attr(not(test), used, unsafe(link_section = ".fini_array"))]
-#[cfg_attr(test, allow(dead_code, reason = "unit tests are linked without libomp"))]
+#[cfg_attr(test, allow(dead_code, reason = "unit tests have no destructor"))]
 static LAST: extern "C" fn() = {
     extern "C" fn last() {
         advance(Phase::Last);
         LAST_ACTION.get().inspect(|action| action());
         let threads = PROGRAM_THREADS.load(SeqCst);
-        let has_team = || threads > 0 && libomp::omp_in_parallel() != 0;
+        let has_team = || threads > 0 && libomp::is_in_parallel();
         let is_needed = STOPPED.load(SeqCst) || threads > own_count() || has_team();
-        if is_needed || LIBOMP_CANNOT_END.load(SeqCst) {
-            libomp::skip_destructor();
-        }
+        libomp::end_unless(is_needed || LIBOMP_CANNOT_END.load(SeqCst));
     }
     last
 };
@@ -169,7 +167,7 @@ impl Drop for Counted {
 /// a `nowait` construct.
 pub fn note_thread() {
     if IS_PROGRAM_THREAD.get().is_none() {
-        let is_programs = libomp::omp_get_thread_num() == 0;
+        let is_programs = !libomp::is_worker();
         IS_PROGRAM_THREAD.set(Some(is_programs));
         if is_programs {
             COUNTED.with(|_| ());
@@ -212,7 +210,7 @@ pub fn stop_thread(warn: impl FnOnce()) -> ! {
     // libomp's destructor, or a handler's `taskwait`, would wait for a thread of libomp's for ever.
     let is_worker = IS_PROGRAM_THREAD.get() == Some(false);
     let holds_up_exit = match is_too_late_to_skip_libomp {
-        true => is_worker || libomp::omp_in_parallel() != 0,
+        true => is_worker || libomp::is_in_parallel(),
         false => is_worker && !wait_for(&PHASE, Phase::Last as u32, HANDLER_TIME),
     };
     if holds_up_exit {

@@ -2,7 +2,7 @@
 //! or let a kernel pass the device's thread limit.
 
 use std::cell::Cell;
-use std::ffi::c_char;
+use std::ffi::{c_char, c_void};
 use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::anyhow;
@@ -42,7 +42,7 @@ pub extern "C" fn thread_limit() -> i32 {
 /// The most threads for a parallel region, if each thread of the enclosing ones may start its own
 /// and `limit` holds for all together.
 pub fn available_threads(limit: i32) -> i32 {
-    let enclosing = (1..=libomp::omp_get_level()).map(|level| libomp::omp_get_team_size(level));
+    let enclosing = (1..=libomp::omp_get_level()).map(libomp::omp_get_team_size);
     enclosing.fold(limit, |left, size| left / size.max(1)).max(1)
 }
 
@@ -141,11 +141,12 @@ unsafe extern "C" fn fork_teams() {
         ".cfi_adjust_cfa_offset 8",
         ".endr",
         "call {size_teams}",
+        "mov %rax, %r11",
         ".irp register, r9, r8, rcx, rdx, rsi, rdi, rax",
         "pop %\\register",
         ".cfi_adjust_cfa_offset -8",
         ".endr",
-        "jmp *__kmpc_fork_teams@GOTPCREL(%rip)",
+        "jmp *%r11",
         ".cfi_endproc",
         size_teams = sym size_teams,
         options(att_syntax),
@@ -153,7 +154,8 @@ unsafe extern "C" fn fork_teams() {
 }
 
 /// Fills in from the device's ICVs what the clauses leave open, and libomp would take from the host's.
-unsafe extern "C" fn size_teams(location: Location) {
+/// Returns libomp's routine.
+unsafe extern "C" fn size_teams(location: Location) -> *mut c_void {
     let Request { device, sharers, .. } = Request::current();
     let ((teams, threads), device) = (CLAUSES.take(), teams_of(device));
     let teams = if teams > 0 { teams } else { device.count().max(1) };
@@ -168,5 +170,6 @@ unsafe extern "C" fn size_teams(location: Location) {
         share_of(if limit > 0 { each.min(limit) } else { each })
     };
     // SAFETY: the location is the compiler's, and the thread's number is libomp's.
-    unsafe { libomp::__kmpc_push_num_teams(location, libomp::global_thread(), teams, threads) }
+    unsafe { libomp::__kmpc_push_num_teams(location, libomp::global_thread(), teams, threads) };
+    libomp::FORK_TEAMS.address()
 }

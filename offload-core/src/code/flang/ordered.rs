@@ -12,7 +12,7 @@ use plugin_abi::Address;
 
 use crate::base::libomp::{self, Location};
 
-unsafe extern "C" {
+libomp::import! {
     fn __kmpc_dispatch_init_4(
         location: Location,
         thread: i32,

@@ -39,7 +39,7 @@ unsafe extern "C" fn __kmpc_parallel_51(
         let captures = if argument_count > 0 { *arguments } else { null_mut() };
         let region = Region { body, captures, team: Team::current() };
         libomp::__kmpc_push_num_threads(location, thread, threads);
-        libomp::__kmpc_fork_call(location, 1, run_thread, &raw const region);
+        libomp::fork(location, run_thread, (&raw const region).cast());
     }
 }
 

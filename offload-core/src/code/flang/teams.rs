@@ -89,11 +89,11 @@ pub fn query(name: &str) -> Option<extern "C" fn() -> i32> {
 }
 
 extern "C" fn team_number() -> i32 {
-    Team::current().map_or_else(|| libomp::omp_get_team_num(), |team| team.number as i32)
+    Team::current().map_or_else(libomp::omp_get_team_num, |team| team.number as i32)
 }
 
 extern "C" fn team_count() -> i32 {
-    Team::current().map_or_else(|| libomp::omp_get_num_teams(), |team| team.count as i32)
+    Team::current().map_or_else(libomp::omp_get_num_teams, |team| team.count as i32)
 }
 
 pub extern "C" fn thread_limit() -> i32 {

@@ -6,6 +6,7 @@ use std::sync::OnceLock;
 use plugin_abi::Address;
 
 use super::OBSERVER;
+use crate::base::libomp;
 use crate::base::sync::{Mutex, Rank};
 
 /// An `ompt_data_t` or an `ompt_id_t`, which a tool may write.
@@ -21,7 +22,7 @@ pub struct Client {
     data: u64,
 }
 
-unsafe extern "C" {
+libomp::import! {
     /// Initialises the client only if there is a tool.
     safe fn ompt_libomp_connect(client: &'static Client);
 }
@@ -41,7 +42,7 @@ static FINALISERS: Mutex<Vec<Finalise>> = Mutex::new(Rank::Leaf, Vec::new());
 pub fn connect() {
     static RUNTIME: Client =
         Client { initialise: Some(initialise), finalise: Some(finalise), data: 0 };
-    if TOOL.get().is_none() {
+    if TOOL.get().is_none() && libomp::is_loaded() {
         ompt_libomp_connect(&RUNTIME);
     }
 }

@@ -23,6 +23,9 @@ pub fn of(image: &[u8], wrapper: Address) -> Result<Imports> {
         libraries.extend(known.is_none().then_some(path));
         Some(LibraryAddress { library, offset: address - base })
     };
+    // The runtime calls libomp even if the image does not, and must get the program's.
+    // SAFETY: it only looks the name up.
+    locate(unsafe { libc::dlsym(libc::RTLD_DEFAULT, c"__kmpc_fork_call".as_ptr()) } as Address);
     for (index, symbol) in table.symbols.iter().enumerate() {
         if symbol.st_shndx == SHN_ABS as usize && symbol.st_visibility() == STV_HIDDEN {
             let value = table.offset + index * SIZEOF_SYM + std::mem::offset_of!(Sym, st_value);
