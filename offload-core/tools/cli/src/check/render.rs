@@ -151,7 +151,7 @@ fn line_of(site: &Site) -> (Option<&std::ffi::OsStr>, Option<u32>, Option<&Strin
 fn place(site: &Site) -> String {
     let Some(file) = &site.file else {
         let function =
-            addr2line::demangle_auto(site.function.as_deref().unwrap_or_default().into(), None);
+            offload_symbols::names::readable(site.function.as_deref().unwrap_or_default());
         return plain(&function)
             + &site.line.map(|line| format!(", line {line}")).unwrap_or_default();
     };

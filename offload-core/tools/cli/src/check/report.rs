@@ -26,6 +26,7 @@ pub struct Folded {
     #[serde(flatten)]
     pub finding: Finding,
     pub ranks: BTreeSet<usize>,
+    pub stack: Vec<offload_formats::findings::Site>,
 }
 
 impl Report {
@@ -44,7 +45,7 @@ impl Report {
             let (rank, findings) = this.read(&String::from_utf8_lossy(&std::fs::read(log)?));
             for mut finding in findings {
                 symbols.resolve(&mut finding.sites);
-                finding.frames.clear();
+                let stack = symbols.stack(&std::mem::take(&mut finding.frames));
                 let place = *places.entry(finding.identity()).or_insert(this.findings.len());
                 match this.findings.get_mut(place) {
                     Some(first) => {
@@ -52,9 +53,11 @@ impl Report {
                         first.finding.bytes += finding.bytes;
                         first.ranks.extend(rank);
                     }
-                    None => {
-                        this.findings.push(Folded { finding, ranks: rank.into_iter().collect() })
-                    }
+                    None => this.findings.push(Folded {
+                        finding,
+                        stack,
+                        ranks: rank.into_iter().collect(),
+                    }),
                 }
             }
         }

@@ -1,0 +1,8 @@
+//! Turns symbols and addresses into what the programmer wrote, for the command and the tools library.
+//! - [`names`] demangles C++ and Fortran, and takes a kernel's name apart.
+//! - [`lines`] finds the source line of an instruction.
+//! - [`kernels`] finds the file and the parameters of a Fortran kernel.
+
+pub mod kernels;
+pub mod lines;
+pub mod names;
