@@ -3,7 +3,7 @@
 use std::ffi::CStr;
 
 use hsa_sys::hsa_agent_t;
-use plugin_abi::extension::{NativeHandles, Parameter};
+use plugin_abi::extension::{Interval, NativeHandles, Parameter};
 use plugin_abi::{
     Address, Device, DeviceFacts, DeviceOptions, Global, KernelFacts, Launch, MemoryKind, Result,
     Transfer,
@@ -17,6 +17,7 @@ use crate::module::Module;
 use crate::operation::Operations;
 use crate::ring::Rings;
 use crate::stream::{Event, Stream};
+use crate::timing::Timings;
 use crate::topology::{Gpu, Pools};
 
 pub struct AmdDevice {
@@ -150,6 +151,19 @@ impl Device for AmdDevice {
 
     fn wait_event(&self, event: &Event) -> Result<()> {
         event.wait()
+    }
+
+    fn begin_timing(&self, queue: &Stream) -> Result<()> {
+        self.rings.turn_timing_on().map(|()| queue.with_timings(Timings::begin))
+    }
+
+    fn end_timing(&self, queue: &Stream) -> Result<()> {
+        queue.with_timings(Timings::end);
+        Ok(())
+    }
+
+    fn take_timing(&self, queue: &Stream) -> Result<Option<Interval>> {
+        queue.with_timings(Timings::take)
     }
 
     fn load_module(&'static self, image: &[u8]) -> Result<Module> {

@@ -16,6 +16,7 @@ mod placement;
 mod ring;
 mod stream;
 mod target;
+mod timing;
 mod topology;
 mod transfer;
 

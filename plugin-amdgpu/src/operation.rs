@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 
 use hsa_sys::*;
+use plugin_abi::extension::Interval;
 use plugin_abi::{Error, Result};
 
 use crate::fault::Fault;
@@ -133,6 +134,30 @@ impl Operation {
             (state, milliseconds) = (HSA_WAIT_STATE_BLOCKED, SLEEP_MILLISECONDS);
         }
         Ok(())
+    }
+
+    /// When a finished kernel or copy ran. Timing was turned on before it was submitted.
+    pub fn interval(&self) -> Result<Interval> {
+        let (hsa, Self { agent, signal, .. }) = (self.home.hsa, self);
+        // SAFETY: the signal is this operation's, and each output is the function's own type.
+        let ticks = unsafe {
+            if self.kernel.is_some() {
+                let mut time = hsa_amd_profiling_dispatch_time_t::default();
+                call!(hsa, hsa_amd_profiling_get_dispatch_time(*agent, *signal, &mut time))?;
+                [time.start, time.end]
+            } else {
+                let mut time = hsa_amd_profiling_async_copy_time_t::default();
+                call!(hsa, hsa_amd_profiling_get_async_copy_time(*signal, &mut time))?;
+                [time.start, time.end]
+            }
+        };
+        // ROCr gives zeros where the hardware wrote no time.
+        if ticks[0] == 0 || ticks[1] < ticks[0] {
+            return Err(Error::failed("the GPU gave no time"));
+        }
+        let rate = u128::from(self.home.ticks_per_millisecond);
+        let [start, end] = ticks.map(|ticks| (u128::from(ticks) * 1_000_000 / rate) as u64);
+        Ok(Interval { start, end })
     }
 
     fn judge(&self, value: i64) -> Result<bool> {

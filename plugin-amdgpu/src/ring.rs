@@ -1,7 +1,7 @@
 //! Hardware queues: rings of 64-byte AQL packets that the GPU's packet processor reads.
 
 use std::num::NonZeroU32;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -71,6 +71,7 @@ pub struct Ring {
     queue: *mut hsa_queue_t,
     /// The read index when it was last loaded. The lock keeps doorbell values rising.
     known_read_index: Mutex<u64>,
+    is_timed: bool,
 }
 
 // SAFETY: the queue is of the multi-producer type, and its descriptor is read-only.
@@ -160,6 +161,7 @@ pub struct Rings {
     size: u32,
     /// Each unfinished kernel holds a reference, so the count of references is a ring's load.
     shared: Mutex<Vec<Arc<Ring>>>,
+    are_timed: AtomicBool,
 }
 
 impl Rings {
@@ -171,7 +173,26 @@ impl Rings {
             .max(limit(attribute::QUEUE_MIN_SIZE)?)
             .min(limit(attribute::QUEUE_MAX_SIZE)?)
             .next_power_of_two();
-        Ok(Self { operations, agent, max_count: count as usize, size, shared: Mutex::default() })
+        let (shared, are_timed) = Default::default();
+        Ok(Self { operations, agent, max_count: count as usize, size, shared, are_timed })
+    }
+
+    /// Makes the GPU note the times of all later kernels and copies. The packet processor may
+    /// not notice that a ring in use has been changed, so those are replaced.
+    pub fn turn_timing_on(&self) -> Result<()> {
+        let mut rings = lock(&self.shared);
+        if !self.are_timed.load(Ordering::Relaxed) {
+            // SAFETY: it takes no pointer.
+            unsafe { call!(self.operations.hsa, hsa_amd_profiling_async_copy_enable(true)) }?;
+            self.are_timed.store(true, Ordering::Relaxed);
+            rings.clear();
+        }
+        Ok(())
+    }
+
+    /// Whether a ring may take further kernels.
+    pub fn is_current(&self, ring: &Ring) -> bool {
+        ring.is_timed == self.are_timed.load(Ordering::Relaxed)
     }
 
     /// A shared ring. Another is made only when all are busy, since each takes memory for stacks.
@@ -211,7 +232,13 @@ impl Rings {
                 )
             )
         }?;
-        Ok(Arc::new(Ring { operations, queue, known_read_index: Mutex::new(0) }))
+        let is_timed = self.are_timed.load(Ordering::Relaxed);
+        let ring = Ring { operations, queue, known_read_index: Mutex::new(0), is_timed };
+        if is_timed {
+            // SAFETY: the queue is alive.
+            unsafe { call!(operations.hsa, hsa_amd_profiling_set_profiler_enabled(queue, 1)) }?;
+        }
+        Ok(Arc::new(ring))
     }
 }
 

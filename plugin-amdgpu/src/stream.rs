@@ -11,6 +11,7 @@ use crate::lock;
 use crate::memory::Buffer;
 use crate::operation::{KernelRun, Operation, Operations};
 use crate::ring::{Packet, Ring, Rings};
+use crate::timing::Timings;
 
 /// A stream with this much unfinished work waits for half of it. That bounds its signals, of which
 /// a process has only 4096 that can raise an interrupt.
@@ -30,6 +31,7 @@ struct State {
     /// What the next operation waits for: the last one, and the events ordered before it since.
     frontier: Vec<Arc<Operation>>,
     exposed: Option<Exposed>,
+    timings: Timings,
 }
 
 /// An operation that has not been seen to finish, and what the GPU needs until it has.
@@ -70,6 +72,7 @@ impl Stream {
         self.change(|state| {
             let (operation, after) = self.begin(state, None)?;
             submit(&after, operation.signal)?;
+            state.timings.add(&operation);
             state.push(Pending { operation, ring: None, _arguments: None });
             Ok(())
         })
@@ -86,12 +89,14 @@ impl Stream {
         self.change(|state| {
             // A busy stream keeps to one ring, so that its barriers hold up no others.
             let busy = state.pending.iter().rev().find_map(|pending| pending.ring.clone());
+            let busy = busy.filter(|ring| self.rings.is_current(ring));
             let ring = busy.map_or_else(|| self.rings.least_busy(), Ok)?;
             let run = KernelRun { name: name.clone(), ring: ring.address() };
             let (operation, after) = self.begin(state, Some(run))?;
             let completion_signal = operation.signal;
             let last =
                 Packet::dispatch(hsa_kernel_dispatch_packet_t { completion_signal, ..packet });
+            state.timings.add(&operation);
             state.push(Pending {
                 operation,
                 ring: Some(ring.clone()),
@@ -100,6 +105,10 @@ impl Stream {
             // SAFETY: the pending entry keeps the signals and the arguments.
             unsafe { submit_after(&ring, &after, last) }.map(drop)
         })
+    }
+
+    pub fn with_timings<T>(&self, work: impl FnOnce(&mut Timings) -> T) -> T {
+        work(&mut lock(&self.state).timings)
     }
 
     pub fn record(&self, event: &Event) -> Result<()> {

@@ -7,7 +7,7 @@ use cudarc::driver::sys::CUdevice_attribute::*;
 use cudarc::driver::sys::CUlimit::{CU_LIMIT_MALLOC_HEAP_SIZE, CU_LIMIT_STACK_SIZE};
 use cudarc::driver::sys::CUresult::*;
 use cudarc::driver::sys::{CUctx_st, CUdevice};
-use plugin_abi::extension::{NativeHandles, Parameter};
+use plugin_abi::extension::{Interval, NativeHandles, Parameter};
 use plugin_abi::{
     Address, Device, DeviceFacts, DeviceOptions, Error, Global, KernelFacts, Launch, MemoryKind,
     Result, Transfer,
@@ -16,6 +16,7 @@ use plugin_abi::{
 use crate::driver::{Driver, Handle, output, unless};
 use crate::module::{Kernel, Module};
 use crate::stream::{Event, Stream};
+use crate::timing::Clock;
 use crate::{CudaPlugin, memory, placement};
 
 /// Device code reads `%globaltimer`, which counts nanoseconds.
@@ -28,6 +29,7 @@ pub struct CudaDevice {
     facts: DeviceFacts,
     /// The GPUs for which direct access has been tried.
     peers: Mutex<Vec<CUdevice>>,
+    clock: Clock,
 }
 
 impl CudaDevice {
@@ -40,7 +42,8 @@ impl CudaDevice {
         // SAFETY: the output is a pointer.
         let context =
             unsafe { output(|context| plugin.driver.cuDevicePrimaryCtxRetain(context, gpu)) }?;
-        let device = Self { plugin, gpu, context: Handle(context), facts, peers: Mutex::default() };
+        let (peers, clock) = Default::default();
+        let device = Self { plugin, gpu, context: Handle(context), facts, peers, clock };
         let previous = device.bind_thread()?;
         let limits = device.set_limits(options);
         device.unbind_thread(previous).and(limits).map(|()| device)
@@ -261,6 +264,18 @@ impl Device for CudaDevice {
 
     fn wait_event(&self, event: &Event) -> Result<()> {
         event.wait()
+    }
+
+    fn begin_timing(&self, queue: &Stream) -> Result<()> {
+        queue.timings().begin(self.driver(), queue)
+    }
+
+    fn end_timing(&self, queue: &Stream) -> Result<()> {
+        queue.timings().end(self.driver(), queue)
+    }
+
+    fn take_timing(&self, queue: &Stream) -> Result<Option<Interval>> {
+        queue.timings().take(&self.clock)
     }
 
     fn load_module(&'static self, image: &[u8]) -> Result<Module> {

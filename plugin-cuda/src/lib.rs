@@ -10,6 +10,7 @@ mod memory;
 mod module;
 mod placement;
 mod stream;
+mod timing;
 
 use std::ffi::{CStr, c_int};
 use std::sync::OnceLock;

@@ -1,6 +1,7 @@
 //! Streams and events, and how a thread waits for them.
 
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use cudarc::driver::sys::CUevent_flags::{CU_EVENT_BLOCKING_SYNC, CU_EVENT_DISABLE_TIMING};
@@ -9,6 +10,7 @@ use cudarc::driver::sys::{CUevent_st, CUresult, CUstream, CUstream_st};
 use plugin_abi::Result;
 
 use crate::driver::{Driver, Handle, output, unless};
+use crate::timing::Timings;
 
 /// A wait longer than this sleeps. Waking takes tens of microseconds, which is then a small share.
 const SPIN_TIME: Duration = Duration::from_millis(2);
@@ -21,17 +23,26 @@ pub struct Stream {
     /// Lets a thread sleep whatever the context's flags are.
     alarm: Event,
     short_waits: AtomicU32,
+    timings: Mutex<Timings>,
 }
 
 impl Stream {
     pub fn new(driver: &'static Driver) -> Result<Self> {
-        let alarm = Event::with_flags(driver, CU_EVENT_BLOCKING_SYNC as u32)?;
+        let alarm = Event::with_flags(
+            driver,
+            CU_EVENT_BLOCKING_SYNC as u32 | CU_EVENT_DISABLE_TIMING as u32,
+        )?;
         // Non-blocking, so that other code's work on the default stream does not hold it up.
         // SAFETY: the output is a pointer.
         let handle = unsafe {
             output(|stream| driver.cuStreamCreate(stream, CU_STREAM_NON_BLOCKING as u32))
         }?;
-        Ok(Self { driver, handle: Handle(handle), alarm, short_waits: AtomicU32::new(0) })
+        let (short_waits, timings) = Default::default();
+        Ok(Self { driver, handle: Handle(handle), alarm, short_waits, timings })
+    }
+
+    pub fn timings(&self) -> MutexGuard<'_, Timings> {
+        self.timings.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     #[inline]
@@ -99,11 +110,24 @@ pub struct Event {
 
 impl Event {
     pub fn new(driver: &'static Driver) -> Result<Self> {
+        Self::with_flags(driver, CU_EVENT_DISABLE_TIMING as u32)
+    }
+
+    /// An event at which the GPU notes its time, which makes it slower to record.
+    pub fn timed(driver: &'static Driver) -> Result<Self> {
         Self::with_flags(driver, 0)
     }
 
+    /// `None` until both timed events have happened.
+    pub fn nanoseconds_since(&self, other: &Self) -> Result<Option<i64>> {
+        let (start, end) = (other.handle.0, self.handle.0);
+        // SAFETY: both are live, and the output is a number.
+        let outcome = unsafe { output(|time| self.driver.cuEventElapsedTime(time, start, end)) };
+        let milliseconds = unless(&[CUresult::CUDA_ERROR_NOT_READY], outcome)?;
+        Ok(milliseconds.map(|milliseconds| (f64::from(milliseconds) * 1e6) as i64))
+    }
+
     fn with_flags(driver: &'static Driver, flags: u32) -> Result<Self> {
-        let flags = flags | CU_EVENT_DISABLE_TIMING as u32;
         // SAFETY: the output is a pointer.
         let handle = unsafe { output(|event| driver.cuEventCreate(event, flags)) }?;
         Ok(Self { driver, handle: Handle(handle) })

@@ -127,6 +127,15 @@ functions! {
     fn hsa_queue_load_write_index_relaxed(queue: *const hsa_queue_t) -> u64;
     fn hsa_queue_load_read_index_scacquire(queue: *const hsa_queue_t) -> u64;
 
+    fn hsa_amd_profiling_set_profiler_enabled(queue: *mut hsa_queue_t, enable: i32) -> hsa_status_t;
+    fn hsa_amd_profiling_async_copy_enable(enable: bool) -> hsa_status_t;
+    fn hsa_amd_profiling_get_dispatch_time(
+        agent: hsa_agent_t, signal: hsa_signal_t, time: *mut hsa_amd_profiling_dispatch_time_t,
+    ) -> hsa_status_t;
+    fn hsa_amd_profiling_get_async_copy_time(
+        signal: hsa_signal_t, time: *mut hsa_amd_profiling_async_copy_time_t,
+    ) -> hsa_status_t;
+
     fn hsa_code_object_reader_create_from_memory(
         bytes: *const u8, size: usize, reader: *mut hsa_code_object_reader_t,
     ) -> hsa_status_t;

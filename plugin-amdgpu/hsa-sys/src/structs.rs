@@ -38,6 +38,8 @@ structs! {
     hsa_amd_vmem_alloc_handle_t { handle: u64 }
 
     hsa_amd_memory_access_desc_t { permissions: u32, agent_handle: hsa_agent_t }
+    hsa_amd_profiling_dispatch_time_t { start: u64, end: u64 }
+    hsa_amd_profiling_async_copy_time_t { start: u64, end: u64 }
     hsa_dim3_t { x: u32, y: u32, z: u32 }
     hsa_pitched_ptr_t { base: usize, pitch: usize, slice: usize }
 

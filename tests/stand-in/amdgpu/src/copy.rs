@@ -8,6 +8,7 @@ use stand_in::{log, setting};
 use crate::agent::Agent;
 use crate::engine::{self, Ending, Work};
 use crate::memory::reach;
+use crate::profiling::{COPIES_ARE_TIMED, Timed};
 use crate::status::*;
 
 /// `hsa_pitched_ptr_t`
@@ -59,7 +60,8 @@ impl Copy {
             self.each_row(true);
             Ending::Done
         };
-        let work = Work { after, behind: Vec::new(), completion, run: Some(Box::new(run)) };
+        let timed = COPIES_ARE_TIMED.load(Ordering::SeqCst).then_some(Timed::Copy);
+        let work = Work { after, behind: Vec::new(), completion, timed, run: Some(Box::new(run)) };
         engine::with(|engine| engine.submit(work));
         Ok(())
     }

@@ -6,6 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Condvar, Mutex, MutexGuard};
 
+use crate::profiling::Timed;
 use crate::queue::Queue;
 use crate::signal::{Handler, Signal};
 use crate::status::insist;
@@ -31,6 +32,7 @@ pub struct Work {
     pub behind: Vec<WorkId>,
     /// Zero for none.
     pub completion: u64,
+    pub timed: Option<Timed>,
     /// Taken when it starts.
     pub run: Option<Run>,
 }
@@ -71,6 +73,7 @@ pub fn start() {
         std::thread::spawn(move || {
             loop {
                 let (id, run) = wait_for(|engine| engine.take_work(worker));
+                let start = stand_in::clock();
                 let value = match run() {
                     Ending::Done => Some(0),
                     Ending::Failed => Some(-1),
@@ -82,7 +85,7 @@ pub fn start() {
                 };
                 with(|engine| {
                     engine.busy[worker] = false;
-                    value.map(|value| engine.finish(id, value))
+                    value.map(|value| engine.finish(id, value, start))
                 });
                 CHANGED.notify_all();
             }
@@ -190,12 +193,14 @@ impl Engine {
         Some((id, self.work.get_mut(&id)?.run.take()?))
     }
 
-    fn finish(&mut self, id: WorkId, value: i64) {
+    fn finish(&mut self, id: WorkId, value: i64, start: u64) {
         let work = self.work.remove(&id).expect("unfinished work");
         self.urged.remove(&id);
         self.queues.values_mut().for_each(|queue| queue.release_slots(&self.work));
         if work.completion != 0 {
-            self.signal(work.completion).set(value);
+            let signal = self.signal(work.completion);
+            signal.set(value);
+            signal.times = work.timed.map(|kind| (kind, [start, stand_in::clock()]));
         }
     }
 }

@@ -47,6 +47,7 @@ mod dispatch;
 mod engine;
 mod executable;
 mod memory;
+mod profiling;
 mod queue;
 mod signal;
 mod status;

@@ -10,6 +10,7 @@ use stand_in::log;
 use crate::agent::{Agent, MAX_QUEUES, QUEUE_SIZES};
 use crate::dispatch::Dispatch;
 use crate::engine::{self, CHANGED, Ending, Engine, Run, Work, WorkId};
+use crate::profiling::Timed;
 use crate::status::*;
 
 const INVALID: u32 = 1;
@@ -62,11 +63,17 @@ pub struct Queue {
     read_index: u64,
     /// The packets from the read index on that the doorbell has announced, as they were then.
     announced: VecDeque<(WorkId, Packet)>,
+    is_timed: bool,
 }
 
 impl Queue {
     fn slot(&self, index: u64) -> &'static Slot {
         &self.slots[index as usize % self.slots.len()]
+    }
+
+    pub fn set_timed(&mut self, is_timed: bool) {
+        insist(self.write_index == 0, "timing was changed on a used queue, which may not notice");
+        self.is_timed = is_timed;
     }
 
     pub fn release_slots(&mut self, unfinished: &BTreeMap<WorkId, Work>) {
@@ -108,12 +115,14 @@ impl Queue {
         let earlier = self.announced.iter().rev().filter(|(_, earlier)| holds_up(earlier));
         let count = if header & BARRIER_BIT != 0 { usize::MAX } else { 1 };
         let behind = earlier.take(count).map(|&(id, _)| id).collect();
-        Work { after, behind, completion: number(&packet, 56, 8) as u64, run: Some(run) }
+        let is_timed = self.is_timed && header & 0xff == KERNEL_DISPATCH;
+        let timed = is_timed.then_some(Timed::Kernel { gpu: self.gpu });
+        Work { after, behind, completion: number(&packet, 56, 8) as u64, timed, run: Some(run) }
     }
 }
 
 impl Engine {
-    fn queue(&mut self, address: usize) -> &mut Queue {
+    pub fn queue(&mut self, address: usize) -> &mut Queue {
         let queue = self.queues.get_mut(&address);
         queue.unwrap_or_else(|| log::fatal(format_args!("{address:#x} is no live queue")))
     }
@@ -161,7 +170,7 @@ api! {
         (descriptor.doorbell, descriptor.id) = (address as u64 | DOORBELL, address as u64);
         let reporter = Reporter { callback, queue: address, data };
         let announced = VecDeque::new();
-        let queue = Queue { gpu, reporter, slots, write_index: 0, read_index: 0, announced };
+        let queue = Queue { gpu, reporter, slots, write_index: 0, read_index: 0, announced, is_timed: false };
         engine::with(|engine| engine.queues.insert(address, queue));
         *result = address;
     }

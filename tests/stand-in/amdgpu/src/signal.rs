@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use stand_in::log;
 
 use crate::engine::{self, CHANGED, Engine};
+use crate::profiling::Timed;
 use crate::queue;
 use crate::status::*;
 
@@ -16,11 +17,13 @@ const POLLING_LOADS: u32 = 3;
 pub struct Signal {
     pub value: i64,
     loads: u32,
+    /// The start and end of the timed work that completed it.
+    pub times: Option<(Timed, [u64; 2])>,
 }
 
 impl Signal {
     pub fn set(&mut self, value: i64) {
-        *self = Self { value, loads: 0 };
+        *self = Self { value, loads: 0, times: None };
     }
 
     pub fn is_polled(&self) -> bool {
@@ -67,7 +70,7 @@ fn create(value: i64, consumers: u32) -> Outcome<u64> {
     static NEXT: AtomicU64 = AtomicU64::new(0x51_0000_0000);
     require(consumers == 0, INVALID_ARGUMENT, "lists of consumers are not modelled")?;
     let handle = NEXT.fetch_add(64, Ordering::Relaxed);
-    engine::with(|engine| engine.signals.insert(handle, Signal { value, loads: 0 }));
+    engine::with(|engine| engine.signals.insert(handle, Signal { value, loads: 0, times: None }));
     Ok(handle)
 }
 

@@ -23,10 +23,18 @@ pub mod twin;
 pub mod virtual_memory;
 
 use std::str::FromStr;
+use std::sync::LazyLock;
+use std::time::Instant;
 
 /// The value of `STAND_IN_<name>`, if it is set.
 pub fn setting<T: FromStr>(name: &str) -> Option<T> {
     let text = std::env::var(format!("STAND_IN_{name}")).ok()?;
     let value = text.trim().parse();
     Some(value.unwrap_or_else(|_| log::fatal(format_args!("STAND_IN_{name} cannot be {text:?}"))))
+}
+
+/// The GPUs' clock, in nanoseconds. It is far from any of the host's.
+pub fn clock() -> u64 {
+    static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+    (1 << 55) + START.elapsed().as_nanos() as u64
 }

@@ -1,7 +1,7 @@
 //! Streams and events. There is no default stream: using it would stall other libraries.
 
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use stand_in::queue::{Mark, Queue};
 
@@ -19,7 +19,12 @@ pub struct Stream {
 struct Event {
     context: Arc<Context>,
     mark: Mutex<Option<Mark>>,
+    is_timed: bool,
+    /// Set when the stream reaches the latest recording.
+    time: Mutex<Option<Arc<OnceLock<u64>>>>,
 }
+
+const DISABLE_TIMING: u32 = 2;
 
 static STREAMS: Handles<Stream> = Handles::new();
 static EVENTS: Handles<Event> = Handles::new();
@@ -54,6 +59,14 @@ pub fn finish_all(context: &Context, what: &str) -> Outcome {
 impl Event {
     fn mark(&self) -> Option<Mark> {
         self.mark.lock().unwrap().clone()
+    }
+
+    /// Runs no work.
+    fn time(&self) -> Outcome<u64> {
+        let time = self.time.lock().unwrap().clone();
+        let time =
+            time.ok_or_else(|| misuse(INVALID_HANDLE, "the event is untimed or unrecorded"))?;
+        time.get().copied().ok_or(NOT_READY)
     }
 }
 
@@ -94,7 +107,8 @@ api! {
     fn cuEventCreate(event: *mut Handle, flags: u32) {
         let context = context::current()?;
         require(flags <= 3, INVALID_VALUE, "unknown event flags")?;
-        *event = EVENTS.insert(Event { context, mark: Mutex::default() });
+        let is_timed = flags & DISABLE_TIMING == 0;
+        *event = EVENTS.insert(Event { context, mark: Mutex::default(), is_timed, time: Mutex::default() });
     }
 
     #[needs(started)]
@@ -108,7 +122,20 @@ api! {
         let (event, stream) = (EVENTS.get(event)?, STREAMS.get(stream)?);
         stream.context.require_same(&event.context, "event")?;
         stream.context.check_health()?;
+        if event.is_timed {
+            let time = event.time.lock().unwrap().insert(Arc::default()).clone();
+            stream.push(move || _ = time.set(stand_in::clock()));
+        }
         *event.mark.lock().unwrap() = Some(stream.queue.mark());
+    }
+
+    #[needs(started)]
+    fn cuEventElapsedTime(milliseconds: *mut f32, start: Handle, end: Handle) {
+        let (start, end) = (EVENTS.get(start)?, EVENTS.get(end)?);
+        start.context.require_same(&end.context, "event")?;
+        start.context.check_health()?;
+        let (start, end) = (start.time()?, end.time()?);
+        *milliseconds = (end.wrapping_sub(start) as i64 as f64 / 1e6) as f32;
     }
 
     #[needs(started)]

@@ -97,6 +97,7 @@ pub fn extensions(fixture: &Fixture) -> Result<()> {
     if let Some(handles) = optional(queue.raw.native_handles(), "native_handles")? {
         ensure!(!handles.api.is_empty() && !handles.vendor.is_empty(), "it gives {handles:?}");
     }
+    super::queues::timing(fixture)?;
     let place = || fixture.device.allocate_at(UNUSED_ADDRESS, GPU_PLACEMENT_UNIT);
     match place() {
         Ok(()) => {

@@ -2,10 +2,11 @@
 
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
+use std::time::Instant;
 use std::{io, thread};
 
 use anyhow::{Context, Result, ensure};
-use plugin_abi::{Direction, MemoryKind, Transfer};
+use plugin_abi::{Direction, ErrorKind, MemoryKind, Transfer};
 
 use super::fixture::{Fixture, TestQueue, compare, on_host, pattern};
 use super::process;
@@ -83,6 +84,37 @@ pub fn events(fixture: &Fixture) -> Result<()> {
         relay.expect(value, "one queue waited for another, and the host for that")?;
     }
     first.finish().and(second.finish())
+}
+
+/// Times some work on one queue, and then more on another.
+pub fn timing(fixture: &Fixture) -> Result<()> {
+    let (relay, began, mut intervals) = (Relay::new(fixture)?, Instant::now(), Vec::new());
+    for queue in [fixture.queue()?, fixture.queue()?] {
+        for step in [|relay: &Relay, queue: &TestQueue| relay.produce(queue, 1), Relay::deliver] {
+            match queue.raw.begin_timing() {
+                Err(error) if error.kind() == ErrorKind::UNSUPPORTED => return Ok(()),
+                begun => begun.context("begin_timing")?,
+            }
+            step(&relay, &queue)?;
+            queue.raw.end_timing().context("end_timing")?;
+        }
+        queue.finish()?;
+        let take = || queue.raw.take_timing().context("take_timing");
+        for _ in 0..2 {
+            intervals.push(take()?.context("`take_timing` has no time for finished work")?);
+        }
+        ensure!(take()?.is_none(), "`take_timing` gives more timings than were begun");
+    }
+    let times: Vec<_> = intervals.iter().flat_map(|one| [one.start, one.end]).collect();
+    // Drivers round their times, to a microsecond at worst.
+    let is_in_order = times.is_sorted_by(|&earlier, &later| earlier <= later.saturating_add(1000));
+    let span = times[times.len() - 1].wrapping_sub(times[0]);
+    ensure!(
+        is_in_order && span > 0 && u128::from(span) <= began.elapsed().as_nanos(),
+        "work that ran in turn within {:?} is timed as {intervals:?}",
+        began.elapsed()
+    );
+    Ok(())
 }
 
 pub fn threads(fixture: &Fixture) -> Result<()> {
