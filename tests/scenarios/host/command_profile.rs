@@ -6,7 +6,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use offload_tests::{Outcome, Runtime};
+use offload_tests::{Build, Compiler, Outcome, Runtime};
 use offload_toolchain::workspace;
 use serde_json::Value;
 
@@ -23,9 +23,13 @@ fn read(path: &Path) -> Result<Value> {
 }
 
 fn profile(case: &str) -> Result<(Outcome, Value)> {
+    profile_of(&program()?, case)
+}
+
+fn profile_of(program: &Path, case: &str) -> Result<(Outcome, Value)> {
     let (runtime, folder) = (Runtime::with_plugins(&["host"])?, workspace::scratch()?);
     let trace = folder.path().join("trace.json");
-    let run = runtime.offload("profile")?.arg("-o").arg(&trace).arg("--").arg(program()?).arg(case);
+    let run = runtime.offload("profile")?.arg("-o").arg(&trace).arg("--").arg(program).arg(case);
     let outcome = run.finish()?;
     assert_eq!(folder.path().read_dir()?.count(), 1, "{}", outcome.stderr);
     Ok((outcome, read(&trace)?))
@@ -108,6 +112,91 @@ fn a_change_of_one_element_is_not_called_a_repeat() -> Result<()> {
 fn a_copy_that_is_sometimes_needed_is_not_to_be_dropped() -> Result<()> {
     let (outcome, _) = profile("settles")?;
     outcome.stderr_has("it does change at times")?.stderr_lacks("map(to:").map(drop)
+}
+
+/// Edits `lines` as a user would who follows the first code that a remedy quotes.
+fn apply(lines: &mut [String], line: usize, variable: &str, remedy: &str) -> Option<()> {
+    let code = remedy.split('`').nth(1)?;
+    if code.starts_with("target data") {
+        let around = lines[..line].iter_mut().rfind(|line| line.contains("for (int step"))?;
+        around.insert_str(0, &format!("#pragma omp {code}\n"));
+    } else if code.starts_with("target update") {
+        lines[line] = format!("#pragma omp {code} if (step == 0)");
+    } else {
+        let clause = lines[line].split(' ').find(|clause| clause.contains(variable))?;
+        let new = if remedy.starts_with("remove") { "" } else { code };
+        lines[line] = lines[line].replace(clause, new);
+    }
+    Some(())
+}
+
+#[test]
+fn advice_compiles_where_it_points_and_keeps_the_result() -> Result<()> {
+    let text = fs::read_to_string(workspace::root().join(source("advised")))?;
+    let (outcome, trace) = profile_of(&build("advised").flags(["-g"]).compile()?, "")?;
+    outcome.succeeds()?;
+    let (summary, folder) = (&trace["offloadProfiles"][0], workspace::scratch()?);
+    let rebuild = |kinds: &[&str]| {
+        let (mut lines, mut applied) = (Vec::from_iter(text.lines().map(String::from)), set([]));
+        for advice in list(&summary["advice"]) {
+            let [kind, variable, remedy] =
+                ["kind", "variable", "remedy"].map(|key| advice[key].as_str().unwrap_or_default());
+            let site = &summary["sites"][advice["site"].as_u64().context("site")? as usize];
+            let line = site["place"].as_str().and_then(|place| place.rsplit(':').next());
+            let line: usize = line.context("place")?.parse()?;
+            if kinds.contains(&kind) {
+                apply(&mut lines, line - 1, variable, remedy).context(remedy.to_owned())?;
+                applied.extend(remedy.split('`').nth(1).map(String::from));
+            }
+        }
+        let edited = folder.path().join("edited.c");
+        fs::write(&edited, lines.join("\n"))?;
+        anyhow::Ok((Build::new(Compiler::Clang22, edited).flags(["-g"]).compile()?, applied))
+    };
+    // This advice leaves it to the user to add updates.
+    let (_, applied) = rebuild(&["mapped-in-loop"])?;
+    assert_eq!(applied, set(["target data map(alloc: m[0:N])", "target data map(alloc: p[0:N])"]));
+
+    let (edited, applied) = rebuild(&["sent-again", "fetched-again", "round-trip", "unused"])?;
+    let expected = [
+        "map(release: a[0:N])",
+        "map(alloc: b[0:N])",
+        "map(release: c[0:N])",
+        "map(to: d[0:N])",
+        "map(from: e[0:N])",
+        "map(to: f[0:N])",
+        "from(g[0:N])",
+        "target update to(k[0:N])",
+        "target data map(to: m[0:N])",
+        "target data map(tofrom: p[0:N])",
+    ];
+    assert_eq!(applied, set(expected));
+    profile_of(&edited, "")?.0.succeeds()?.stderr_has("No wasted transfers").map(drop)
+}
+
+#[test]
+fn a_profile_that_cannot_be_written_loses_neither_the_report_nor_the_status() -> Result<()> {
+    let (runtime, folder) = (Runtime::with_plugins(&["host"])?, workspace::scratch()?);
+    let run = |output: &str, before: &str, temporary: &Path| {
+        let run = runtime.offload("profile")?.current_dir(&folder).env("TMPDIR", temporary);
+        let script = format!("{before}; exec \"$0\" long 4000");
+        let outcome =
+            run.args(["-o", output, "--", "sh", "-c", &script]).arg(program()?).finish()?;
+        outcome.succeeds()?.stderr_has("cannot write")?.stderr_has("    4000     4000 ")?;
+        outcome.stderr_lacks("did not exit normally")?;
+        anyhow::Ok(outcome)
+    };
+    let outcome = run("missing/trace.json", ":", folder.path())?;
+    let kept = outcome.stderr.split("the timeline is in ").nth(1).context("it is kept")?;
+    assert_eq!(spans(&read(&Path::new(kept.trim()).join("profile.json"))?).count(), 8000);
+    run("missing/trace.json", ":", &folder.path().join("missing"))?;
+    run("gone.json", "rmdir \"${LIBOMPTARGET_PROFILE%/*}\"", folder.path())?;
+
+    // Half a megabyte holds some of the events.
+    let outcome = run("part.json", "ulimit -f 1000", folder.path())?;
+    let kept = spans(&read(&folder.path().join("part.json"))?).count();
+    outcome.check(kept > 0, "some events")?.stderr_has(&format!("leaves out {} ", 8000 - kept))?;
+    Ok(())
 }
 
 #[test]

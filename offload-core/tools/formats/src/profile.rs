@@ -5,6 +5,10 @@
 
 use serde::{Deserialize, Serialize};
 
+/// Names an abstract Unix socket of `offload profile`. A process that cannot write its profile sends
+/// each new [`Summary`] there, as JSON, on a connection of its own.
+pub const SOCKET_VARIABLE: &str = "OFFLOAD_PROFILE_SOCKET";
+
 #[derive(Serialize, Deserialize, Default)]
 pub struct Summary {
     /// The program's name, with its rank or process id.
@@ -20,6 +24,12 @@ pub struct Summary {
     pub sites: Vec<SiteTotals>,
     /// The largest saving comes first.
     pub advice: Vec<Advice>,
+}
+
+impl Summary {
+    pub fn is_of_same_process(&self, other: &Self) -> bool {
+        (self.pid, &self.process) == (other.pid, &other.process)
+    }
 }
 
 /// The totals for one *site*: a directive in the source, or all calls of one routine.

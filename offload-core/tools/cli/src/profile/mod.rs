@@ -2,14 +2,19 @@
 
 mod file;
 mod report;
+mod socket;
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, ensure};
+use offload_formats::observer::PROFILE_VARIABLE;
+use offload_formats::profile::{SOCKET_VARIABLE, Summary};
+use tempfile::TempDir;
 
 use crate::launch::{self, Program};
+use crate::style;
 
 /// Show where a program's offload time goes, and which transfers it could do without
 ///
@@ -38,9 +43,6 @@ pub struct Options {
 
 pub fn run(options: &Options) -> Result<ExitCode> {
     let output = options.output.as_deref();
-    if let Some(output) = output.filter(|output| output.is_dir()) {
-        bail!("{} is a folder\n  help: name a file, such as trace.json", output.display());
-    }
     if !options.merge.is_empty() {
         report::print(&file::summaries(&options.merge)?);
         if let Some(output) = output {
@@ -49,45 +51,72 @@ pub fn run(options: &Options) -> Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     }
 
-    // Beside the output, which the processes of a job on other machines can probably reach too.
-    let parent = match output {
-        Some(output) => std::path::absolute(output)?.with_file_name(""),
-        None => std::env::temp_dir(),
-    };
-    let folder = tempfile::TempDir::with_prefix_in(".offload-profile-", &parent)
-        .with_context(|| format!("cannot write in {}", parent.display()))?;
     let mut command = options.program.command()?;
-    command.env("LIBOMPTARGET_PROFILE", folder.path().join("profile.json"));
+    let receiver = socket::Receiver::start().ok();
+    let folder = working_folder(output);
+    // With no folder each process fails to write, says so, and sends its summary instead.
+    let parent = folder.as_ref().map_or(Path::new("/dev/null"), TempDir::path);
+    command.env(PROFILE_VARIABLE, parent.join("profile.json"));
+    command.envs(receiver.iter().map(|receiver| (SOCKET_VARIABLE, &receiver.name)));
     if output.is_none() {
         command.env("LIBOMPTARGET_PROFILE_GRANULARITY", u32::MAX.to_string());
     }
     let status = launch::supervise(command)?;
 
-    if let Err(error) = collect(folder.path(), output) {
-        crate::style::error(format_args!(
-            "{error:#}\n  help: the profiles are in {}",
-            folder.keep().display()
-        ));
-        if status.success() {
-            return Ok(ExitCode::from(2));
-        }
-    } else {
-        drop(folder);
+    // From here on nothing may change the status, not even a limit on the size of files.
+    // SAFETY: no handler is installed.
+    unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
+    let files = report_on(parent, receiver.and_then(|it| it.finish().ok()).unwrap_or_default());
+    if let Some((output, folder)) = output.zip(folder)
+        && let Err(error) = store(&files, output)
+    {
+        let kept = folder.keep();
+        style::warning(format_args!("{error:#}\n  help: the timeline is in {}", kept.display()));
     }
     Ok(launch::end_like(status))
 }
 
-fn collect(folder: &Path, output: Option<&Path>) -> Result<()> {
-    let files: Vec<_> = folder.read_dir()?.map(|file| Ok(file?.path())).collect::<Result<_>>()?;
-    report::print(&file::summaries(&files)?);
-    match (output, &files[..]) {
-        (None, _) | (_, []) => Ok(()),
-        (Some(output), [only]) => write_timeline(output, |path| Ok(fs::rename(only, path)?)),
-        (Some(output), _) => write_timeline(output, |path| file::merge(&files, path)),
+/// Where the program's processes write. That is beside the output if it can be, since the processes
+/// of a job on other machines can probably reach that too.
+fn working_folder(output: Option<&Path>) -> Option<TempDir> {
+    let make = |parent: PathBuf| {
+        TempDir::with_prefix_in(".offload-profile-", &parent)
+            .with_context(|| format!("cannot write in {}", parent.display()))
+    };
+    let beside = output.map(|output| make(std::path::absolute(output)?.with_file_name("")));
+    let warn = |error| style::warning(format_args!("{error:#}"));
+    beside
+        .and_then(|folder| folder.map_err(warn).ok())
+        .or_else(|| make(std::env::temp_dir()).map_err(warn).ok())
+}
+
+/// Prints the summaries that were `sent` and those in the folder, and returns its whole profiles.
+fn report_on(folder: &Path, sent: Vec<Summary>) -> Vec<PathBuf> {
+    let mut files: Vec<_> =
+        folder.read_dir().into_iter().flatten().flatten().map(|file| file.path()).collect();
+    let mut summaries = Vec::new();
+    files.retain(|path| {
+        let read = file::summaries(std::slice::from_ref(path));
+        let read = read.map_err(|error| style::warning(format_args!("{error:#}")));
+        read.map(|more| summaries.extend(more)).is_ok()
+    });
+    summaries.retain(|stored| !sent.iter().any(|later| later.is_of_same_process(stored)));
+    summaries.extend(sent);
+    summaries.sort_by_key(|summary| summary.start_ns);
+    report::print(&summaries);
+    files
+}
+
+fn store(files: &[PathBuf], output: &Path) -> Result<()> {
+    match files {
+        [] => Ok(()),
+        [only] => write_timeline(output, |path| Ok(fs::rename(only, path)?)),
+        _ => write_timeline(output, |path| file::merge(files, path)),
     }
 }
 
 fn write_timeline(output: &Path, write: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
+    ensure!(!output.is_dir(), "cannot write {}: it is a folder", output.display());
     let failed = || format!("cannot write {}", output.display());
     let (path, _) = offload_formats::job::create_output(output, |path| File::create_new(path))
         .with_context(failed)?;

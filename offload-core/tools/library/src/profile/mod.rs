@@ -7,17 +7,22 @@
 //! Copies are not waited for one by one, which would slow a GPU program down. They divide among
 //! them, by size, the time that their construct spent before or after its kernel.
 
+mod advice;
 mod call;
+mod file;
 mod fingerprint;
 mod timeline;
 mod totals;
 mod waste;
 
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering};
 use std::sync::{Mutex, PoisonError};
 
 use offload_formats::observer::{Event, PROFILE_VARIABLE, Phase};
+use offload_formats::profile::SOCKET_VARIABLE;
 use once_cell::race::OnceBox;
 use plugin_abi::Direction;
 
@@ -30,6 +35,8 @@ type Nanoseconds = u64;
 
 struct Profiler {
     path: PathBuf,
+    /// Where the summary goes if the file cannot be written.
+    socket: Option<SocketAddr>,
     /// Shorter events are counted, but left out of the timeline.
     shortest_event: Nanoseconds,
     /// The monotonic clock when profiling began.
@@ -55,6 +62,9 @@ pub fn start() {
     PROFILER.get_or_init(|| {
         Box::new(Profiler {
             path,
+            socket: std::env::var(SOCKET_VARIABLE)
+                .ok()
+                .and_then(|name| SocketAddr::from_abstract_name(name).ok()),
             shortest_event: Nanoseconds::from(microseconds) * 1000,
             epoch: monotonic_clock(),
             profile: AtomicPtr::new(Box::into_raw(Box::default())),
@@ -111,7 +121,7 @@ impl Profiler {
         let mutex = unsafe { &*self.profile.load(Ordering::Acquire) };
         let mut guard = mutex.lock().unwrap_or_else(PoisonError::into_inner);
         let profile = guard.get_or_insert_with(|| Profile::new(self));
-        let (result, failure) = (work(profile), profile.timeline.failure.take());
+        let (result, failure) = (work(profile), profile.timeline.file.failure.take());
         drop(guard);
         if let Some(failure) = failure {
             runtime::warn(&failure);

@@ -1,19 +1,15 @@
-//! The profile's file: a timeline in Chrome's trace format, with the summary on its last line.
-//!
-//! Each write ends the file properly and the next overwrites that end, so the file is whole even if
-//! the process is killed.
+//! The timeline, in Chrome's trace format, with the summary on its last line.
 
 use std::cell::Cell;
-use std::fs::{File, OpenOptions};
-use std::io;
-use std::os::unix::fs::FileExt;
-use std::path::PathBuf;
+use std::io::Write;
+use std::os::unix::net::UnixStream;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use offload_formats::profile::Summary;
 use rustc_hash::FxHashMap;
 use serde_json::json;
 
+use super::file::{ProfileFile, State};
 use super::{Nanoseconds, Profiler};
 
 /// About 70 MB, which viewers still open with ease. Later events are only counted.
@@ -25,18 +21,15 @@ const BUFFER_SIZE: usize = 256 << 10;
 
 pub struct Timeline {
     profiler: &'static Profiler,
-    /// `Ok(None)` until the file has been created, and `Err` once writing has failed.
-    file: Result<Option<PathBuf>, ()>,
-    /// A message that the caller shows once it has released the lock.
-    pub failure: Option<String>,
-    /// Where the events end in the file.
-    written: u64,
-    /// What follows the events in the file: the closing brackets and the latest summary.
+    pub file: ProfileFile,
+    /// The events that have yet to be written.
     pending: String,
+    /// What follows the events in the file: the closing brackets and the latest summary.
     ending: String,
     process: u32,
     title: String,
     events: u64,
+    events_written: u64,
     brief_copies: u64,
     devices: FxHashMap<usize, String>,
     /// By thread and device. A device has a track for each thread, since their work may overlap.
@@ -56,14 +49,13 @@ impl Timeline {
             json!({"ph": "M", "name": "process_name", "pid": process, "args": {"name": title}});
         Self {
             profiler,
-            file: Ok(None),
-            failure: None,
-            written: 0,
+            file: ProfileFile::new(profiler.path.clone()),
             pending: format!("{{\"traceEvents\":[\n{name}"),
             ending: "],\n\"offloadProfiles\":[]}\n".into(),
             process,
             title,
             events: 0,
+            events_written: 0,
             brief_copies: 0,
             devices: FxHashMap::default(),
             tracks: FxHashMap::default(),
@@ -123,7 +115,7 @@ impl Timeline {
             }
         }
         self.events += 1;
-        if self.events > MAX_EVENTS {
+        if self.events > MAX_EVENTS || self.file.state != State::Growing {
             return;
         }
         let text = &mut self.pending;
@@ -154,49 +146,34 @@ impl Timeline {
     }
 
     /// Writes the pending events, and a new summary after them.
-    pub fn save(&mut self, summary: Summary) {
+    pub fn save(&mut self, mut summary: Summary) {
         let since_1970 = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-        let summary = json!(Summary {
-            process: self.title.clone(),
-            pid: self.process,
-            start_ns: (since_1970.as_nanos() as u64).saturating_sub(self.profiler.now()),
-            events_left_out: self.events.saturating_sub(MAX_EVENTS)
-                + self.brief_copies.saturating_sub(MAX_BRIEF_COPIES),
-            ..summary
-        });
-        self.ending = format!("],\n\"offloadProfiles\":[{summary}]}}\n");
-        self.flush();
+        summary.start_ns = (since_1970.as_nanos() as u64).saturating_sub(self.profiler.now());
+        (summary.process, summary.pid) = (self.title.clone(), self.process);
+        // If the events turn out not to fit, a second turn puts that into the summary.
+        loop {
+            let state = self.file.state;
+            let kept = if state == State::Growing { MAX_EVENTS } else { self.events_written };
+            summary.events_left_out = self.events.saturating_sub(kept)
+                + self.brief_copies.saturating_sub(MAX_BRIEF_COPIES);
+            self.ending = format!("],\n\"offloadProfiles\":[{}]}}\n", json!(summary));
+            self.flush();
+            if self.file.state == state {
+                break;
+            }
+        }
+        if let (State::Lost, Some(socket)) = (self.file.state, &self.profiler.socket) {
+            // The user has been warned about the file. On another machine there is no socket.
+            let _ = UnixStream::connect_addr(socket)
+                .and_then(|mut stream| stream.write_all(json!(summary).to_string().as_bytes()));
+        }
     }
 
     fn flush(&mut self) {
-        if let Err(error) = self.write() {
-            let path =
-                self.file.clone().ok().flatten().unwrap_or_else(|| self.profiler.path.clone());
-            self.failure = Some(format!("cannot write the profile {}: {error}", path.display()));
-            self.file = Err(());
-        }
+        self.file.append(&self.pending, &self.ending);
         self.pending.clear();
-    }
-
-    /// The file is not kept open: the program may close descriptors that it does not know.
-    fn write(&mut self) -> io::Result<()> {
-        let file = match &mut self.file {
-            Err(()) => return Ok(()),
-            Ok(Some(path)) => OpenOptions::new().write(true).open(path)?,
-            Ok(place) => {
-                let (path, file) =
-                    offload_formats::job::create_output(&self.profiler.path, |path| {
-                        File::create_new(path)
-                    })?;
-                *place = Some(path);
-                file
-            }
-        };
-        let events = self.pending.len() as u64;
-        self.pending += &self.ending;
-        file.write_all_at(self.pending.as_bytes(), self.written)?;
-        file.set_len(self.written + self.pending.len() as u64)?;
-        self.written += events;
-        Ok(())
+        if self.file.state == State::Growing {
+            self.events_written = self.events.min(MAX_EVENTS);
+        }
     }
 }

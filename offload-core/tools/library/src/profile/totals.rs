@@ -2,15 +2,16 @@
 
 use std::cmp::Reverse;
 
-use offload_formats::observer::{Location, Name};
+use offload_formats::observer::{Directive, Location, Name};
 use offload_formats::profile::{Advice, SiteTotals, Summary};
 use plugin_abi::Direction;
 use rustc_hash::FxHashMap;
 use serde_json::json;
 
+use super::advice::{self, Source};
 use super::call::{Action, Call, CallKind};
 use super::timeline::Timeline;
-use super::waste::{SiteItem, Waste, Wording};
+use super::waste::{SiteItem, Waste};
 use super::{Nanoseconds, Profiler};
 use crate::runtime;
 
@@ -196,23 +197,44 @@ impl Profile {
         })
     }
 
+    /// `target data` reaches the runtime as an entry and an exit that have one place.
+    fn source_of(&self, item: SiteItem) -> Source {
+        let Site { kind, totals, .. } = &self.sites[item.site];
+        let CallKind::Construct(directive) = *kind else { return Source::Routine };
+        let region = |entry, exit| Source::Region {
+            sends: self.waste.has_moved(SiteItem { site: entry, ..item }, true),
+            fetches: self.waste.has_moved(SiteItem { site: exit, ..item }, false),
+        };
+        let halves = [Directive::EnterData, Directive::ExitData].map(|half| {
+            let key = (totals.place.clone(), CallKind::Construct(half), String::new());
+            self.site_numbers.get(&key).copied()
+        });
+        match (directive, halves) {
+            (Directive::Target, _) => region(item.site, item.site),
+            (Directive::Update, _) => Source::Update,
+            (Directive::ExitData, _) if totals.place.is_empty() => Source::AnyExit,
+            (_, [Some(entry), Some(exit)]) if !totals.place.is_empty() => region(entry, exit),
+            (Directive::EnterData, _) => Source::EnterData,
+            (Directive::ExitData, _) => Source::ExitData,
+        }
+    }
+
     /// The totals and the advice. The timeline adds what it knows of the process.
     fn summary(&self, now: Nanoseconds) -> Summary {
         let mut wastes: Vec<_> =
-            self.waste.evidence.iter().filter(|(_, evidence)| evidence.saving() > 0).collect();
+            self.waste.evidence.iter().filter(|(_, evidence)| evidence.deserves_advice()).collect();
         wastes.sort_by_key(|&(key, evidence)| (Reverse(evidence.saving()), *key));
         let advice = wastes.into_iter().map(|(&(item, kind), evidence)| {
-            let (name, Wording { id, problem, .. }) = (&self.names[item.name.0][0], kind.wording());
-            let remedy = match self.sites[item.site].kind {
-                CallKind::Copy => "make this copy only when its result is needed and has changed",
-                _ => self.waste.remedy(item, kind),
-            };
+            let (name, (id, problem)) = (&self.names[item.name.0][0], advice::problem(kind));
+            let (source, is_needed) =
+                (self.source_of(item), self.waste.is_needed_at_times(item, kind));
+            let shown = if name.is_empty() { "..." } else { name };
             Advice {
                 site: item.site,
                 kind: id.into(),
                 variable: name.clone(),
                 problem: problem.into(),
-                remedy: remedy.replace("{}", if name.is_empty() { "..." } else { name }),
+                remedy: advice::remedy(kind, source, is_needed, shown),
                 count: evidence.scaled(evidence.count),
                 bytes: evidence.scaled(evidence.bytes),
                 saving_ns: evidence.saving(),

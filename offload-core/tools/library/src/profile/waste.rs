@@ -21,6 +21,8 @@ const HASHING_SHARE: Nanoseconds = 250;
 const HASHING_ALLOWANCE: Nanoseconds = 1_000_000;
 /// Mapping the same buffer at the same line this often is taken for a loop.
 const LOOP_MAPPINGS: u32 = 3;
+/// A flag or a sum may well keep its value once, and its one transfer costs next to nothing.
+const FEW_BYTES: u64 = 4096;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum WasteKind {
@@ -35,55 +37,9 @@ pub enum WasteKind {
     NeverWritten,
 }
 
-pub struct Wording {
-    /// The kind's name in the profile.
-    pub id: &'static str,
-    /// What happened to the data.
-    pub problem: &'static str,
-    /// It has `{}` in place of the list item.
-    pub remedy: &'static str,
-}
-
 impl WasteKind {
-    pub fn wording(self) -> Wording {
-        match self {
-            Self::SentAgain => Wording {
-                id: "sent-again",
-                problem: "was sent again with the same bytes",
-                remedy: "unless a kernel changes it, send it once, with `target data map(to: {})` around the loop",
-            },
-            Self::FetchedAgain => Wording {
-                id: "fetched-again",
-                problem: "was copied back again with the same bytes",
-                remedy: "copy it back only when it has changed, with `target update from({})`",
-            },
-            Self::ReturnedUnchanged => Wording {
-                id: "round-trip",
-                problem: "was copied back exactly as it had been sent",
-                remedy: "use `map(to: {})` for data that kernels only read",
-            },
-            Self::SentBackUnchanged => Wording {
-                id: "round-trip",
-                problem: "was sent back exactly as it had come from the device",
-                remedy: "leave it there, with `target data map(tofrom: {})` around these constructs",
-            },
-            Self::MappedInLoop => Wording {
-                id: "mapped-in-loop",
-                problem: "was allocated and freed again",
-                remedy: "map it once, with `target data map(alloc: {})` around the loop, and move it with \
-                 `target update` where it has to move",
-            },
-            Self::NeverUsed => Wording {
-                id: "unused",
-                problem: "was sent, and then replaced or unmapped before any kernel ran",
-                remedy: "use `map(alloc: {})`, or remove the transfer",
-            },
-            Self::NeverWritten => Wording {
-                id: "unused",
-                problem: "was copied back, though nothing had been sent and no kernel had run",
-                remedy: "use `map(release: {})` or `map(alloc: {})`, or remove the transfer",
-            },
-        }
+    pub fn is_upload(self) -> bool {
+        matches!(self, Self::SentAgain | Self::SentBackUnchanged | Self::NeverUsed)
     }
 }
 
@@ -117,6 +73,10 @@ impl Evidence {
 
     pub fn saving(&self) -> Nanoseconds {
         (self.time as f64 * self.share()) as Nanoseconds
+    }
+
+    pub fn deserves_advice(&self) -> bool {
+        self.saving() > 0 && (self.scaled(self.count) > 1 || self.scaled(self.bytes) > FEW_BYTES)
     }
 
     pub fn scaled(&self, amount: u64) -> u64 {
@@ -156,6 +116,8 @@ pub struct Waste {
     pub evidence: FxHashMap<(SiteItem, WasteKind), Evidence>,
     /// The list items whose uploads (`true`) or downloads have at some time carried a change.
     needed: FxHashSet<(SiteItem, bool)>,
+    /// The list items that have been uploaded (`true`) or downloaded.
+    moved: FxHashSet<(SiteItem, bool)>,
     pub hashing_time: Nanoseconds,
     /// All uploads are counted, because one to a part of a buffer is not in the history of the
     /// whole.
@@ -183,17 +145,15 @@ impl Waste {
         }
     }
 
-    /// The advice for a list item. If its transfer is only sometimes wasted, dropping it would
-    /// change the program's result, so the advice differs.
-    pub fn remedy(&self, item: SiteItem, kind: WasteKind) -> &'static str {
-        let is_upload = matches!(kind, WasteKind::SentAgain | WasteKind::SentBackUnchanged);
-        let is_download = matches!(kind, WasteKind::FetchedAgain | WasteKind::ReturnedUnchanged);
-        match (is_upload || is_download) && self.needed.contains(&(item, is_upload)) {
-            true => {
-                "it does change at times: keep it on the device with `target data map({})`, and use `target update` only when the other side needs it"
-            }
-            false => kind.wording().remedy,
-        }
+    /// Whether the transfers that were wasted in this way have at other times carried a change.
+    pub fn is_needed_at_times(&self, item: SiteItem, kind: WasteKind) -> bool {
+        use WasteKind::*;
+        !matches!(kind, MappedInLoop | NeverUsed | NeverWritten)
+            && self.needed.contains(&(item, kind.is_upload()))
+    }
+
+    pub fn has_moved(&self, item: SiteItem, is_upload: bool) -> bool {
+        self.moved.contains(&(item, is_upload))
     }
 
     /// Compares an operation with its buffer's history, and then adds it to that. `memory_time` is
@@ -242,6 +202,7 @@ impl Waste {
             Action::Copy { direction, .. } => {
                 let is_upload = operation.is_copy(Direction::ToDevice);
                 self.uploads += u64::from(is_upload);
+                self.moved.insert((item, is_upload));
                 let Some(mut fingerprint) = operation.fingerprint else { return };
                 buffer.whole_reads_due = buffer.whole_reads_due.saturating_sub(1);
                 let repeated = buffer.last.filter(|(last, _)| last.sample == fingerprint.sample);
