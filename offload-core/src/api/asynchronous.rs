@@ -60,7 +60,8 @@ unsafe extern "C" fn omp_target_memcpy_async(
     const ROUTINE: &str = "omp_target_memcpy_async";
     status(ROUTINE, || {
         let grid = linear_grid((destination, destination_offset), (source, source_offset), size)?;
-        let work = move || routines::copy(&grid, destination_device, source_device);
+        // SAFETY: the program passes memory of those devices, and keeps it until the task is done.
+        let work = move || unsafe { routines::copy(&grid, destination_device, source_device) };
         // SAFETY: the program passes that many objects.
         unsafe { defer(ROUTINE, [destination_device, source_device], (count, objects), work) }
     })

@@ -14,6 +14,7 @@ use crate::base::item::MapType;
 use crate::base::source::{Ident, Location};
 use crate::code::release::{Convention, Fallback};
 use crate::device::gpu::Sizes;
+use crate::device::open::KernelId;
 use crate::device::platform;
 use crate::observe::{Construct, pause};
 use crate::openmp::construct::{self, Region};
@@ -103,7 +104,7 @@ unsafe fn decode_region(
             sizes.blocks[0] = 1;
         }
         let nowait = version > 1 && (*arguments).flags & NOWAIT != 0;
-        Ok(Region { id, sizes, trips: (*arguments).trips, convention, nowait })
+        Ok(Region { id: KernelId::new(id), sizes, trips: (*arguments).trips, convention, nowait })
     }
 }
 

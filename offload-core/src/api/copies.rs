@@ -4,6 +4,7 @@ use anyhow::{Result, bail, ensure};
 use plugin_abi::Address;
 
 use super::{FAILURE, enter, or_warn_inline, status};
+use crate::base::memory::DeviceMemory;
 use crate::base::span::Span;
 use crate::device::platform::for_routine;
 use crate::memory::transfer::{Axis, Grid, MAX_AXES};
@@ -45,7 +46,8 @@ pub unsafe extern "C" fn omp_target_memcpy(
     });
     or_warn_inline("omp_target_memcpy", FAILURE, || {
         let grid = linear_grid((destination, destination_offset), (source, source_offset), size)?;
-        routines::copy(&grid, destination_device, source_device).map(|()| 0)
+        // SAFETY: the program passes memory of those devices.
+        unsafe { routines::copy(&grid, destination_device, source_device) }.map(|()| 0)
     })
 }
 
@@ -81,7 +83,8 @@ pub unsafe extern "C" fn omp_target_memcpy_rect(
     status("omp_target_memcpy_rect", || {
         // SAFETY: the program passes one value for each dimension.
         let grid = unsafe { rectangular_grid(element_size, dimensions, volume, to, from) }?;
-        routines::copy(&grid, destination_device, source_device)
+        // SAFETY: the program passes memory of those devices.
+        unsafe { routines::copy(&grid, destination_device, source_device) }
     })
 }
 
@@ -163,7 +166,8 @@ pub unsafe fn fill(start: Address, value: i32, size: usize, device: i32) -> Resu
         return Ok(());
     };
     let work = || {
-        let queued = context.data.queue.fill(start, value as u8, size);
+        // SAFETY: the caller's promise.
+        let queued = context.data.queue.fill(unsafe { DeviceMemory::at(start, size) }, value as u8);
         context.data.queue.finish().and(queued)
     };
     observe::during(device as usize, || Event::Fill(span), work)

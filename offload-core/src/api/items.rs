@@ -6,10 +6,11 @@ use anyhow::{Result, anyhow};
 use plugin_abi::{Address, Direction};
 
 use super::members;
+use crate::base::address::{HostAddress, POINTER_SIZE};
 use crate::base::item::{Item, ItemList, MapType};
 use crate::base::report;
 use crate::base::source::{Location, Name};
-use crate::base::span::Span;
+use crate::base::span::{HostSpan, Span};
 use crate::memory::transfer::Grid;
 
 pub const NON_CONTIGUOUS: u64 = 1 << 44;
@@ -110,7 +111,8 @@ impl Arrays {
         if list.has(MapType::INTERIOR)
             || attaches_interior && entering && members::may_attach_twice(list)
         {
-            members::mend_pointees(list);
+            // SAFETY: the caller's promise.
+            unsafe { members::mend_pointees(list) };
         }
         Ok(strided)
     }
@@ -127,7 +129,7 @@ impl Arrays {
         {
             let null = !item.is_mapped() && item.is(MapType::NULL_IF_ABSENT);
             // SAFETY: the caller's promise.
-            unsafe { *self.bases.add(index) = if null { 0 } else { item.device_base } };
+            unsafe { *self.bases.add(index) = if null { 0 } else { item.device_base.0 } };
         }
     }
 }
@@ -137,6 +139,11 @@ impl RawItem {
     #[inline(always)]
     pub fn parent(&self) -> Option<usize> {
         ((self.bits >> MEMBER_SHIFT) as usize).checked_sub(1)
+    }
+
+    /// The range that it names. A negative size counts as none.
+    pub fn span(&self) -> HostSpan {
+        Span::new(HostAddress(self.begin), self.size.max(0) as usize)
     }
 
     #[inline(always)]
@@ -171,7 +178,7 @@ impl RawItem {
                 }
             }
             if kind.contains(MapType::ATTACH) {
-                size = size.max(size_of::<Address>());
+                size = size.max(POINTER_SIZE);
             }
         }
         // One test catches a null start, a negative size and an overflow.
@@ -179,8 +186,9 @@ impl RawItem {
         if suspect < 0 && !kind.contains(MapType::LITERAL) {
             size = self.unusual_size(kind, size, name, entering)?;
         }
-        let host = Span { start: begin, end: begin.wrapping_add(size) };
-        Ok(Item::new(kind, base, host, pointer, name))
+        let host = Span { start: HostAddress(begin), end: HostAddress(begin) + size };
+        // SAFETY: the caller's promise.
+        Ok(unsafe { Item::new(kind, HostAddress(base), host, HostAddress(pointer), name) })
     }
 
     #[cold]

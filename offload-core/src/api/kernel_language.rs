@@ -9,6 +9,7 @@ use super::or_abort;
 use crate::base::source::Location;
 use crate::code::release::kernel_language;
 use crate::device::gpu::Sizes;
+use crate::device::open::KernelId;
 use crate::device::platform;
 use crate::observe::Construct;
 use crate::openmp::construct;
@@ -94,8 +95,10 @@ unsafe extern "C" fn llvmLaunchKernel(
         let sizes = Sizes { blocks, threads, shared_bytes, ..Sizes::default() };
         context.list.restart(Location::default());
         construct::run(&mut context, Construct::Target, false, |context| {
+            // SAFETY: the kernel's own library is the caller.
+            let id = unsafe { KernelId::new(id) };
             // SAFETY: the arguments are a compiler's, for this kernel.
-            construct::packed(context, id, sizes, |parameters, words| unsafe {
+            construct::packed(context, &id, sizes, |parameters, words| unsafe {
                 kernel_language::pack(arguments, parameters, words)
             })
         })?;

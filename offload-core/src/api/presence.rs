@@ -5,6 +5,8 @@ use plugin_abi::Address;
 
 use super::copies::range;
 use super::{enter, or_warn, or_warn_inline, status};
+use crate::base::address::HostAddress;
+use crate::base::memory::DeviceMemory;
 use crate::base::source::Name;
 use crate::base::span::Span;
 use crate::base::summary::Lifetime;
@@ -18,9 +20,9 @@ extern "C" fn omp_target_is_present(host: Address, device: i32) -> i32 {
     or_warn_inline("omp_target_is_present", 0, || match for_routine(device)? {
         _ if host == 0 => Ok(0),
         // Maps in place leave no record, and the program must still find what it has mapped.
-        Some(mut context) => {
-            Ok((context.data.is_present(host)? || context.device.maps_in_place()).into())
-        }
+        Some(mut context) => Ok((context.data.is_present(HostAddress(host))?
+            || context.device.maps_in_place())
+        .into()),
         None => Ok(1),
     })
 }
@@ -31,7 +33,7 @@ extern "C" fn omp_get_mapped_ptr(host: Address, device: i32) -> Address {
         Some(mut context) if host != 0 => {
             // With unified memory, what is mapped stays where it is and leaves no record.
             let in_place = if context.data.rules.unified { host } else { 0 };
-            Ok(context.data.translate(host)?.unwrap_or(in_place))
+            Ok(context.data.translate(HostAddress(host))?.map_or(in_place, |address| address.0))
         }
         _ => Ok(host),
     })
@@ -51,7 +53,7 @@ extern "C" fn omp_target_is_accessible(host: Address, size: usize, device: i32) 
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn omp_target_associate_ptr(
+unsafe extern "C" fn omp_target_associate_ptr(
     host: Address,
     target: Address,
     size: usize,
@@ -62,7 +64,10 @@ extern "C" fn omp_target_associate_ptr(
         let mut context = for_routine(device)?.context("the host is not a target device")?;
         ensure!(size > 0, "the size is zero");
         let (host, target) = (range(host, 0, size)?, range(target, offset, size)?.start);
-        context.data.install(host, target, Lifetime::Associated, Name::default())?;
+        // SAFETY: the program passes memory of this device.
+        let memory = unsafe { DeviceMemory::at(target, size) };
+        let on_host = Span::new(HostAddress(host.start), size);
+        context.data.install(on_host, memory, Lifetime::Associated, Name::default())?;
         observe::note(device as usize, || Event::Associated { host, device: target });
         Ok(())
     })
@@ -72,7 +77,7 @@ extern "C" fn omp_target_associate_ptr(
 extern "C" fn omp_target_disassociate_ptr(host: Address, device: i32) -> i32 {
     status("omp_target_disassociate_ptr", || {
         let mut context = for_routine(device)?.context("the host is not a target device")?;
-        let target = context.data.uninstall(host, Lifetime::Associated)?;
+        let target = context.data.uninstall(HostAddress(host), Lifetime::Associated)?.0;
         observe::note(device as usize, || Event::Disassociated { host, device: target });
         Ok(())
     })

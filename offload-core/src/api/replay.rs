@@ -8,7 +8,7 @@ use crate::base::source::Ident;
 use crate::base::span::Span;
 use crate::code::release::Convention;
 use crate::device::gpu::Sizes;
-use crate::device::open::Lease;
+use crate::device::open::{KernelId, Lease};
 use crate::device::platform;
 use crate::observe::pause;
 use crate::openmp::construct::Region;
@@ -56,6 +56,8 @@ unsafe extern "C" fn __tgt_target_kernel_replay(
 ) -> i32 {
     let [blocks, threads] = [teams, threads].map(|size| [size.max(0) as u32, 0, 0]);
     let sizes = Sizes { blocks, threads, ..Sizes::default() };
+    // SAFETY: the caller has registered the kernel's image, and keeps it during this call.
+    let id = unsafe { KernelId::new(id) };
     let region = Region { id, sizes, trips, convention: Convention::Plain, nowait: false };
     // SAFETY: the caller passes that many bytes, and that many arguments and offsets.
     unsafe {

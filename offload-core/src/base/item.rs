@@ -4,9 +4,10 @@ use std::fmt;
 
 use plugin_abi::Address;
 
+use crate::base::address::{DeviceAddress, HostAddress, POINTER_SIZE};
+use crate::base::memory::HostMemory;
 use crate::base::source::{Location, Name};
-use crate::base::span::Span;
-use crate::base::summary::Summary;
+use crate::base::span::HostSpan;
 
 bitflags::bitflags! {
     /// The compilers' map-type bits. Their member-of field is dropped: it wraps in large mapper
@@ -61,28 +62,77 @@ pub struct HeldIndex(pub u32);
 pub struct Item {
     pub kind: MapType,
     /// The base address; for a literal, its value.
-    pub base: Address,
+    pub base: HostAddress,
     /// The storage named. For a pointer that is attached or made private: where its pointee begins,
     /// and the size of the pointer or descriptor.
-    pub host: Span,
-    /// Where the base pointer is stored, for the kinds that have one.
-    pub pointer: Address,
+    pub host: HostMemory,
+    pointer: HostAddress,
     pub name: Name,
     /// After entry: what stands for `base` on the device.
-    pub device_base: Address,
+    pub device_base: DeviceAddress,
     /// The mappings of the storage and of the base pointer.
     pub held: Option<HeldIndex>,
     pub pointer_held: Option<HeldIndex>,
 }
 
 impl Item {
+    /// `pointer` is where the base pointer is stored, for the kinds that have one.
+    ///
+    /// # Safety
+    /// The program answers for those bytes of `host` and `pointer` that `kind` says are used.
     #[inline]
-    pub fn new(mut kind: MapType, base: Address, host: Span, pointer: Address, name: Name) -> Self {
+    pub unsafe fn new(
+        kind: MapType,
+        base: HostAddress,
+        host: HostSpan,
+        pointer: HostAddress,
+        name: Name,
+    ) -> Self {
+        // SAFETY: the caller's promise.
+        Self { pointer, ..Self::plain(kind, base, unsafe { HostMemory::new(host) }, name) }
+    }
+
+    /// An item without a base pointer.
+    #[inline]
+    pub fn plain(mut kind: MapType, base: HostAddress, host: HostMemory, name: Name) -> Self {
         let indirect = kind.intersects(MapType::ATTACH | MapType::EXPANDED | MapType::CAPTURE);
         if indirect || (host.is_empty() && !kind.intersects(MapType::LITERAL | MapType::PRIVATE)) {
             kind |= MapType::LOOKUP;
         }
-        Self { kind, base, host, pointer, name, device_base: base, held: None, pointer_held: None }
+        let (pointer, device_base) = (HostAddress::NULL, base.unchanged());
+        Self { kind, base, host, pointer, name, device_base, held: None, pointer_held: None }
+    }
+
+    /// A kernel's parameter that is passed by value.
+    pub fn literal(value: Address, name: Name) -> Self {
+        let kind = MapType::PARAMETER | MapType::LITERAL;
+        Self::plain(kind, HostAddress(value), HostMemory::default(), name)
+    }
+
+    pub fn with_kind(mut self, kind: MapType) -> Self {
+        self.kind = kind;
+        self
+    }
+
+    /// Where the base pointer is stored, for the kinds that have one.
+    #[inline]
+    pub fn pointer(&self) -> HostAddress {
+        self.pointer
+    }
+
+    /// The base pointer, or all of the descriptor that it starts.
+    #[inline]
+    pub fn pointer_memory(&self) -> HostMemory {
+        let size = if self.is(MapType::ATTACH) { self.host.size() } else { POINTER_SIZE };
+        let end = self.pointer + if self.pointer.is_null() { 0 } else { size };
+        // SAFETY: the promise made to `new`.
+        unsafe { HostMemory::new(HostSpan { start: self.pointer, end }) }
+    }
+
+    /// After entry: what stands for a host address in the item on the device.
+    #[inline]
+    pub fn translate(&self, host: HostAddress) -> DeviceAddress {
+        self.device_base + (host - self.base)
     }
 
     #[inline]
@@ -120,20 +170,24 @@ impl Item {
 /// Names the item in a message.
 impl fmt::Display for Item {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.name.expression() {
-            Some(expression) => write!(f, "`{expression}` ({})", self.host),
-            None => write!(f, "a list item ({})", self.host),
-        }
+        describe(self.name, *self.host, f)
+    }
+}
+
+pub(super) fn describe(name: Name, host: HostSpan, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    match name.expression() {
+        Some(expression) => write!(f, "`{expression}` ({host})"),
+        None => write!(f, "a list item ({host})"),
     }
 }
 
 /// An item that is reached through a pointer.
 #[derive(Clone, Copy)]
 pub struct Pointee {
-    pub pointer: Address,
+    pub pointer: HostAddress,
     /// In its list.
     pub position: usize,
-    pub host: Span,
+    pub host: HostSpan,
 }
 
 #[derive(Default)]
@@ -171,20 +225,11 @@ impl ItemList {
     /// Starts again, with these values as a kernel's parameters.
     pub fn pass_literals(&mut self, values: impl Iterator<Item = Address>) {
         self.restart(Location::default());
-        let kind = MapType::PARAMETER | MapType::LITERAL;
-        values.for_each(|value| {
-            self.push(Item::new(kind, value, Span::default(), 0, Name::default()))
-        });
+        values.for_each(|value| self.push(Item::literal(value, Name::default())));
     }
 
     #[inline]
     pub fn has(&self, kind: MapType) -> bool {
         self.kinds.intersects(kind)
-    }
-}
-
-impl From<Summary> for Item {
-    fn from(mapping: Summary) -> Self {
-        Self::new(MapType::empty(), mapping.base, mapping.host, 0, mapping.name)
     }
 }

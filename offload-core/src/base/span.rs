@@ -1,25 +1,35 @@
-//! A range of addresses.
+//! A range of addresses: plain numbers, unless it says whose they are.
 
 use std::fmt;
 
 use plugin_abi::Address;
 
+use super::address::{HostAddress, Position};
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Span {
-    pub start: Address,
-    pub end: Address,
+pub struct Span<A = Address> {
+    pub start: A,
+    pub end: A,
 }
 
-impl Span {
+pub type HostSpan = Span<HostAddress>;
+
+impl<A: Position> Span<A> {
     /// Stops at the end of the address space.
     #[inline]
-    pub fn new(start: Address, size: usize) -> Self {
-        Self { start, end: start.saturating_add(size) }
+    pub fn new(start: A, size: usize) -> Self {
+        Self { start, end: A::new(start.get().saturating_add(size)) }
     }
 
     #[inline]
     pub fn size(self) -> usize {
-        self.end - self.start
+        self.end.get().wrapping_sub(self.start.get())
+    }
+
+    /// The numbers alone, for observers and drivers.
+    #[inline]
+    pub fn plain(self) -> Span {
+        Span { start: self.start.get(), end: self.end.get() }
     }
 
     #[inline]
@@ -51,8 +61,8 @@ impl Span {
     }
 }
 
-impl fmt::Display for Span {
+impl<A: Position> fmt::Display for Span<A> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} bytes at {:#x}", self.size(), self.start)
+        write!(f, "{} bytes at {:#x}", self.size(), self.start.get())
     }
 }

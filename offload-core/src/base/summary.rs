@@ -1,9 +1,10 @@
 //! A mapping as messages and tools see it.
 
-use plugin_abi::Address;
+use std::fmt;
 
+use crate::base::address::{DeviceAddress, HostAddress};
 use crate::base::source::{Location, Name};
-use crate::base::span::Span;
+use crate::base::span::HostSpan;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Lifetime {
@@ -26,12 +27,19 @@ pub struct Counts {
 
 #[derive(Clone, Copy)]
 pub struct Summary {
-    pub host: Span,
-    pub base: Address,
-    pub device: Address,
+    pub host: HostSpan,
+    pub base: HostAddress,
+    pub device: DeviceAddress,
     pub counts: Counts,
     pub lifetime: Lifetime,
     pub name: Name,
     /// The construct that created it.
     pub location: Location,
+}
+
+/// Names the mapping in a message.
+impl fmt::Display for Summary {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        super::item::describe(self.name, self.host, f)
+    }
 }

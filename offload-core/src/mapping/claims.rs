@@ -3,13 +3,12 @@
 use std::collections::VecDeque;
 use std::ops::{Index, IndexMut};
 
-use plugin_abi::Address;
-
 use super::index::{SLOT_BATCH, Side, Table};
 use super::slot::{Mapping, Phase, Slot};
+use crate::base::address::HostAddress;
 use crate::base::item::HeldIndex;
 use crate::base::lookup_cache::LookupCache;
-use crate::base::span::Span;
+use crate::base::span::HostSpan;
 use crate::base::summary::{Lifetime, Summary};
 use crate::base::sync::{Attempt, Backoff, Claim, Claimant};
 use crate::memory::pool::Storage;
@@ -127,26 +126,26 @@ impl Claims {
 
     /// Claims a mapping that overlaps `span`, which is not empty.
     #[inline(always)]
-    pub fn find(&mut self, span: Span) -> Result<Option<HeldIndex>, Blocked> {
+    pub fn find(&mut self, span: HostSpan) -> Result<Option<HeldIndex>, Blocked> {
         Ok(self.locate(span)?.filter(|&index| self[index].is_live()))
     }
 
     /// Claims the mapping that a pointer matches: the one that contains the address, or else a
     /// section that has it between itself and its base.
     #[inline(always)]
-    pub fn find_pointee(&mut self, address: Address) -> Result<Option<HeldIndex>, Blocked> {
+    pub fn find_pointee(&mut self, address: HostAddress) -> Result<Option<HeldIndex>, Blocked> {
         // Null, and the all-ones value that some programs use in its place.
-        if address.wrapping_add(1) <= 1 {
+        if address.0.wrapping_add(1) <= 1 {
             return Ok(None);
         }
-        match self.find(Span::new(address, 1))? {
+        match self.find(HostSpan::new(address, 1))? {
             None => self.find_extension(address),
             found => Ok(found),
         }
     }
 
     /// Only the nearest live section on each side is tried, so a pointer that matches nothing is cheap.
-    fn find_extension(&mut self, address: Address) -> Result<Option<HeldIndex>, Blocked> {
+    fn find_extension(&mut self, address: HostAddress) -> Result<Option<HeldIndex>, Blocked> {
         for side in [Side::After, Side::Before] {
             while let Some((listed, slot)) = self.table.nearest_extended(address, side) {
                 let index = self.claim(slot)?;
@@ -167,7 +166,11 @@ impl Claims {
 
     /// Claims a mapping that overlaps `span`, or else reserves one for it and marks that `CREATED`.
     #[inline(always)]
-    pub fn find_or_reserve(&mut self, span: Span, base: Address) -> Result<HeldIndex, Blocked> {
+    pub fn find_or_reserve(
+        &mut self,
+        span: HostSpan,
+        base: HostAddress,
+    ) -> Result<HeldIndex, Blocked> {
         let index = match self.locate(span)? {
             Some(index) if self[index].is_live() => return Ok(index),
             Some(index) if self[index].host == span && self[index].base == base => index,
@@ -189,8 +192,8 @@ impl Claims {
     /// Lists a vacant slot for `span`, or claims the mapping with which another thread got there first.
     fn list(
         &mut self,
-        span: Span,
-        base: Address,
+        span: HostSpan,
+        base: HostAddress,
         mut misfit: Option<HeldIndex>,
     ) -> Result<HeldIndex, Blocked> {
         loop {
@@ -208,7 +211,7 @@ impl Claims {
             let index = self.claim(slot)?;
             if self.table.insert(span, base, slot) {
                 self.spare.pop();
-                self.hints.set(span.start, slot);
+                self.hints.set(span.start.0, slot);
                 let mapping = &mut self[index];
                 (mapping.host, mapping.base, mapping.phase) = (span, base, Phase::Vacant);
                 return Ok(index);
@@ -219,9 +222,9 @@ impl Claims {
 
     /// Claims a mapping that overlaps `span`, or a vacant slot that proves that there is none.
     #[inline(always)]
-    fn locate(&mut self, span: Span) -> Result<Option<HeldIndex>, Blocked> {
+    fn locate(&mut self, span: HostSpan) -> Result<Option<HeldIndex>, Blocked> {
         // A stale hint may lead to a slot that is none of our business, so it is not waited for.
-        if let Some(slot) = self.hints.get(span.start) {
+        if let Some(slot) = self.hints.get(span.start.0) {
             let covers =
                 |mapping: &Mapping| mapping.phase != Phase::Unlisted && mapping.host.contains(span);
             match slot.try_claim(self.claimant, self.held.len() as u32) {
@@ -237,7 +240,7 @@ impl Claims {
         self.search(span)
     }
 
-    fn search(&mut self, span: Span) -> Result<Option<HeldIndex>, Blocked> {
+    fn search(&mut self, span: HostSpan) -> Result<Option<HeldIndex>, Blocked> {
         while let Some(slot) = self.table.overlap(span) {
             let index = self.claim(slot)?;
             let mapping = &self[index];
@@ -245,7 +248,7 @@ impl Claims {
                 continue;
             }
             if mapping.is_live() || mapping.host.contains(span) {
-                self.hints.set(span.start, slot);
+                self.hints.set(span.start.0, slot);
                 return Ok(Some(index));
             }
             self.unlist(index);

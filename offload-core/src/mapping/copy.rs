@@ -1,29 +1,30 @@
 //! Copies between a mapping's two sides, and the attachment of pointers.
 
 use anyhow::Result;
-use plugin_abi::{Address, Direction};
+use plugin_abi::Direction;
 
 use super::DataEnvironment;
 use super::claims::Marks;
 use super::slot::{Attachment, Mapping};
+use crate::base::address::DeviceAddress;
+use crate::base::address::POINTER_SIZE;
 use crate::base::item::{HeldIndex, Item, MapType};
+use crate::base::memory::HostMemory;
 use crate::base::source::Name;
-use crate::base::span::Span;
+use crate::base::span::HostSpan;
 use crate::memory::transfer::{DeviceLocation, WorkQueue};
 use crate::observe::{self, Event};
 
-pub const POINTER_SIZE: usize = size_of::<Address>();
-
 impl DataEnvironment {
-    /// Copies the part of `span` that lies in the mapping.
+    /// Copies the part of `host` that lies in the mapping.
     #[inline(always)]
-    pub(super) fn upload(&mut self, index: HeldIndex, span: Span, name: Name) -> Result<()> {
+    pub(super) fn upload(&mut self, index: HeldIndex, host: HostMemory, name: Name) -> Result<()> {
         let held = self.claims.held(index);
         held.marks |= Marks::COPYING;
         let blank = held.is(Marks::CREATED);
         let (mapping, queue) = (&*held.mapping(), &mut self.queue);
-        let span = span.within(mapping.host);
-        let event = || copy_event(Direction::ToDevice, mapping, span, name);
+        let host = host.within(mapping.host);
+        let event = || copy_event(Direction::ToDevice, mapping, *host, name);
         observe::copying(
             self.rules.device,
             queue,
@@ -32,14 +33,14 @@ impl DataEnvironment {
             |queue| {
                 for_each_part(
                     mapping,
-                    span,
+                    host,
                     #[inline(always)]
                     move |part, attached| {
-                        let site = mapping.site(part.start, blank);
+                        let site = mapping.site(*part, blank);
                         match attached {
-                            None => queue.upload(site, part.start, part.size()),
+                            None => queue.upload(site, part),
                             // Writing the same value again spares the transfer a hole.
-                            Some(value) if !queue.is_immediate() => queue.write_word(site, value),
+                            Some(value) if !queue.is_immediate() => queue.write_word(site, value.0),
                             Some(_) => Ok(()),
                         }
                     },
@@ -48,17 +49,22 @@ impl DataEnvironment {
         )
     }
 
-    /// Copies back the part of `span` that lies in the mapping.
+    /// Copies back the part of `host` that lies in the mapping.
     #[inline(always)]
-    pub(super) fn download(&mut self, index: HeldIndex, span: Span, name: Name) -> Result<()> {
+    pub(super) fn download(
+        &mut self,
+        index: HeldIndex,
+        host: HostMemory,
+        name: Name,
+    ) -> Result<()> {
         let held = self.claims.held(index);
         held.marks |= Marks::COPYING;
         let created = held.is(Marks::CREATED);
         let (mapping, queue) = (&*held.mapping(), &mut self.queue);
         // What was fetched behind the kernel is current if nobody else has seen the mapping.
         let prefetched = created && !queue.is_immediate() && !mapping.shared;
-        let span = span.within(mapping.host);
-        let event = || copy_event(Direction::ToHost, mapping, span, name);
+        let host = host.within(mapping.host);
+        let event = || copy_event(Direction::ToHost, mapping, *host, name);
         observe::copying(
             self.rules.device,
             queue,
@@ -67,16 +73,14 @@ impl DataEnvironment {
             |queue| {
                 for_each_part(
                     mapping,
-                    span,
+                    host,
                     #[inline(always)]
                     move |part, attached| {
-                        let site = mapping.site(part.start, false);
-                        if attached.is_some()
-                            || prefetched && queue.take_prefetched(part.start, site, part.size())
-                        {
+                        let site = mapping.site(*part, false);
+                        if attached.is_some() || prefetched && queue.take_prefetched(part, site) {
                             return Ok(());
                         }
-                        queue.download(part.start, site, part.size())
+                        queue.download(part, site)
                     },
                 )
             },
@@ -95,27 +99,27 @@ impl DataEnvironment {
         let held = self.claims.held(index);
         let pointer_is_new = held.is(Marks::CREATED);
         let mapping = held.mapping();
-        let size = if item.is(MapType::ATTACH) { item.host.size() } else { POINTER_SIZE };
+        let size = item.pointer_memory().size();
         let wanted = Attachment { value: item.device_base, size };
 
         let write = if item.is(MapType::ATTACH) {
             let always = item.is(MapType::ALWAYS) || self.rules.always_attach;
             let due = item.is_mapped() && (pointee_is_new || pointer_is_new || always);
             // A descriptor's bounds may have changed though its address has not.
-            due && (mapping.attach(item.pointer, wanted) || size > POINTER_SIZE)
+            due && (mapping.attach(item.pointer(), wanted) || size > POINTER_SIZE)
         } else if item.is_mapped() {
-            mapping.attach(item.pointer, wanted)
+            mapping.attach(item.pointer(), wanted)
         } else if item.is(MapType::CAPTURE) {
             false
         } else {
             // With no pointee on the device the pointer has its host value.
-            let was_attached = mapping.attachments.remove(&item.pointer).is_some();
+            let was_attached = mapping.attachments.remove(&item.pointer()).is_some();
             was_attached || pointer_is_new || self.rules.unified
         };
         if write {
-            let site = mapping.site(item.pointer, pointer_is_new);
+            let site = mapping.site(*item.pointer_memory(), pointer_is_new);
             held.marks |= Marks::COPYING;
-            write_pointer(&mut self.queue, self.rules.device, site, item, wanted)?;
+            write_pointer(&mut self.queue, self.rules.device, site, item, wanted.value)?;
         }
         Ok(())
     }
@@ -127,60 +131,67 @@ pub fn write_pointer(
     device: usize,
     site: DeviceLocation,
     item: &Item,
-    pointer: Attachment,
+    value: DeviceAddress,
 ) -> Result<()> {
-    let host = Span::new(item.pointer, pointer.size);
+    let host = item.pointer_memory();
     let event = || Event::Copy {
         direction: Direction::ToDevice,
-        host,
-        device: site.address,
+        host: host.plain(),
+        device: site.memory.start.0,
         name: item.name,
         strided: false,
     };
     observe::copying(device, queue, event, |queue| {
-        queue.write_word(site, pointer.value)?;
-        match pointer.size - POINTER_SIZE {
+        queue.write_word(site, value.0)?;
+        match host.size() - POINTER_SIZE {
             0 => Ok(()),
-            rest => queue.upload(site.offset(POINTER_SIZE), host.start + POINTER_SIZE, rest),
+            rest => queue.upload(site.slice(POINTER_SIZE, rest), host.slice(POINTER_SIZE, rest)),
         }
     })
 }
 
-fn copy_event(direction: Direction, mapping: &Mapping, host: Span, name: Name) -> Event<'static> {
-    Event::Copy { direction, host, device: mapping.translate(host.start), name, strided: false }
+fn copy_event(
+    direction: Direction,
+    mapping: &Mapping,
+    host: HostSpan,
+    name: Name,
+) -> Event<'static> {
+    let device = mapping.translate(host.start).0;
+    Event::Copy { direction, host: host.plain(), device, name, strided: false }
 }
 
-/// Visits the plain runs of `span`, and each attached pointer that lies wholly in it with its value.
+/// Visits the plain runs of `host`, and each attached pointer that lies wholly in it with its value.
 #[inline(always)]
 fn for_each_part(
     mapping: &Mapping,
-    span: Span,
-    mut visit: impl FnMut(Span, Option<Address>) -> Result<()>,
+    host: HostMemory,
+    mut visit: impl FnMut(HostMemory, Option<DeviceAddress>) -> Result<()>,
 ) -> Result<()> {
     if !mapping.attachments.is_empty() {
-        return for_each_part_around_pointers(mapping, span, visit);
+        return for_each_part_around_pointers(mapping, host, visit);
     }
-    if span.is_empty() { Ok(()) } else { visit(span, None) }
+    if host.is_empty() { Ok(()) } else { visit(host, None) }
 }
 
 #[inline(never)]
 fn for_each_part_around_pointers(
     mapping: &Mapping,
-    span: Span,
-    mut visit: impl FnMut(Span, Option<Address>) -> Result<()>,
+    host: HostMemory,
+    mut visit: impl FnMut(HostMemory, Option<DeviceAddress>) -> Result<()>,
 ) -> Result<()> {
+    let (span, mut visit) = (*host, |part, value| visit(host.within(part), value));
     let mut next = span.start;
     // One that starts before the span may reach into it.
-    let from = span.start.saturating_sub(mapping.longest_attachment - 1);
+    let from = span.start - span.start.0.min(mapping.longest_attachment - 1);
     for (&start, attachment) in mapping.attachments.range(from..span.end) {
         if next < start {
-            visit(Span { start: next, end: start }, None)?;
+            visit(HostSpan { start: next, end: start }, None)?;
         }
-        let pointer = Span::new(start, POINTER_SIZE);
+        let pointer = HostSpan::new(start, POINTER_SIZE);
         if span.contains(pointer) {
             visit(pointer, Some(attachment.value))?;
         }
         next = next.max(start + attachment.size);
     }
-    if next < span.end { visit(Span { start: next, end: span.end }, None) } else { Ok(()) }
+    if next < span.end { visit(HostSpan { start: next, end: span.end }, None) } else { Ok(()) }
 }

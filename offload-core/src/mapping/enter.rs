@@ -1,17 +1,18 @@
 //! Entry to a construct: `target`, `target data` and `target enter data`.
 
 use anyhow::{Context, Result, anyhow};
-use plugin_abi::{Address, Direction};
+use plugin_abi::Direction;
 
 use super::claims::Marks;
-use super::copy::{POINTER_SIZE, write_pointer};
-use super::slot::{Attachment, Label, Phase};
+use super::copy::write_pointer;
+use super::slot::{Label, Phase};
 use super::{DataEnvironment, Stop};
+use crate::base::address::{DeviceAddress, HostAddress, POINTER_SIZE};
 use crate::base::item::{HeldIndex, Item, ItemList, MapType};
-use crate::base::span::Span;
+use crate::base::span::HostSpan;
 use crate::base::summary::{Lifetime, Summary};
 use crate::memory::pool::{Allocator, Shape, Storage};
-use crate::memory::transfer::{DeviceLocation, read_host_word};
+use crate::memory::transfer::DeviceLocation;
 use crate::observe::{self, Change, Event};
 
 /// Packing new items together saves a CPU device only memory, which matters from about here.
@@ -59,7 +60,7 @@ impl DataEnvironment {
             {
                 let mapping = &self.claims[index];
                 let span = item.host.within(mapping.host);
-                self.likely_results.push((mapping.site(span.start, false), span.size()));
+                self.likely_results.push(mapping.site(*span, false));
             }
         }
     }
@@ -126,9 +127,9 @@ impl DataEnvironment {
         let mut created = 0;
         for item in list.items.iter_mut().filter(|item| item.has_storage()) {
             item.held = if self.rules.unified && !item.is(MapType::CLOSE) {
-                self.claims.find(item.host)?
+                self.claims.find(*item.host)?
             } else {
-                Some(self.claims.find_or_reserve(item.host, item.base)?)
+                Some(self.claims.find_or_reserve(*item.host, item.base)?)
             };
             if let Some(index) = item.held {
                 let held = self.claims.held(index);
@@ -138,7 +139,7 @@ impl DataEnvironment {
                 if first {
                     mapping.label = Label::new(item.name, location);
                     created += 1;
-                } else if !mapping.host.contains(item.host)
+                } else if !mapping.host.contains(*item.host)
                     && !item.is(MapType::IMPLICIT | MapType::SECTION)
                 {
                     return Err(Stop::Fault(runs_past(item, mapping.summary())));
@@ -170,12 +171,12 @@ impl DataEnvironment {
         if item.is(MapType::ATTACH) && !item.is(MapType::PRIVATE) {
             // It acts only if the pointer is on the device too, and mostly it is a local variable.
             let possible = *created > 0 || item.is(MapType::ALWAYS) || self.rules.always_attach;
-            let pointer = Span::new(item.pointer, item.host.size());
+            let pointer = HostSpan::new(item.pointer(), item.host.size());
             item.pointer_held = if possible { self.find_whole(pointer)? } else { None };
             item.held = match item.pointer_held {
                 Some(_) => {
                     // Read only now: a `nowait` construct may outlive a local pointer.
-                    item.base = read_host_word(item.pointer);
+                    item.base = item.pointer_memory().read_pointer(item.pointer());
                     self.claims.find_pointee(item.host.start)?
                 }
                 None => None,
@@ -184,7 +185,7 @@ impl DataEnvironment {
         }
         if item.is(MapType::LOOKUP) {
             item.held = if item.is(MapType::EXPANDED) && !item.host.is_empty() {
-                self.claims.find(item.host)?
+                self.claims.find(*item.host)?
             } else {
                 self.claims.find_pointee(item.host.start)?
             };
@@ -204,7 +205,7 @@ impl DataEnvironment {
         item: &Item,
         created: &mut usize,
     ) -> Result<Option<HeldIndex>, Stop> {
-        let pointer = Span::new(item.pointer, POINTER_SIZE);
+        let pointer = HostSpan::new(item.pointer(), POINTER_SIZE);
         if self.rules.unified || item.is(MapType::CAPTURE | MapType::RETURNED) || !item.is_mapped()
         {
             return self.find_whole(pointer);
@@ -222,7 +223,7 @@ impl DataEnvironment {
         Ok(held.mapping().host.contains(pointer).then_some(index))
     }
 
-    pub(super) fn find_whole(&mut self, span: Span) -> Result<Option<HeldIndex>, Stop> {
+    pub(super) fn find_whole(&mut self, span: HostSpan) -> Result<Option<HeldIndex>, Stop> {
         Ok(self.claims.find(span)?.filter(|&index| self.claims[index].host.contains(span)))
     }
 
@@ -251,9 +252,8 @@ impl DataEnvironment {
             let mapping = held.mapping();
             let shape = Shape::like(mapping.host, mapping.base);
             let storage = allocate(&mut self.memory, self.rules.device, mapping.host, shape);
-            let storage =
-                storage.with_context(|| format!("cannot map {}", Item::from(mapping.summary())))?;
-            mapping.device = storage.address;
+            let storage = storage.with_context(|| format!("cannot map {}", mapping.summary()))?;
+            mapping.device = storage.memory();
             mapping.storage = Some(storage);
             mapping.phase = Phase::Mapped;
         }
@@ -284,33 +284,30 @@ impl DataEnvironment {
         for position in 0..items.len() {
             let item = &mut items[position];
             let Some(shape) = private_shape(item) else { continue };
-            let storage = allocate(&mut self.memory, self.rules.device, item.host, shape)
+            let storage = allocate(&mut self.memory, self.rules.device, *item.host, shape)
                 .with_context(|| format!("cannot copy {item}"))?;
             let site = DeviceLocation {
-                address: storage.address,
+                memory: storage.memory(),
                 allocation: storage.block_id(),
                 blank: true,
             };
             let (device, host) = (self.rules.device, item.host);
             self.privates.push(storage);
             if item.is(MapType::ATTACH) {
-                let pointer = Attachment { value: item.device_base, size: host.size() };
-                write_pointer(&mut self.queue, device, site, item, pointer)?;
-                item.device_base = site.address;
+                write_pointer(&mut self.queue, device, site, item, item.device_base)?;
+                item.device_base = site.memory.start;
                 continue;
             }
-            item.device_base = site.address.wrapping_add(item.base.wrapping_sub(host.start));
+            item.device_base = site.memory.start + (item.base - host.start);
             if item.is(MapType::TO) {
                 let event = || Event::Copy {
                     direction: Direction::ToDevice,
-                    host,
-                    device: site.address,
+                    host: host.plain(),
+                    device: site.memory.start.0,
                     name: item.name,
                     strided: false,
                 };
-                observe::copying(device, &mut self.queue, event, |queue| {
-                    queue.upload(site, host.start, host.size())
-                })?;
+                observe::copying(device, &mut self.queue, event, |queue| queue.upload(site, host))?;
             }
             self.patch_captures(items, position, site)?;
         }
@@ -327,7 +324,7 @@ impl DataEnvironment {
         let (earlier, later) = items.split_at_mut(lambda + 1);
         let host = earlier[lambda].host;
         for capture in later.iter_mut().take_while(|item| item.is(MapType::CAPTURE)) {
-            if !host.contains(Span::new(capture.pointer, POINTER_SIZE)) {
+            if !host.contains(HostSpan::new(capture.pointer(), POINTER_SIZE)) {
                 continue;
             }
             capture.pointer_held = None;
@@ -339,9 +336,8 @@ impl DataEnvironment {
                 None => private_address(earlier, capture.base),
             };
             if let Some(value) = value {
-                let site = site.offset(capture.pointer - host.start);
-                let pointer = Attachment { value, size: POINTER_SIZE };
-                write_pointer(&mut self.queue, self.rules.device, site, capture, pointer)?;
+                let site = site.slice(capture.pointer() - host.start, POINTER_SIZE);
+                write_pointer(&mut self.queue, self.rules.device, site, capture, value)?;
             }
         }
         Ok(())
@@ -360,19 +356,24 @@ impl DataEnvironment {
 }
 
 #[inline(always)]
-fn allocate(memory: &mut Allocator, device: usize, host: Span, shape: Shape) -> Result<Storage> {
+fn allocate(
+    memory: &mut Allocator,
+    device: usize,
+    host: HostSpan,
+    shape: Shape,
+) -> Result<Storage> {
     observe::allocating(
         device,
-        host,
+        host.plain(),
         #[inline(always)]
         || memory.allocate(shape),
-        |storage| storage.address,
+        |storage| storage.address().0,
     )
 }
 
 #[inline(always)]
 pub fn release(memory: &mut Allocator, device: usize, storage: Storage) -> Result<()> {
-    let address = storage.address;
+    let address = storage.address().0;
     observe::during(
         device,
         || Event::Free { device: address },
@@ -393,8 +394,11 @@ fn close_enclosing_structs(items: &mut [Item]) {
     for item in items.iter_mut().rev().filter(|item| item.has_storage()) {
         if item.is(MapType::CLOSE) {
             let is_pointee = item.is(MapType::POINTER_AND_OBJECT);
-            member =
-                Some(if is_pointee { Span::new(item.pointer, POINTER_SIZE) } else { item.host });
+            member = Some(if is_pointee {
+                HostSpan::new(item.pointer(), POINTER_SIZE)
+            } else {
+                *item.host
+            });
         } else if member.is_some_and(|member| item.host.contains(member)) {
             item.kind |= MapType::CLOSE;
         }
@@ -402,15 +406,16 @@ fn close_enclosing_structs(items: &mut [Item]) {
 }
 
 fn private_shape(item: &Item) -> Option<Shape> {
-    let original = if item.is(MapType::ATTACH) { item.pointer } else { item.host.start };
+    let original = if item.is(MapType::ATTACH) { item.pointer() } else { item.host.start };
     let needed = item.is(MapType::PRIVATE) && !item.is(MapType::LITERAL) && !item.host.is_empty();
-    needed.then(|| Shape::like(Span::new(original, item.host.size()), original))
+    needed.then(|| Shape::like(HostSpan::new(original, item.host.size()), original))
 }
 
-fn private_address(items: &[Item], host: Address) -> Option<Address> {
+fn private_address(items: &[Item], host: HostAddress) -> Option<DeviceAddress> {
     let is_copy = |item: &&Item| item.is(MapType::PRIVATE) && !item.is(MapType::ATTACH);
-    let item = items.iter().filter(is_copy).find(|item| item.host.contains(Span::new(host, 1)))?;
-    Some(item.device_base.wrapping_add(host.wrapping_sub(item.base)))
+    let item =
+        items.iter().filter(is_copy).find(|item| item.host.contains(HostSpan::new(host, 1)))?;
+    Some(item.translate(host))
 }
 
 #[cold]
@@ -419,7 +424,7 @@ pub fn runs_past(item: &Item, existing: Summary) -> anyhow::Error {
     anyhow!(
         "{item} runs past the mapping of {}{}\n  \
          help: a mapping cannot grow; map the whole range the first time, or name only what is mapped",
-        Item::from(existing),
+        existing,
         made.unwrap_or_default()
     )
 }

@@ -3,12 +3,12 @@
 use anyhow::{Context, Result};
 
 use super::claims::{Held, Marks};
-use super::copy::POINTER_SIZE;
 use super::enter::{reference, release, runs_past};
 use super::{DataEnvironment, Stop};
+use crate::base::address::POINTER_SIZE;
 use crate::base::item::{Item, ItemList, MapType};
 use crate::base::report;
-use crate::base::span::Span;
+use crate::base::span::HostSpan;
 use crate::base::summary::{Counts, Lifetime};
 use crate::observe::{self, Change, Event};
 
@@ -58,12 +58,12 @@ impl DataEnvironment {
         self.claims.clear();
         // Compilers span a struct's members with an item that looks like a `release`. If they were
         // entered one by one, it covers several mappings.
-        let mut members = Span::default();
+        let mut members = HostSpan::default();
         let ignored = MapType::LITERAL | MapType::PRIVATE | MapType::ATTACH | MapType::CAPTURE;
         for item in list.items.iter_mut().filter(|item| !item.is(ignored)) {
             item.held = match item.host.is_empty() {
                 true => self.claims.find_pointee(item.host.start)?,
-                false => self.claims.find(item.host)?,
+                false => self.claims.find(*item.host)?,
             };
             self.check_present(item)?;
             let Some(index) = item.held.filter(|_| item.counts()) else { continue };
@@ -71,12 +71,14 @@ impl DataEnvironment {
             held.marks |= reference(item);
             // Deleting a Fortran component must not take the rest of its structure with it.
             if item.is(MapType::DELETE)
-                && (!item.is(MapType::DESCRIPTOR) || held.mapping().host == item.host)
+                && (!item.is(MapType::DESCRIPTOR) || held.mapping().host == *item.host)
             {
                 held.marks |= Marks::DELETE;
             }
             let mapping = held.mapping();
-            if item.is_one_run() && !item.is(MapType::IMPLICIT) && !mapping.host.contains(item.host)
+            if item.is_one_run()
+                && !item.is(MapType::IMPLICIT)
+                && !mapping.host.contains(*item.host)
             {
                 if item.is(MapType::FROM | MapType::DELETE) {
                     report::warn(format_args!(
@@ -85,7 +87,7 @@ impl DataEnvironment {
                         runs_past(item, mapping.summary())
                     ));
                 } else {
-                    members = item.host;
+                    members = *item.host;
                 }
             }
             if item.is(MapType::POINTER_AND_OBJECT) {
@@ -95,8 +97,8 @@ impl DataEnvironment {
         Ok(())
     }
 
-    fn claim_pointer_that_goes_too(&mut self, item: &Item, members: Span) -> Result<(), Stop> {
-        let pointer = Span::new(item.pointer, POINTER_SIZE);
+    fn claim_pointer_that_goes_too(&mut self, item: &Item, members: HostSpan) -> Result<(), Stop> {
+        let pointer = HostSpan::new(item.pointer(), POINTER_SIZE);
         if let Some(index) = self.find_whole(pointer)?
             && (self.claims[index].lifetime == Lifetime::Incidental || members.contains(pointer))
         {

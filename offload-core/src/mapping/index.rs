@@ -4,12 +4,12 @@
 //! that the caller checks once it holds the claim.
 
 use arrayvec::ArrayVec;
-use plugin_abi::Address;
 
 use super::ranges::Ranges;
 use super::slot::{Mapping, Slot};
+use crate::base::address::HostAddress;
 use crate::base::lookup_cache::scatter;
-use crate::base::span::Span;
+use crate::base::span::HostSpan;
 use crate::base::sync::{AtomicU64, AtomicUsize, Mutex, MutexGuard, Ordering, Rank};
 
 const SHARDS: usize = u64::BITS as usize;
@@ -60,21 +60,25 @@ impl Default for Table {
 
 impl Table {
     /// The first of the listed slots that overlap `span`.
-    pub fn overlap(&self, span: Span) -> Option<&'static Slot> {
+    pub fn overlap(&self, span: HostSpan) -> Option<&'static Slot> {
         let found = self.lock_each(shards_of(span)).filter_map(|shard| shard.ranges.overlap(span));
         found.min_by_key(|(range, _)| range.start).map(|(_, slot)| slot)
     }
 
     /// The nearest section on one side of `address` whose base lies outside it, and may be that far off.
-    pub fn nearest_extended(&self, address: Address, side: Side) -> Option<(Span, &'static Slot)> {
+    pub fn nearest_extended(
+        &self,
+        address: HostAddress,
+        side: Side,
+    ) -> Option<(HostSpan, &'static Slot)> {
         let shards = self.extended_shards.load(Ordering::Relaxed);
         if shards == 0 {
             return None;
         }
         let reach = self.longest_extension.load(Ordering::Relaxed);
         let window = match side {
-            Side::After => Span::new(address, reach + 1),
-            Side::Before => Span { start: address.saturating_sub(reach), end: address + 1 },
+            Side::After => HostSpan::new(address, reach + 1),
+            Side::Before => HostSpan { start: address - reach.min(address.0), end: address + 1 },
         };
         let found = self.lock_each(shards & shards_of(window)).filter_map(|shard| match side {
             Side::After => shard.extended.after(address),
@@ -82,11 +86,11 @@ impl Table {
         });
         found
             .filter(|(range, _)| range.overlaps(window))
-            .min_by_key(|(range, _)| range.start.abs_diff(address))
+            .min_by_key(|(range, _)| range.start.0.abs_diff(address.0))
     }
 
     /// Lists the slot, unless something overlaps it.
-    pub fn insert(&self, span: Span, base: Address, slot: &'static Slot) -> bool {
+    pub fn insert(&self, span: HostSpan, base: HostAddress, slot: &'static Slot) -> bool {
         let shards = shards_of(span);
         // Filled in place: `collect` would copy the whole array.
         let mut locked = ArrayVec::<_, SHARDS>::new();
@@ -105,14 +109,14 @@ impl Table {
         if extended && self.extended_shards.load(Ordering::Relaxed) & shards != shards {
             self.extended_shards.fetch_or(shards, Ordering::Relaxed);
         }
-        let extension = base.abs_diff(span.start).min(isize::MAX as usize);
+        let extension = base.0.abs_diff(span.start.0).min(isize::MAX as usize);
         if extended && self.longest_extension.load(Ordering::Relaxed) < extension {
             self.longest_extension.fetch_max(extension, Ordering::Relaxed);
         }
         true
     }
 
-    pub fn remove(&self, span: Span, base: Address) {
+    pub fn remove(&self, span: HostSpan, base: HostAddress) {
         // One at a time will do: a shard that still has the range takes none that overlaps it.
         for mut shard in self.lock_each(shards_of(span)) {
             shard.ranges.remove(span.start);
@@ -160,14 +164,14 @@ impl Table {
 }
 
 #[inline]
-fn extends(span: Span, base: Address) -> bool {
+fn extends(span: HostSpan, base: HostAddress) -> bool {
     !(span.start..span.end).contains(&base)
 }
 
 /// One bit for each shard that a range, which is not empty, is listed in.
 #[inline]
-fn shards_of(span: Span) -> u64 {
-    let (first, last) = (span.start >> GRANULE_BITS, (span.end - 1) >> GRANULE_BITS);
+fn shards_of(span: HostSpan) -> u64 {
+    let (first, last) = (span.start.0 >> GRANULE_BITS, (span.end.0 - 1) >> GRANULE_BITS);
     if last - first >= 2 * SHARDS {
         return u64::MAX;
     }

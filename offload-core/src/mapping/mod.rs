@@ -24,7 +24,6 @@ mod update;
 mod view;
 
 use anyhow::Result;
-use plugin_abi::Address;
 
 use self::claims::{Blocked, Claims};
 pub use self::fork_guard::ForkGuard;
@@ -33,8 +32,9 @@ pub use self::sections::{Section, unplaced};
 pub use self::slot::forget_labels;
 pub use self::substitutes::Substitute;
 pub use self::view::{MAX_RANK, Step, View};
+use crate::base::address::{DeviceAddress, HostAddress};
 use crate::base::item::HeldIndex;
-use crate::base::span::Span;
+use crate::base::span::HostSpan;
 use crate::base::summary::Summary;
 use crate::base::sync::Backoff;
 use crate::memory::pool::{Allocator, Storage};
@@ -59,7 +59,7 @@ pub struct DataEnvironment {
     /// The running region's private copies.
     privates: Vec<Storage>,
     /// What the running region created and will copy back, unless another thread maps it too.
-    likely_results: Vec<(DeviceLocation, usize)>,
+    likely_results: Vec<DeviceLocation>,
     /// What the running Fortran construct's items leave out.
     pub sections: Vec<Section>,
     pub substitutes: Vec<Substitute>,
@@ -87,23 +87,23 @@ impl DataEnvironment {
         Self { rules, queue, memory, claims, privates, likely_results, sections, substitutes }
     }
 
-    pub fn is_present(&mut self, host: Address) -> Result<bool> {
-        let found = self.claim_one(|claims| claims.find(Span::new(host, 1)))?;
+    pub fn is_present(&mut self, host: HostAddress) -> Result<bool> {
+        let found = self.claim_one(|claims| claims.find(HostSpan::new(host, 1)))?;
         self.release_when_filled().map(|()| found.is_some())
     }
 
     /// Tells the program where the byte at `host` is on the device, if it is mapped.
-    pub fn translate(&mut self, host: Address) -> Result<Option<Address>> {
-        self.translate_in(host, |claims| claims.find(Span::new(host, 1)))
+    pub fn translate(&mut self, host: HostAddress) -> Result<Option<DeviceAddress>> {
+        self.translate_in(host, |claims| claims.find(HostSpan::new(host, 1)))
     }
 
     /// The same for a pointer, which may also point before or after the section that is mapped.
-    pub fn translate_pointer(&mut self, host: Address) -> Result<Option<Address>> {
+    pub fn translate_pointer(&mut self, host: HostAddress) -> Result<Option<DeviceAddress>> {
         self.translate_in(host, |claims| claims.find_pointee(host))
     }
 
     /// What some mapping that overlaps `span` maps.
-    pub fn mapping_in(&mut self, span: Span) -> Result<Option<Span>> {
+    pub fn mapping_in(&mut self, span: HostSpan) -> Result<Option<HostSpan>> {
         let mapped = self.claim_one(|claims| claims.find(span))?.map(|held| self.claims[held].host);
         self.claims.release_all();
         Ok(mapped)
@@ -118,7 +118,11 @@ impl DataEnvironment {
     }
 
     #[inline(always)]
-    fn translate_in(&mut self, host: Address, find: impl Find) -> Result<Option<Address>> {
+    fn translate_in(
+        &mut self,
+        host: HostAddress,
+        find: impl Find,
+    ) -> Result<Option<DeviceAddress>> {
         let found = self.claim_one(find)?;
         let address = found.map(|held| self.claims[held].translate(host));
         if let Some(held) = found.filter(|_| !self.queue.is_immediate()) {

@@ -1,21 +1,22 @@
 //! Mappings that no construct creates or ends: declared variables and associated pointers.
 
 use anyhow::{Result, anyhow};
-use plugin_abi::Address;
 
 use super::claims::Marks;
 use super::slot::{Label, Phase};
 use super::{DataEnvironment, Stop};
+use crate::base::address::{DeviceAddress, HostAddress};
+use crate::base::memory::DeviceMemory;
 use crate::base::source::{Location, Name};
-use crate::base::span::Span;
+use crate::base::span::HostSpan;
 use crate::base::summary::Lifetime;
 
 impl DataEnvironment {
     /// Maps `host` on to device memory that belongs to someone else. Doing so again changes nothing.
     pub fn install(
         &mut self,
-        host: Span,
-        device: Address,
+        host: HostSpan,
+        device: DeviceMemory,
         lifetime: Lifetime,
         name: Name,
     ) -> Result<()> {
@@ -40,10 +41,10 @@ impl DataEnvironment {
     }
 
     /// Ends the mapping that `install` made at `host`, and returns its device address.
-    pub fn uninstall(&mut self, host: Address, lifetime: Lifetime) -> Result<Address> {
+    pub fn uninstall(&mut self, host: HostAddress, lifetime: Lifetime) -> Result<DeviceAddress> {
         let device = self.transact(|this| {
             this.claims.clear();
-            let found = this.claims.find(Span::new(host, 1))?;
+            let found = this.claims.find(HostSpan::new(host, 1))?;
             let installed = |&index: &_| {
                 (this.claims[index].host.start, this.claims[index].lifetime) == (host, lifetime)
             };
@@ -58,13 +59,13 @@ impl DataEnvironment {
                 return Err(held.blocked().into());
             }
             held.marks |= Marks::ENDING;
-            Ok(held.mapping().device)
+            Ok(held.mapping().device.start)
         })?;
         self.claims.end_marked(|_, _| Ok(())).map(|()| device)
     }
 
     /// Ends every mapping of host memory that is about to go, and copies nothing back.
-    pub fn discard(&mut self, host: Span) -> Result<()> {
+    pub fn discard(&mut self, host: HostSpan) -> Result<()> {
         while !host.is_empty() && self.transact(|this| this.claim_to_discard(host))? {
             self.claims.end_marked(|_, storage| {
                 storage.map_or(Ok(()), |storage| self.memory.release(storage))
@@ -74,7 +75,7 @@ impl DataEnvironment {
         Ok(())
     }
 
-    fn claim_to_discard(&mut self, host: Span) -> Result<bool, Stop> {
+    fn claim_to_discard(&mut self, host: HostSpan) -> Result<bool, Stop> {
         self.claims.clear();
         let Some(index) = self.claims.find(host)? else { return Ok(false) };
         self.claims.held(index).marks |= Marks::ENDING;

@@ -4,29 +4,29 @@
 //! mappings that was half the cost of a construct.
 
 use arrayvec::ArrayVec;
-use plugin_abi::Address;
 
-use crate::base::span::Span;
+use crate::base::address::HostAddress;
+use crate::base::span::HostSpan;
 
 const LEAF_SIZE: usize = 32;
 
 pub struct Ranges<T> {
     /// `bounds[i]` is above every start in leaf `i`, and above none in the next.
-    bounds: Vec<Address>,
+    bounds: Vec<HostAddress>,
     /// None is empty, unless it is the only one.
     leaves: Vec<Box<Leaf<T>>>,
 }
 
 struct Leaf<T> {
-    starts: ArrayVec<Address, LEAF_SIZE>,
-    rest: ArrayVec<(Address, T), LEAF_SIZE>,
+    starts: ArrayVec<HostAddress, LEAF_SIZE>,
+    rest: ArrayVec<(HostAddress, T), LEAF_SIZE>,
 }
 
 impl<T: Copy> Leaf<T> {
     #[inline]
-    fn get(&self, index: usize) -> Option<(Span, T)> {
+    fn get(&self, index: usize) -> Option<(HostSpan, T)> {
         let (&start, &(end, value)) = self.starts.get(index).zip(self.rest.get(index))?;
-        Some((Span { start, end }, value))
+        Some((HostSpan { start, end }, value))
     }
 }
 
@@ -39,31 +39,31 @@ impl<T> Default for Ranges<T> {
 impl<T: Copy> Ranges<T> {
     /// The first range that overlaps `span`, which is not empty.
     #[inline]
-    pub fn overlap(&self, span: Span) -> Option<(Span, T)> {
+    pub fn overlap(&self, span: HostSpan) -> Option<(HostSpan, T)> {
         let position = self.position(span.start)?;
-        let overlaps = |(range, _): &(Span, T)| range.overlaps(span);
+        let overlaps = |(range, _): &(HostSpan, T)| range.overlaps(span);
         self.entry_before(position)
             .filter(overlaps)
             .or_else(|| self.entry_at(position).filter(overlaps))
     }
 
     /// The first range that starts after `address`.
-    pub fn after(&self, address: Address) -> Option<(Span, T)> {
+    pub fn after(&self, address: HostAddress) -> Option<(HostSpan, T)> {
         self.entry_at(self.position(address)?)
     }
 
     /// The last range that starts at or before it.
-    pub fn before(&self, address: Address) -> Option<(Span, T)> {
+    pub fn before(&self, address: HostAddress) -> Option<(HostSpan, T)> {
         self.entry_before(self.position(address)?)
     }
 
     #[inline]
-    fn entry_at(&self, (leaf, index): (usize, usize)) -> Option<(Span, T)> {
+    fn entry_at(&self, (leaf, index): (usize, usize)) -> Option<(HostSpan, T)> {
         self.leaves[leaf].get(index).or_else(|| self.leaves.get(leaf + 1)?.get(0))
     }
 
     #[inline]
-    fn entry_before(&self, (leaf, index): (usize, usize)) -> Option<(Span, T)> {
+    fn entry_before(&self, (leaf, index): (usize, usize)) -> Option<(HostSpan, T)> {
         if index > 0 {
             return self.leaves[leaf].get(index - 1);
         }
@@ -72,7 +72,7 @@ impl<T: Copy> Ranges<T> {
     }
 
     /// `span` overlaps no other.
-    pub fn insert(&mut self, span: Span, value: T) {
+    pub fn insert(&mut self, span: HostSpan, value: T) {
         let (index, after) = self.position(span.start).unwrap_or_else(|| {
             self.leaves.push(Box::new(Leaf { starts: ArrayVec::new(), rest: ArrayVec::new() }));
             (0, 0)
@@ -92,7 +92,7 @@ impl<T: Copy> Ranges<T> {
     }
 
     /// A range starts at `start`.
-    pub fn remove(&mut self, start: Address) {
+    pub fn remove(&mut self, start: HostAddress) {
         let (index, after) = self.position(start).expect("the range is listed");
         let leaf = &mut self.leaves[index];
         leaf.starts.remove(after - 1);
@@ -105,7 +105,7 @@ impl<T: Copy> Ranges<T> {
 
     /// The leaf for `address`, and how many of its ranges start at or before that.
     #[inline]
-    fn position(&self, address: Address) -> Option<(usize, usize)> {
+    fn position(&self, address: HostAddress) -> Option<(usize, usize)> {
         let index = self.bounds.partition_point(|&bound| bound <= address);
         Some((index, self.leaves.get(index)?.starts.partition_point(|&start| start <= address)))
     }
@@ -122,12 +122,12 @@ mod tests {
             state = state.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
             (state >> 33) as usize % bound
         };
-        let (mut ranges, mut plain) = (Ranges::default(), Vec::<Span>::new());
+        let (mut ranges, mut plain) = (Ranges::default(), Vec::<HostSpan>::new());
         for step in 0..12_000 {
-            let span = Span::new(random(20_000), 1 + random(30));
+            let span = HostSpan::new(HostAddress(random(20_000)), 1 + random(30));
             let overlapping = plain.iter().filter(|other| other.overlaps(span));
-            let start = |other: &&Span| other.start;
-            let value = |found: Option<(Span, Span)>| found.map(|(_, value)| value);
+            let start = |other: &&HostSpan| other.start;
+            let value = |found: Option<(HostSpan, HostSpan)>| found.map(|(_, value)| value);
             let expected = overlapping.min_by_key(start).copied();
             assert_eq!(value(ranges.overlap(span)), expected);
             let later = plain.iter().filter(|other| other.start > span.start);

@@ -9,15 +9,15 @@
 //! to the device, and only those that the device changes are copied back.
 
 use anyhow::{Context, Result, anyhow};
-use plugin_abi::{Direction, Transfer};
+use plugin_abi::Direction;
 
 use super::claims::Marks;
 use super::slot::Mapping;
 use super::view::View;
 use super::{DataEnvironment, Stop};
 use crate::base::item::{HeldIndex, Item, ItemList, MapType};
-use crate::base::span::Span;
-use crate::memory::transfer::copy_on_host;
+use crate::base::memory::HostMemory;
+use crate::base::span::HostSpan;
 
 /// What an item of the kind `SECTION` names. Those of one item are next to each other.
 pub struct Section {
@@ -40,6 +40,8 @@ pub struct Sparse {
 
 struct Part {
     view: View,
+    /// The item that it came from, which spans it.
+    host: HostMemory,
     /// For a guess: the bytes that were last sent to the device.
     sent: Option<Vec<u8>>,
 }
@@ -63,19 +65,20 @@ impl Sparse {
 
     /// In stand-alone directives flang 22 passes an assumed-shape array without its descriptor, as
     /// if it had no gaps. If that array is mapped here, this is what the item means.
-    fn meaning_of(&self, item: &Item) -> Option<View> {
-        let mut arrays = self.parts.iter().map(|part| &part.view);
-        let mut view = arrays.find(|view| view.origin == item.base && view.has_gaps())?.clone();
-        let packed = Span::new(view.origin, view.size());
-        if item.host == packed {
-            return Some(view);
+    fn meaning_of(&self, item: &Item) -> Option<(View, HostMemory)> {
+        let is_array = |part: &&Part| part.view.origin == item.base && part.view.has_gaps();
+        let array = self.parts.iter().find(is_array)?;
+        let mut view = array.view.clone();
+        let packed = HostSpan::new(view.origin, view.size());
+        if *item.host == packed {
+            return Some((view, array.host));
         }
         let [step] = &mut view.steps[..] else { return None };
-        packed.contains(item.host).then_some(())?;
+        packed.contains(*item.host).then_some(())?;
         let skipped = (item.host.start - packed.start) / view.width;
         step.count = item.host.size().div_ceil(view.width);
-        view.origin = view.origin.wrapping_add_signed(skipped as isize * step.stride);
-        Some(view)
+        view.origin = view.origin + (skipped as isize * step.stride) as usize;
+        Some((view, array.host))
     }
 }
 
@@ -99,11 +102,11 @@ impl DataEnvironment {
             for position in 0..list.items.len() {
                 let item = &mut list.items[position];
                 if is_bare(item)
-                    && let Some(index) = this.claims.find(Span::new(item.base, 1))?
+                    && let Some(index) = this.claims.find(HostSpan::new(item.base, 1))?
                     && let Some(sparse) = this.claims[index].sparse()
-                    && let Some(view) = sparse.meaning_of(item)
+                    && let Some((view, array)) = sparse.meaning_of(item)
                 {
-                    item.host = view.span();
+                    item.host = array.within(view.span());
                     item.kind |= MapType::SECTION;
                     list.include(MapType::SECTION);
                     this.sections.push(Section { item: position, view, is_guess: false });
@@ -141,7 +144,7 @@ impl DataEnvironment {
             }
             let mapping = &mut self.claims[index];
             if created && item.is(MapType::SECTION) && mapping.sparse().is_none() {
-                if !mapping.host.contains(item.host) {
+                if !mapping.host.contains(*item.host) {
                     return Err(Stop::Fault(overlaps(item, mapping)));
                 }
                 let parts = parts_in(index, list, &self.sections).map_err(Stop::Fault)?;
@@ -158,10 +161,10 @@ impl DataEnvironment {
     /// Checks that an existing mapping has all that the item names.
     fn check_section(&mut self, index: HeldIndex, position: usize, item: &Item) -> Result<()> {
         let mapping = &mut self.claims[index];
-        let is_inside = item.is_one_run() || mapping.host.contains(item.host);
+        let is_inside = item.is_one_run() || mapping.host.contains(*item.host);
         let mut own = self.sections.iter().filter(|section| section.item == position);
         let is_held = mapping.sparse().is_none_or(|sparse| match item.is_one_run() {
-            true => sparse.holds(&View::of(item.host)),
+            true => sparse.holds(&View::of(*item.host)),
             false => own.all(|section| sparse.holds(&section.view)),
         });
         if is_inside && is_held { Ok(()) } else { Err(overlaps(item, mapping)) }
@@ -198,14 +201,14 @@ impl DataEnvironment {
         let sections = std::mem::take(&mut self.sections);
         sections.iter().try_for_each(|section| {
             let item = &items[section.item];
-            let found = self.claim_one(|claims| claims.find(item.host))?;
+            let found = self.claim_one(|claims| claims.find(*item.host))?;
             let Some(index) = found else {
                 self.claims.release_all();
                 return Ok(());
             };
             if !section.is_guess && self.claims[index].sparse().is_none() {
                 self.claims.release_all();
-                let item = Item { kind: item.kind - MapType::SECTION, ..*item };
+                let item = item.with_kind(item.kind - MapType::SECTION);
                 return self.update_strided(&item, &section.view.grid(), list);
             }
             let way = if item.is(MapType::TO) { Direction::ToDevice } else { Direction::ToHost };
@@ -237,8 +240,8 @@ impl DataEnvironment {
         direction: Direction,
     ) -> Result<()> {
         let (view, mapping) = (&section.view, &mut self.claims[index]);
-        if !mapping.host.contains(view.span()) || mapping.sparse().is_some_and(|it| !it.holds(view))
-        {
+        let host = item.host.within(mapping.host);
+        if !host.contains(view.span()) || mapping.sparse().is_some_and(|it| !it.holds(view)) {
             return Err(if section.is_guess { unplaced(item) } else { overlaps(item, mapping) });
         }
         if section.is_guess && !self.is_worth_copying(index, item, view, direction)? {
@@ -247,10 +250,12 @@ impl DataEnvironment {
         let copied = match direction {
             _ if view.has_gaps() && self.claims[index].attachments.is_empty() => {
                 let way = if direction == Direction::ToHost { MapType::FROM } else { MapType::TO };
-                self.copy_grid(index, &Item { kind: way, ..*item }, &view.grid())
+                self.copy_grid(index, &item.with_kind(way), &view.grid())
             }
-            Direction::ToHost => view.for_each_run(|run| self.download(index, run, item.name)),
-            _ => view.for_each_run(|run| self.upload(index, run, item.name)),
+            Direction::ToHost => {
+                view.for_each_run(|run| self.download(index, host.part(run), item.name))
+            }
+            _ => view.for_each_run(|run| self.upload(index, host.part(run), item.name)),
         };
         copied.with_context(|| format!("cannot copy {item}"))
     }
@@ -264,7 +269,7 @@ impl DataEnvironment {
         direction: Direction,
     ) -> Result<bool> {
         let mapping = &mut self.claims[index];
-        let device = mapping.translate(guess.origin);
+        let device = mapping.site(guess.span(), false).memory;
         let part = mapping.sparse().and_then(|sparse| sparse.part(guess));
         let sent = part.and_then(|part| part.sent.as_mut()).ok_or_else(|| unplaced(item))?;
         let mut bytes = vec![0; guess.size()];
@@ -272,8 +277,7 @@ impl DataEnvironment {
             self.queue.read(device, &mut bytes)?;
             return Ok(bytes != *sent);
         }
-        let copy = bytes.as_mut_ptr() as usize;
-        copy_on_host(&Transfer::linear(direction, copy, guess.origin, bytes.len()));
+        item.host.part(guess.span()).read(&mut bytes);
         *sent = bytes;
         Ok(true)
     }
@@ -284,14 +288,14 @@ fn parts_in(index: HeldIndex, list: &ItemList, sections: &[Section]) -> Result<V
     let is_here = |item: &Item| item.held.is_some_and(|held| held.0 == index.0);
     let runs = list.items.iter().filter(|item| is_here(item) && item.is_one_run());
     let mut parts: Vec<_> =
-        runs.map(|item| Part { view: View::of(item.host), sent: None }).collect();
+        runs.map(|item| Part { view: View::of(*item.host), host: item.host, sent: None }).collect();
     for Section { item, view, is_guess } in sections {
         let item = &list.items[*item];
         if is_here(item) {
             if *is_guess && view.has_gaps() {
                 return Err(unplaced(item));
             }
-            parts.push(Part { view: view.clone(), sent: is_guess.then(Vec::new) });
+            parts.push(Part { view: view.clone(), host: item.host, sent: is_guess.then(Vec::new) });
         }
     }
     parts.sort_by_key(|part| (part.view.origin, part.sent.is_none()));
@@ -305,7 +309,7 @@ fn overlaps(item: &Item, mapping: &Mapping) -> anyhow::Error {
          help: map the whole array first, or map both in one construct\n  \
          help: flang 22 maps an assumed-shape array with gaps wrongly in `target enter data`; \
          use `target data`, or map the array in the caller",
-        Item::from(mapping.summary())
+        mapping.summary()
     )
 }
 

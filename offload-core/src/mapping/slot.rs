@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use plugin_abi::Address;
-
 use super::sections::Sparse;
+use crate::base::address::{DeviceAddress, HostAddress};
+use crate::base::memory::DeviceMemory;
 use crate::base::source::{Location, Name};
-use crate::base::span::Span;
+use crate::base::span::HostSpan;
 use crate::base::summary::{Counts, Lifetime, Summary};
 use crate::base::sync::{AtomicU32, Claimable, Claimant, Ordering};
 use crate::memory::pool::Storage;
@@ -31,15 +31,15 @@ pub enum Phase {
 /// A pointer or descriptor whose device copy points at device memory. Copies leave it alone.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Attachment {
-    pub value: Address,
+    pub value: DeviceAddress,
     pub size: usize,
 }
 
 /// The fields that every construct reads come first, to share a cache line with the lock.
 #[repr(C)]
 pub struct Mapping {
-    pub host: Span,
-    pub device: Address,
+    pub host: HostSpan,
+    pub device: DeviceMemory,
     pub counts: Counts,
     /// Tells this mapping from earlier ones in the same slot.
     pub serial: u32,
@@ -53,10 +53,10 @@ pub struct Mapping {
     pub shared: bool,
     pub creator: Claimant,
     /// The base address, which extends the range that a pointer can match.
-    pub base: Address,
+    pub base: HostAddress,
     pub storage: Option<Storage>,
     /// By host address.
-    pub attachments: BTreeMap<Address, Attachment>,
+    pub attachments: BTreeMap<HostAddress, Attachment>,
     /// No attachment has more bytes than this.
     pub longest_attachment: usize,
     /// The queued work that last wrote to it on entry to a region.
@@ -68,8 +68,8 @@ pub struct Mapping {
 impl Mapping {
     pub fn unlisted() -> Self {
         Self {
-            host: Span::default(),
-            device: 0,
+            host: HostSpan::default(),
+            device: DeviceMemory::default(),
             counts: Counts::default(),
             serial: 0,
             readers: 0,
@@ -78,7 +78,7 @@ impl Mapping {
             queued: false,
             shared: false,
             creator: Claimant::OLDEST,
-            base: 0,
+            base: HostAddress::NULL,
             storage: None,
             attachments: BTreeMap::new(),
             longest_attachment: 0,
@@ -100,19 +100,21 @@ impl Mapping {
 
     /// Also for addresses outside the mapping, such as its base.
     #[inline]
-    pub fn translate(&self, host: Address) -> Address {
-        self.device.wrapping_add(host.wrapping_sub(self.host.start))
+    pub fn translate(&self, host: HostAddress) -> DeviceAddress {
+        self.device.start + (host - self.host.start)
     }
 
-    #[inline]
-    pub fn site(&self, host: Address, blank: bool) -> DeviceLocation {
-        let allocation = self.storage.as_ref().map_or(self.device, Storage::block_id);
-        DeviceLocation { address: self.translate(host), allocation, blank }
+    /// The device's copy of a part of the mapping.
+    #[inline(always)]
+    pub fn site(&self, host: HostSpan, blank: bool) -> DeviceLocation {
+        let allocation = self.storage.as_ref().map_or(self.device.start.0, Storage::block_id);
+        let memory = self.device.slice(host.start - self.host.start, host.size());
+        DeviceLocation { memory, allocation, blank }
     }
 
     /// Returns whether that changed anything.
     #[inline]
-    pub fn attach(&mut self, pointer: Address, attachment: Attachment) -> bool {
+    pub fn attach(&mut self, pointer: HostAddress, attachment: Attachment) -> bool {
         self.longest_attachment = self.longest_attachment.max(attachment.size);
         self.attachments.insert(pointer, attachment) != Some(attachment)
     }
@@ -135,7 +137,7 @@ impl Mapping {
     pub fn summary(&self) -> Summary {
         let Label { name, location, .. } = self.label.checked();
         let Self { host, base, device, counts, lifetime, .. } = *self;
-        Summary { host, base, device, counts, lifetime, name, location }
+        Summary { host, base, device: device.start, counts, lifetime, name, location }
     }
 }
 

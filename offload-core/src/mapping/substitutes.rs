@@ -5,20 +5,19 @@
 //! past that descriptor. They may include other variables, so the copy stays out of the table, and
 //! only the bytes that the kernel changes are written back.
 
-use anyhow::{Result, anyhow};
-use plugin_abi::{Address, Direction, Transfer};
+use anyhow::{Context, Result, anyhow};
 
-use super::copy::POINTER_SIZE;
 use super::{DataEnvironment, Stop};
+use crate::base::address::POINTER_SIZE;
 use crate::base::item::{Item, ItemList, MapType};
-use crate::base::span::Span;
-use crate::memory::transfer::copy_on_host;
+use crate::base::memory::HostMemory;
+use crate::base::span::HostSpan;
 
 #[derive(Default)]
 pub struct Substitute {
     /// The position of the private item, which names `bytes`. Its descriptors follow as captures.
     pub item: usize,
-    pub original: Address,
+    pub original: HostMemory,
     pub bytes: Vec<u8>,
 }
 
@@ -30,11 +29,11 @@ impl DataEnvironment {
         for item in list.items.iter().filter(is_whole) {
             let Some(index) = item.held.filter(|_| !item.host.is_empty()) else { continue };
             let mapping = &self.claims[index];
-            if mapping.host.contains(item.host) || mapping.attachments.is_empty() {
+            if mapping.host.contains(*item.host) || mapping.attachments.is_empty() {
                 continue;
             }
-            let before = Span { end: mapping.host.start, ..item.host };
-            for mut rest in [before, Span { start: mapping.host.end, ..item.host }] {
+            let before = HostSpan { end: mapping.host.start, ..*item.host };
+            for mut rest in [before, HostSpan { start: mapping.host.end, ..*item.host }] {
                 while rest.start < rest.end
                     && let Some(other) = self.claims.find(rest)?
                 {
@@ -60,18 +59,18 @@ impl DataEnvironment {
                 continue;
             }
             let mut after = vec![0; before.len()];
-            self.queue.read(item.device_base, &mut after)?;
+            let copy = self.privates.iter().find(|copy| copy.address() == item.device_base);
+            self.queue.read(copy.context("a private copy is missing")?.memory(), &mut after)?;
             for capture in later.iter().take_while(|item| item.is(MapType::CAPTURE)) {
-                let offset = capture.pointer - item.host.start;
+                let offset = capture.pointer() - item.host.start;
                 after[offset..][..POINTER_SIZE].copy_from_slice(&before[offset..][..POINTER_SIZE]);
             }
             for (new, old) in
                 after.chunks(256).zip(before.chunks(256)).filter(|(new, old)| new != old)
             {
                 for (byte, _) in new.iter().zip(old).filter(|(new, old)| new != old) {
-                    let source = std::ptr::from_ref(byte) as Address;
-                    let destination = original + (source - after.as_ptr() as Address);
-                    copy_on_host(&Transfer::linear(Direction::ToHost, destination, source, 1));
+                    let offset = std::ptr::from_ref(byte).addr() - after.as_ptr().addr();
+                    original.slice(offset, 1).write(&[*byte]);
                 }
             }
         }

@@ -1,16 +1,17 @@
 //! `target update`.
 
 use anyhow::{Context, Result};
-use plugin_abi::{Address, Direction, Transfer};
+use plugin_abi::Direction;
 
 use super::claims::Marks;
 use super::enter::runs_past;
 use super::{DataEnvironment, Stop};
+use crate::base::address::HostAddress;
 use crate::base::item::{HeldIndex, Item, ItemList, MapType};
 use crate::base::report;
-use crate::base::span::Span;
+use crate::base::span::{HostSpan, Span};
 use crate::base::summary::Summary;
-use crate::memory::transfer::Grid;
+use crate::memory::transfer::{Grid, Rows};
 use crate::observe::{self, Change, Event};
 
 impl DataEnvironment {
@@ -36,10 +37,10 @@ impl DataEnvironment {
     }
 
     /// The mapping that holds the byte at `host`, as it is at this moment.
-    pub fn mapping_at(&mut self, host: Address) -> Result<Option<Summary>> {
+    pub fn mapping_at(&mut self, host: HostAddress) -> Result<Option<Summary>> {
         let found = self.transact(|this| {
             this.claims.clear();
-            Ok(this.claims.find(Span::new(host, 1))?)
+            Ok(this.claims.find(HostSpan::new(host, 1))?)
         })?;
         let summary = found.map(|held| self.claims[held].summary());
         self.claims.release_all();
@@ -55,7 +56,7 @@ impl DataEnvironment {
     ) -> Result<()> {
         let found = self.transact(|this| {
             this.claims.clear();
-            this.find_whole(item.host)
+            this.find_whole(*item.host)
         })?;
         if let Some(index) = found.filter(|&index| self.claims[index].attachments.is_empty()) {
             self.follow_fills()?;
@@ -67,8 +68,11 @@ impl DataEnvironment {
         grid.for_each_plane(Direction::ToHost, |plane| {
             scratch.restart(scratch.location);
             for row in 0..plane.rows {
-                let run = Span::new(plane.source + row * plane.source_pitch, plane.width);
-                scratch.push(Item::new(item.kind, item.base, run, 0, item.name));
+                let run = HostSpan::new(
+                    HostAddress(plane.source + row * plane.source_pitch),
+                    plane.width,
+                );
+                scratch.push(Item::plain(item.kind, item.base, item.host.part(run), item.name));
             }
             self.update(scratch)
         })
@@ -80,21 +84,19 @@ impl DataEnvironment {
         let mapping = &*held.mapping();
         let direction = if item.is(MapType::TO) { Direction::ToDevice } else { Direction::ToHost };
         grid.for_each_plane(direction, |plane| {
-            let device = mapping.translate(plane.source);
-            let host = Span::new(plane.source, plane.rows * plane.width);
-            let plane = match direction {
-                Direction::ToDevice => Transfer { destination: device, ..*plane },
-                _ => Transfer { source: device, ..*plane },
-            };
+            let host =
+                item.host.within(HostSpan { start: HostAddress(plane.source), ..mapping.host });
+            let device = mapping.site(*host, false).memory;
+            let rows = Rows { rows: plane.rows, width: plane.width, pitch: plane.source_pitch };
             let event = || Event::Copy {
                 direction,
-                host,
-                device,
+                host: Span::new(plane.source, plane.rows * plane.width),
+                device: device.start.0,
                 name: item.name,
                 strided: plane.rows > 1,
             };
             observe::copying(self.rules.device, &mut self.queue, event, |queue| {
-                queue.add_plane(&plane)
+                queue.add_rows(direction, (host, device), rows)
             })
         })
     }
@@ -111,13 +113,13 @@ impl DataEnvironment {
             }
             item.held = match item.host.is_empty() {
                 true => self.claims.find_pointee(item.host.start)?,
-                false => self.claims.find(item.host)?,
+                false => self.claims.find(*item.host)?,
             };
             if item.is(MapType::PRESENT) {
                 self.check_present(item)?;
             }
             if let Some(index) = item.held.filter(|_| moves)
-                && !self.claims[index].host.contains(item.host)
+                && !self.claims[index].host.contains(*item.host)
             {
                 self.split_at_mapping(list, position - 1, index)?;
             }
@@ -146,10 +148,12 @@ impl DataEnvironment {
         }
         let inside = item.host.within(mapping.host);
         list.items[position].host = inside;
-        for rest in
-            [Span { end: inside.start, ..item.host }, Span { start: inside.end, ..item.host }]
-        {
-            list.push(Item::new(item.kind | MapType::IMPLICIT, item.base, rest, 0, item.name));
+        for rest in [
+            HostSpan { end: inside.start, ..*item.host },
+            HostSpan { start: inside.end, ..*item.host },
+        ] {
+            let rest = item.host.within(rest);
+            list.push(Item::plain(item.kind | MapType::IMPLICIT, item.base, rest, item.name));
         }
         Ok(())
     }

@@ -1,9 +1,9 @@
 //! The elements of a Fortran array or of a section, which may have gaps and run backwards.
 
 use arrayvec::ArrayVec;
-use plugin_abi::Address;
 
-use crate::base::span::Span;
+use crate::base::address::HostAddress;
+use crate::base::span::HostSpan;
 use crate::memory::transfer::{Axis, Grid};
 
 pub const MAX_RANK: usize = 15;
@@ -19,14 +19,14 @@ pub struct Step {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct View {
     /// The first element in Fortran's order, which need not be the lowest.
-    pub origin: Address,
+    pub origin: HostAddress,
     pub width: usize,
     /// One for each dimension, the first dimension first.
     pub steps: ArrayVec<Step, MAX_RANK>,
 }
 
 impl View {
-    pub fn of(span: Span) -> Self {
+    pub fn of(span: HostSpan) -> Self {
         Self { origin: span.start, width: span.size(), steps: ArrayVec::new() }
     }
 
@@ -36,11 +36,11 @@ impl View {
     }
 
     /// From its lowest byte to its highest.
-    pub fn span(&self) -> Span {
-        let mut span = Span::new(self.origin, self.width);
+    pub fn span(&self) -> HostSpan {
+        let mut span = HostSpan::new(self.origin, self.width);
         for step in &self.steps {
             let end = if step.stride < 0 { &mut span.start } else { &mut span.end };
-            *end = end.wrapping_add_signed(step.stride * (step.count - 1) as isize);
+            *end = *end + (step.stride * (step.count - 1) as isize) as usize;
         }
         span
     }
@@ -60,7 +60,7 @@ impl View {
 
     /// Both sides describe the host.
     pub fn grid(&self) -> Grid {
-        let start = self.span().start;
+        let start = self.span().start.0;
         let mut grid = Grid::new(start, start, self.width);
         for (pitch, count) in self.pitches() {
             grid.repeat(Axis { count, destination_pitch: pitch, source_pitch: pitch });
@@ -71,17 +71,20 @@ impl View {
     /// Visits each run of bytes that has no gap.
     pub fn for_each_run(
         &self,
-        mut visit: impl FnMut(Span) -> anyhow::Result<()>,
+        mut visit: impl FnMut(HostSpan) -> anyhow::Result<()>,
     ) -> anyhow::Result<()> {
         self.grid().for_each_plane(plugin_abi::Direction::ToHost, |plane| {
             (0..plane.rows).try_for_each(|row| {
-                visit(Span::new(plane.source + row * plane.source_pitch, plane.width))
+                visit(HostSpan::new(
+                    HostAddress(plane.source + row * plane.source_pitch),
+                    plane.width,
+                ))
             })
         })
     }
 
     /// Whether `run` lies in its elements, and crosses no gap.
-    pub fn holds(&self, run: Span) -> bool {
+    pub fn holds(&self, run: HostSpan) -> bool {
         let span = self.span();
         if !span.contains(run) {
             return false;
@@ -108,10 +111,11 @@ mod tests {
     fn a_view_holds_its_elements_and_not_its_gaps() {
         // `a(3:2:-1, 1:3:2)` of four-byte elements in `a(4, 3)`, which starts at 1000.
         let steps = [Step { count: 2, stride: -4 }, Step { count: 2, stride: 32 }];
-        let view = View { origin: 1008, width: 4, steps: steps.into_iter().collect() };
-        assert_eq!(view.span(), Span { start: 1004, end: 1044 });
-        let held = (1000..1048).step_by(4).filter(|&start| view.holds(Span::new(start, 4)));
+        let view = View { origin: HostAddress(1008), width: 4, steps: steps.into_iter().collect() };
+        assert_eq!(view.span(), HostSpan::new(HostAddress(1004), 40));
+        let holds = |start, size| view.holds(HostSpan::new(HostAddress(start), size));
+        let held = (1000..1048).step_by(4).filter(|&start| holds(start, 4));
         assert_eq!(held.collect::<Vec<_>>(), [1004, 1008, 1036, 1040]);
-        assert!(view.holds(Span::new(1036, 8)) && !view.holds(Span::new(1008, 8)));
+        assert!(holds(1036, 8) && !holds(1008, 8));
     }
 }

@@ -169,10 +169,9 @@ impl Device for ModelDevice {
 
     unsafe fn copy(&self, queue: &Queue, transfer: &Transfer) -> Result<()> {
         let transfer = *transfer;
-        self.submit(
-            queue,
-            Work::Run(Box::new(move || crate::memory::transfer::copy_on_host(&transfer))),
-        )
+        // SAFETY: the caller passes valid ranges, and this device's memory is the host's.
+        let copy = move || unsafe { crate::memory::transfer::copy_on_host(&transfer) };
+        self.submit(queue, Work::Run(Box::new(copy)))
     }
 
     unsafe fn fill(&self, queue: &Queue, start: Address, value: u8, size: usize) -> Result<()> {

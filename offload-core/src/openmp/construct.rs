@@ -1,8 +1,8 @@
 //! Runs a construct whose list items are in a thread's context.
 
 use anyhow::{Context, Result, ensure};
+use plugin_abi::Launch;
 use plugin_abi::extension::Parameter;
-use plugin_abi::{Address, Launch};
 
 use crate::base::config::CONFIG;
 use crate::base::item::{ItemList, MapType};
@@ -10,14 +10,14 @@ use crate::code::cpu::Reach;
 use crate::code::release::{Convention, Groupprivate, NO_ENVIRONMENT};
 use crate::code::{cpu, flang, groupprivate};
 use crate::device::gpu::{GpuKernel, Sizes};
-use crate::device::open::{Kernel, ThreadContext};
+use crate::device::open::{Kernel, KernelId, ThreadContext};
 use crate::device::rpc;
 use crate::mapping::{DataEnvironment, Rules};
 use crate::memory::pool::Shape;
 use crate::observe::{self, Construct, Event, Phase};
 
 pub struct Region {
-    pub id: Address,
+    pub id: KernelId,
     pub sizes: Sizes,
     pub trips: u64,
     pub convention: Convention,
@@ -83,7 +83,7 @@ pub fn target_with(
     region: &Region,
     run: impl FnOnce(&mut ThreadContext, &Kernel) -> Result<()>,
 ) -> Result<()> {
-    let kernel = context.kernel(region.id)?;
+    let kernel = context.kernel(&region.id)?;
     context.data.enter_region(&mut context.list, region.nowait)?;
     run(context, kernel)?;
     context.data.exit_region(&context.list)
@@ -123,7 +123,7 @@ fn with_server(
 /// parameters, and returns their size.
 pub fn packed(
     context: &mut ThreadContext,
-    id: Address,
+    id: &KernelId,
     sizes: Sizes,
     pack: impl FnOnce(Result<&[Parameter], &plugin_abi::Error>, &mut Vec<u64>) -> Result<usize>,
 ) -> Result<()> {
@@ -179,8 +179,8 @@ fn run_with_arguments_on_device(
 ) -> Result<()> {
     let count = context.arguments.len();
     let storage = context.data.memory.allocate(Shape::of_size(8 * (2 * count + 1)))?;
-    let first = Convention::add_pointers(&mut context.arguments, storage.address);
-    context.data.queue.write(storage.address, &context.arguments)?;
+    let first = Convention::add_pointers(&mut context.arguments, storage.address().0);
+    context.data.queue.write(storage.memory(), &context.arguments)?;
     launch(context, kernel, &region.sizes, Call::on_cpu(first))?;
     context.data.memory.release(storage)
 }
@@ -199,7 +199,7 @@ fn run_on_gpu(
     let (memory, queue) = (&mut context.data.memory, &mut context.data.queue);
     let environment =
         gpu.launch_environment(region.convention, sizes.blocks, groupprivate, memory, queue)?;
-    let address = environment.as_ref().map_or(NO_ENVIRONMENT, |storage| storage.address as u64);
+    let address = environment.as_ref().map_or(NO_ENVIRONMENT, |storage| storage.address().0 as u64);
     gather_arguments(context, region.convention, address);
     launch(context, kernel, &region.sizes, Call { sizes, first: 0, padding: 0 })?;
     environment.map_or(Ok(()), |storage| context.data.memory.release(storage))
@@ -209,7 +209,7 @@ fn run_on_gpu(
 fn gather_arguments(context: &mut ThreadContext, convention: Convention, environment: u64) {
     let items = context.list.items.iter().filter(|item| item.is(MapType::PARAMETER));
     convention.arrange(
-        items.map(|item| item.device_base as u64),
+        items.map(|item| item.device_base.0 as u64),
         environment,
         &mut context.arguments,
     );
@@ -256,7 +256,7 @@ fn launch(context: &mut ThreadContext, kernel: &Kernel, asked: &Sizes, call: Cal
         observe::dispatch(data.rules.device, Phase::Begin, &event());
     }
     let launched = match kernel.cpu {
-        None => data.queue.launch(&kernel.handle, &launch),
+        None => queue_kernel(data, kernel, &launch),
         Some(_) => launch_prepared(data, &context.list, kernel, asked, &launch),
     };
     let result = launched.and_then(|()| data.wait_for_region());
@@ -264,6 +264,12 @@ fn launch(context: &mut ThreadContext, kernel: &Kernel, asked: &Sizes, call: Cal
         observe::dispatch(data.rules.device, Phase::End, &event());
     }
     result
+}
+
+#[inline(always)]
+fn queue_kernel(data: &mut DataEnvironment, kernel: &Kernel, launch: &Launch) -> Result<()> {
+    // SAFETY: the program's compiler made both the kernel and the list that the arguments came from.
+    unsafe { data.queue.launch(&kernel.handle, launch) }
 }
 
 /// For a kernel that needs more than a call to the plugin.
@@ -299,10 +305,8 @@ fn launch_on_initial_thread(
         threads,
         #[inline(always)]
         || match kernel.cpu.is_some_and(|cpu| cpu.is_one_team) {
-            true => flang::run_teams(device, teams, threads, || {
-                data.queue.launch(&kernel.handle, launch)
-            }),
-            false => data.queue.launch(&kernel.handle, launch),
+            true => flang::run_teams(device, teams, threads, || queue_kernel(data, kernel, launch)),
+            false => queue_kernel(data, kernel, launch),
         },
     )
 }

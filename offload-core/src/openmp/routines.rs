@@ -3,6 +3,8 @@
 use anyhow::{Context, Result, bail, ensure};
 use plugin_abi::{Address, Direction, ErrorKind, MemoryKind, Transfer};
 
+use crate::base::address::HostAddress;
+use crate::base::memory::{DeviceMemory, HostMemory};
 use crate::base::source::Name;
 use crate::base::span::Span;
 use crate::code::registry;
@@ -59,41 +61,48 @@ fn wrong_device(address: Address, owner: &Device) -> String {
     )
 }
 
+/// # Safety
+/// Here and below: each side of the copy is valid memory of its device, or of the host.
 #[inline(always)]
-pub fn copy(grid: &Grid, destination_device: i32, source_device: i32) -> Result<()> {
+pub unsafe fn copy(grid: &Grid, destination_device: i32, source_device: i32) -> Result<()> {
     let destination = for_routine(destination_device)?;
     let same = destination_device == source_device;
     let source = if same { None } else { for_routine(source_device)? };
-    match (destination, source) {
-        (None, None) => {
-            [grid.destination, grid.source].into_iter().try_for_each(check_host_can_use)?;
-            grid.for_each_plane(Direction::ToHost, |plane| {
-                copy_on_host(plane);
-                Ok(())
-            })
-        }
-        (Some(mut context), None) if same => copy_on(&mut context, grid, Direction::WithinDevice),
-        (Some(mut context), None) => copy_on(&mut context, grid, Direction::ToDevice),
-        (None, Some(mut context)) => copy_on(&mut context, grid, Direction::ToHost),
-        (Some(destination), Some(source)) => {
-            let devices = (destination.device, source.device);
-            // A thread is bound to one device at a time.
-            drop((source, destination));
-            grid.for_each_plane(Direction::WithinDevice, |plane| {
-                let event = || Event::CopyFromPeer {
-                    peer: devices.1.listing.number,
-                    source: Span::new(plane.source, plane.rows * plane.width),
-                    destination: plane.destination,
-                };
-                let work = || copy_between(plane, devices.0, devices.1);
-                observe::during(devices.0.listing.number, event, work)
-            })
+    // SAFETY: the caller's promise.
+    unsafe {
+        match (destination, source) {
+            (None, None) => {
+                [grid.destination, grid.source].into_iter().try_for_each(check_host_can_use)?;
+                grid.for_each_plane(Direction::ToHost, |plane| {
+                    copy_on_host(plane);
+                    Ok(())
+                })
+            }
+            (Some(mut context), None) if same => {
+                copy_on(&mut context, grid, Direction::WithinDevice)
+            }
+            (Some(mut context), None) => copy_on(&mut context, grid, Direction::ToDevice),
+            (None, Some(mut context)) => copy_on(&mut context, grid, Direction::ToHost),
+            (Some(destination), Some(source)) => {
+                let devices = (destination.device, source.device);
+                // A thread is bound to one device at a time.
+                drop((source, destination));
+                grid.for_each_plane(Direction::WithinDevice, |plane| {
+                    let event = || Event::CopyFromPeer {
+                        peer: devices.1.listing.number,
+                        source: Span::new(plane.source, plane.rows * plane.width),
+                        destination: plane.destination,
+                    };
+                    let work = || copy_between(plane, devices.0, devices.1);
+                    observe::during(devices.0.listing.number, event, work)
+                })
+            }
         }
     }
 }
 
 #[inline(always)]
-fn copy_on(context: &mut ThreadContext, grid: &Grid, direction: Direction) -> Result<()> {
+unsafe fn copy_on(context: &mut ThreadContext, grid: &Grid, direction: Direction) -> Result<()> {
     if !context.data.queue.is_immediate() {
         match direction {
             Direction::ToDevice => check_host_can_use(grid.source)?,
@@ -122,7 +131,8 @@ fn copy_on(context: &mut ThreadContext, grid: &Grid, direction: Direction) -> Re
                 event,
                 #[inline(always)]
                 || {
-                    add(&mut data.queue, plane)?;
+                    // SAFETY: the caller's promise.
+                    unsafe { add(&mut data.queue, plane) }?;
                     // Nothing else tells an observer when a routine's copy is done.
                     if observe::is_active() { data.queue.finish() } else { Ok(()) }
                 },
@@ -140,27 +150,30 @@ fn host_and_device(plane: &Transfer) -> (Address, Address) {
 }
 
 #[inline(always)]
-fn add(queue: &mut WorkQueue, plane: &Transfer) -> Result<()> {
+unsafe fn add(queue: &mut WorkQueue, plane: &Transfer) -> Result<()> {
     let ((host, device), width) = (host_and_device(plane), plane.width);
-    match plane.direction {
-        Direction::ToDevice if plane.rows == 1 => {
-            queue.upload(DeviceLocation::lone(device), host, width)
+    // SAFETY: the caller's promise.
+    unsafe {
+        let host =
+            || HostMemory::new(Span { start: HostAddress(host), end: HostAddress(host) + width });
+        let site = || DeviceLocation::lone(DeviceMemory::at(device, width));
+        match plane.direction {
+            Direction::ToDevice if plane.rows == 1 => queue.upload(site(), host()),
+            Direction::ToHost if plane.rows == 1 => queue.download(host(), site()),
+            _ => queue.add_plane(plane),
         }
-        Direction::ToHost if plane.rows == 1 => {
-            queue.download(host, DeviceLocation::lone(device), width)
-        }
-        _ => queue.add_plane(plane),
     }
 }
 
-fn copy_between(
+unsafe fn copy_between(
     plane: &Transfer,
     destination: &'static Device,
     source: &'static Device,
 ) -> Result<()> {
     if plane.rows == 1 {
         let queue = &mut Lease::on(destination)?.data.queue;
-        match queue.copy_from_peer(&source.driver, plane) {
+        // SAFETY: the caller's promise.
+        match unsafe { queue.copy_from_peer(&source.driver, plane) } {
             Err(error) if error.kind() == ErrorKind::UNSUPPORTED => {}
             queued => return queue.finish().and(queued.context("cannot copy between devices")),
         }
@@ -171,7 +184,8 @@ fn copy_between(
     let relay = buffer.as_mut_ptr() as Address;
     let step = |device, transfer| {
         let mut context = Lease::on(device)?;
-        add(&mut context.data.queue, &transfer)?;
+        // SAFETY: one side is part of the caller's, and the other fits the buffer.
+        unsafe { add(&mut context.data.queue, &transfer) }?;
         context.data.queue.finish()
     };
     for row in (0..plane.rows).step_by(rows) {

@@ -8,8 +8,9 @@ use plugin_abi::Address;
 
 use super::descriptor::Descriptor;
 use crate::api::items::{Arrays, RawItem};
+use crate::base::address::{DeviceAddress, HostAddress};
 use crate::base::item::MapType;
-use crate::base::span::Span;
+use crate::base::span::{HostSpan, Span};
 use crate::base::sync::{Mutex, Rank};
 use crate::mapping::DataEnvironment;
 
@@ -92,30 +93,36 @@ unsafe fn for_each_question(
 /// # Safety
 /// The item is flang's.
 unsafe fn answer(raw: RawItem, has_parts: bool, data: &mut DataEnvironment) -> Result<Address> {
-    let place = Span::new(raw.begin, raw.size.clamp(0, Descriptor::LARGEST as i64) as usize);
+    let place =
+        Span::new(HostAddress(raw.begin), raw.size.clamp(0, Descriptor::LARGEST as i64) as usize);
     // A dummy's descriptor comes whole, with the map type that flang gives to descriptors.
     let may_be_descriptor = has_parts || raw.kind().contains(MapType::ALWAYS);
     // SAFETY: these bytes are part of a list item.
     let read = || unsafe { Descriptor::read(place) };
-    if let Some(array) = (may_be_descriptor && place.start != 0).then(read).flatten() {
-        return Ok(lend(place, data.translate_pointer(array.data())?.unwrap_or(array.data())));
+    if let Some(array) = (may_be_descriptor && !place.start.is_null()).then(read).flatten() {
+        let address = data.translate_pointer(array.data())?.unwrap_or(array.data().unchanged());
+        // SAFETY: it has just been read as a descriptor.
+        return Ok(unsafe { lend(place, address) });
     }
-    if let Some(address) = data.translate_pointer(raw.base)? {
-        return Ok(address);
+    if let Some(address) = data.translate_pointer(HostAddress(raw.base))? {
+        return Ok(address.0);
     }
     // `use_device_ptr(c)` of a `c_ptr` looks like `use_device_addr(c)`, but wants its target. A
     // variable that is not mapped, and holds the address of data that is, is taken for the former.
     let mut word = [0; size_of::<Address>()];
-    super::read_if_there(raw.base, &mut word);
-    Ok(data.translate_pointer(Address::from_ne_bytes(word))?.unwrap_or(raw.base))
+    super::read_if_there(HostAddress(raw.base), &mut word);
+    let target = data.translate_pointer(HostAddress(Address::from_ne_bytes(word)))?;
+    Ok(target.map_or(raw.base, |address| address.0))
 }
 
-fn lend(original: Span, data: Address) -> Address {
+/// # Safety
+/// The original is a descriptor, and so no larger than a copy.
+unsafe fn lend(original: HostSpan, data: DeviceAddress) -> Address {
     let mut copies = COPIES.lock();
     let mut copy = copies.spare.pop().unwrap_or_else(|| Box::new([0; _]));
-    // SAFETY: the original is a descriptor, and no larger than the copy.
-    unsafe { copy.as_mut_ptr().cast::<u8>().copy_from(original.start as _, original.size()) };
-    copy[0] = data;
+    // SAFETY: the caller's promise.
+    unsafe { copy.as_mut_ptr().cast::<u8>().copy_from(original.start.0 as _, original.size()) };
+    copy[0] = data.0;
     let address = copy.as_ptr() as Address;
     copies.lent.push(copy);
     address

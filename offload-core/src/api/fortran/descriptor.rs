@@ -1,8 +1,7 @@
 //! flang's array descriptor, `CFI_cdesc_t` in its `ISO_Fortran_binding.h`.
 
-use plugin_abi::Address;
-
-use crate::base::span::Span;
+use crate::base::address::HostAddress;
+use crate::base::span::{HostSpan, Span};
 use crate::mapping::{MAX_RANK, Step, View};
 
 /// The versions that flang 19, and later releases, write.
@@ -14,7 +13,7 @@ const STRUCTURE: i8 = 42;
 #[repr(C)]
 #[derive(Clone, Copy)]
 struct Header {
-    data: Address,
+    data: HostAddress,
     element_size: usize,
     version: i32,
     rank: u8,
@@ -48,9 +47,9 @@ impl Descriptor<'_> {
     /// # Safety
     /// They can be read for as long as the result is used.
     #[inline]
-    pub unsafe fn read(place: Span) -> Option<Self> {
+    pub unsafe fn read(place: HostSpan) -> Option<Self> {
         let room = place.size().checked_sub(Self::SMALLEST)? / size_of::<Dimension>();
-        let start = place.start as *const Header;
+        let start = place.start.0 as *const Header;
         // SAFETY: the caller's promise. Any bytes make a header, and `room` bounds the dimensions.
         unsafe {
             let header = start.is_aligned().then(|| &*start)?;
@@ -64,7 +63,7 @@ impl Descriptor<'_> {
         }
     }
 
-    pub fn data(self) -> Address {
+    pub fn data(self) -> HostAddress {
         self.header.data
     }
 
@@ -115,7 +114,7 @@ impl Descriptor<'_> {
     pub fn section(self, starts: &[usize], lengths: &[usize]) -> View {
         let mut view = View::of(Span::new(self.data(), self.element_size()));
         for ((dimension, &start), &count) in self.dimensions.iter().zip(starts).zip(lengths) {
-            view.origin = view.origin.wrapping_add_signed(start as isize * dimension.stride);
+            view.origin = view.origin + (start as isize * dimension.stride) as usize;
             view.steps.push(Step { count, stride: dimension.stride });
         }
         view

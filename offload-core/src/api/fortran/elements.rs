@@ -6,6 +6,7 @@ use anyhow::{Result, bail};
 
 use super::descriptor::Descriptor;
 use super::subscripts::{self, Bound, MAX_GUESSES, Search, Subscript, Subscripts};
+use crate::base::address::HostAddress;
 use crate::base::item::{Item, MapType};
 use crate::base::report;
 use crate::base::source::Location;
@@ -28,9 +29,9 @@ pub fn find(
     position: usize,
     found: &mut Vec<Section>,
 ) -> Result<usize> {
-    let (offset, size) = (item.host.start.wrapping_sub(array.data()), item.host.size());
+    let (offset, size) = (item.host.start - array.data(), item.host.size());
     let (count, width, rank) = (array.count(), array.element_size(), array.dimensions.len());
-    if array.data() == 0 || count == 0 || width == 0 {
+    if array.data().is_null() || count == 0 || width == 0 {
         return Ok(0);
     }
     let first = found.len();
@@ -92,7 +93,7 @@ pub fn find(
 }
 
 /// The elements of a structure array that hold the `members`, which are addresses.
-pub fn holding(array: Descriptor, members: impl Iterator<Item = usize>) -> Option<View> {
+pub fn holding(array: Descriptor, members: impl Iterator<Item = HostAddress>) -> Option<View> {
     let (span, width) = (array.whole().span(), array.element_size());
     let inside = members.filter(|member| (span.start..span.end).contains(member));
     let starts = inside.map(|member| member - (member - span.start) % width);
@@ -113,7 +114,7 @@ pub fn refuse_gaps(item: &Item, location: Location) -> Result<()> {
     let Some(subscripts) = subscripts_of(item).filter(|it| it.len() > 1) else { return Ok(()) };
     let (first, later) = (subscripts[0], &subscripts[1..]);
     let count = subscripts.iter().try_fold(1usize, |all, one| all.checked_mul(one.length?));
-    let offset = item.host.start.wrapping_sub(item.base);
+    let offset = item.host.start - item.base;
     // Without gaps it would be made of whole columns, and start where one does.
     let splits_columns = matches!((count, first.length), (Some(count @ 1..), Some(rows))
         if count > rows && !offset.is_multiple_of(item.host.size() / count * rows));

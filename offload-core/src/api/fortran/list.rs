@@ -5,16 +5,16 @@ use anyhow::Result;
 use super::descriptor::Descriptor;
 use super::{elements, strings, substitute};
 use crate::api::items::{Arrays, Mapper, RawItem};
+use crate::base::address::{HostAddress, POINTER_SIZE};
 use crate::base::item::{Item, ItemList, MapType};
+use crate::base::memory::HostMemory;
 use crate::base::source::Location;
 use crate::base::span::Span;
 use crate::device::open::ThreadContext;
 use crate::mapping::{DataEnvironment, View, unplaced};
-use crate::memory::transfer::read_host_word;
 use crate::observe::Construct;
 
 const COPIES: MapType = MapType::TO.union(MapType::FROM);
-const POINTER_SIZE: usize = size_of::<usize>();
 
 struct Reader<'a> {
     arrays: &'a Arrays,
@@ -47,7 +47,8 @@ pub unsafe fn decode(
         index = unsafe { reader.variable(index) }?;
     }
     if list.has(MapType::SECTION) && matches!(construct, Construct::Target | Construct::EnterData) {
-        join_interleaved(list, data);
+        // SAFETY: the caller's promise.
+        unsafe { join_interleaved(list, data) };
     }
     Ok(())
 }
@@ -101,7 +102,7 @@ impl Reader<'_> {
                         let later =
                             later.filter(|raw| !raw.kind().contains(MapType::POINTER_AND_OBJECT));
                         let item = raw.decode(kind, self.is_entering())?;
-                        self.described(item, mapper, later.map(|raw| raw.begin))?;
+                        self.described(item, mapper, later.map(|raw| HostAddress(raw.begin)))?;
                     }
                     Some(mapper) => {
                         self.expand(RawItem { bits: kind.bits().into(), ..raw }, mapper)?
@@ -123,15 +124,15 @@ impl Reader<'_> {
                     && !parent.is(MapType::DESCRIPTOR | COPIES)
             })
         {
-            substitute::replace_if_needed(self.list, self.first, self.data)?;
+            // SAFETY: the caller's promise.
+            unsafe { substitute::replace_if_needed(self.list, self.first, self.data) }?;
         }
         Ok(end)
     }
 
     fn is_descriptor(&self, raw: RawItem) -> bool {
         // SAFETY: these bytes are a list item's.
-        raw.begin != 0
-            && unsafe { Descriptor::read(Span::new(raw.begin, raw.size as usize)) }.is_some()
+        raw.begin != 0 && unsafe { Descriptor::read(raw.span()) }.is_some()
     }
 
     /// Runs a mapper, whose components may have descriptors in their turn.
@@ -154,23 +155,24 @@ impl Reader<'_> {
 
     /// Takes the pieces of the descriptor at `start` from the end of the list, and returns them as
     /// one item. flang passes it whole or as nothing and the rest, and then its first word again.
-    fn take_descriptor(&mut self, start: usize) -> Option<(Item, bool)> {
+    unsafe fn take_descriptor(&mut self, start: HostAddress) -> Option<(Item, bool)> {
         let items = &mut self.list.items;
         let first_word = Span::new(start, POINTER_SIZE);
         let (mut pieces, last) = (&items[..], items.last()?);
-        if last.host == first_word {
+        if *last.host == first_word {
             pieces = &pieces[..pieces.len() - 1];
         }
         let (kept, mut whole, is_split) = match *pieces {
             [.., empty, rest]
-                if empty.host == Span::new(start, 0) && rest.host.start == first_word.end =>
+                if *empty.host == Span::new(start, 0) && rest.host.start == first_word.end =>
             {
                 (pieces.len() - 2, rest, true)
             }
             [.., whole] if whole.host.start == start => (pieces.len() - 1, whole, false),
             _ => return None,
         };
-        whole.host.start = start;
+        // SAFETY: the pieces are those of one descriptor.
+        whole.host = unsafe { HostMemory::new(Span { start, ..*whole.host }) };
         if whole.host.size() < Descriptor::SMALLEST {
             return None;
         }
@@ -183,20 +185,24 @@ impl Reader<'_> {
         &mut self,
         mut item: Item,
         mapper: Option<Mapper>,
-        members: impl Iterator<Item = usize>,
+        members: impl Iterator<Item = HostAddress>,
     ) -> Result<()> {
-        let Some((mut descriptor, is_split)) = self.take_descriptor(item.pointer) else {
+        // SAFETY: the caller's promise.
+        let Some((mut descriptor, is_split)) = (unsafe { self.take_descriptor(item.pointer()) })
+        else {
             if let Some((earlier, [pair, ..])) = self.list.items.split_at_mut_checked(self.first)
-                && pair.host == Span::new(item.pointer, 2 * POINTER_SIZE)
+                && *pair.host == Span::new(item.pointer(), 2 * POINTER_SIZE)
                 && self.construct == Construct::Target
             {
-                strings::apply_length(earlier, &item, read_host_word(item.pointer + POINTER_SIZE))?;
+                let length = pair.host.read_pointer(item.pointer() + POINTER_SIZE).0;
+                // SAFETY: the caller's promise.
+                unsafe { strings::apply_length(earlier, &item, length) }?;
             }
             self.list.push(item);
             return Ok(());
         };
         // SAFETY: these bytes are a list item's.
-        let array = unsafe { Descriptor::read(descriptor.host) };
+        let array = unsafe { Descriptor::read(*descriptor.host) };
         if !item.is(MapType::IMPLICIT) {
             item.name = descriptor.name;
         }
@@ -219,14 +225,15 @@ impl Reader<'_> {
         let Some(array) = array.filter(|&array| !(is_variable && is_stale(array, &item))) else {
             // The argument is absent, which a kernel tells by a null pointer for its descriptor.
             if descriptor.is(MapType::PARAMETER) {
-                let kind = MapType::PARAMETER | MapType::LITERAL;
-                self.list.push(Item::new(kind, 0, Span::default(), 0, descriptor.name));
+                self.list.push(Item::literal(0, descriptor.name));
             } else if !is_variable {
                 self.list.push(descriptor);
             }
             return Ok(());
         };
         item.base = array.data();
+        // SAFETY: each span that it is given runs between elements that the descriptor describes.
+        let of_array = |span| unsafe { HostMemory::new(span) };
         let is_whole =
             array.contiguous_size() == Some(item.host.size()) && item.host.start == item.base;
         let is_kept = !(is_variable && array.is_temporary() && self.construct != Construct::Target);
@@ -256,7 +263,7 @@ impl Reader<'_> {
                 item.kind -= MapType::FROM;
             }
             if !is_whole {
-                item.host = view.span();
+                item.host = of_array(view.span());
             }
             if self.construct != Construct::Target
                 && self.construct != Construct::Update
@@ -272,9 +279,9 @@ impl Reader<'_> {
         }
         let found = &self.data.sections[known..];
         if let Some(span) = found.iter().map(|it| it.view.span()).reduce(Span::joined) {
-            item.host = span;
+            item.host = of_array(span);
         }
-        let named = found.first().map_or_else(|| View::of(item.host), |it| it.view.clone());
+        let named = found.first().map_or_else(|| View::of(*item.host), |it| it.view.clone());
         match found {
             [_, _, ..] if mapper.is_some() => return Err(unplaced(&item)),
             [_, _, ..] => item.kind |= MapType::SECTION,
@@ -282,19 +289,21 @@ impl Reader<'_> {
             _ => self.data.sections.truncate(known),
         }
         if let Some(whole) = whole_array {
-            item.host = whole;
+            item.host = of_array(whole);
             item.kind |= MapType::IMPLICIT;
         }
 
         if descriptor.is(MapType::PARAMETER)
             && !item.host.is_empty()
             && array.count() > 0
-            && item.host != array.whole().span()
+            && *item.host != array.whole().span()
         {
             // Regions that run side by side may map different sections, so each needs its own.
             let kind = MapType::PARAMETER | MapType::PRIVATE | MapType::ATTACH;
             let pointee = Span::new(item.host.start, descriptor.host.size());
-            descriptor = Item::new(kind, item.base, pointee, item.pointer, descriptor.name);
+            // SAFETY: the pointer is the descriptor, and `pointee` has its size.
+            descriptor =
+                unsafe { Item::new(kind, item.base, pointee, item.pointer(), descriptor.name) };
             item.kind -= MapType::POINTER_AND_OBJECT;
         }
         if is_kept {
@@ -316,7 +325,7 @@ impl Reader<'_> {
         named.for_each_run(|run| {
             let (step, size) =
                 if is_extended { (named.width, unit) } else { (run.size(), run.size()) };
-            (run.start..run.end).step_by(step).try_for_each(|begin| {
+            (run.start.0..run.end.0).step_by(step).try_for_each(|begin| {
                 let (size, bits, name) =
                     (size as i64, bits.bits().into(), item.name.address() as _);
                 // SAFETY: the caller's promise.
@@ -332,17 +341,20 @@ fn is_stale(array: Descriptor, item: &Item) -> bool {
         && !array.dimensions.is_empty()
         && array.count() > 0
         && array.element_size() > 0
-        && (array.data() != 0 || array.is_temporary())
+        && (!array.data().is_null() || array.is_temporary())
         && elements::subscripts_of(item).is_some_and(|subscripts| subscripts.is_empty())
 }
 
 /// Items that lie in each other's gaps, as two rows of a matrix do, must share one mapping.
-fn join_interleaved(list: &mut ItemList, data: &mut DataEnvironment) {
+///
+/// # Safety
+/// The items are flang's.
+unsafe fn join_interleaved(list: &mut ItemList, data: &mut DataEnvironment) {
     let mut items: Vec<_> = list.items.iter().filter(|item| item.has_storage()).copied().collect();
     items.sort_by_key(|item| item.host.start);
     let mut rest = &items[..];
     while let [first, ..] = rest {
-        let mut host = first.host;
+        let mut host = *first.host;
         let overlaps = |item: &&Item| {
             let overlaps = item.host.start < host.end;
             host.end = if overlaps { host.end.max(item.host.end) } else { host.end };
@@ -355,7 +367,9 @@ fn join_interleaved(list: &mut ItemList, data: &mut DataEnvironment) {
         {
             // It comes first, to make the mapping, and has no elements of its own.
             let kind = MapType::SECTION | section.kind & (MapType::CLOSE | MapType::HOLD);
-            list.items.insert(0, Item::new(kind, host.start, host, 0, section.name));
+            // SAFETY: the items overlap, so each of these bytes lies in one of them.
+            let host = unsafe { HostMemory::new(host) };
+            list.items.insert(0, Item::plain(kind, host.start, host, section.name));
             data.sections.iter_mut().for_each(|section| section.item += 1);
             data.substitutes.iter_mut().for_each(|substitute| substitute.item += 1);
         }

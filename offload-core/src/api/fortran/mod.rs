@@ -19,6 +19,7 @@ use anyhow::Result;
 use plugin_abi::Address;
 
 use super::items::Arrays;
+use crate::base::address::HostAddress;
 use crate::base::item::MapType;
 use crate::base::source::{Location, Name};
 use crate::device::open::ThreadContext;
@@ -100,7 +101,7 @@ unsafe fn end_of_variable(arrays: &Arrays, count: usize, index: usize) -> usize 
 }
 
 /// Reads memory that may not all exist, and returns how many bytes did.
-fn read_if_there(start: Address, bytes: &mut [u8]) -> usize {
+fn read_if_there(HostAddress(start): HostAddress, bytes: &mut [u8]) -> usize {
     /// The smallest that a page can be. A read stops only between the pieces that it is given.
     const PAGE: usize = 4096;
     let end = start.saturating_add(bytes.len());

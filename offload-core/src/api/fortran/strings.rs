@@ -4,6 +4,7 @@ use anyhow::{Result, anyhow, ensure};
 
 use super::read_if_there;
 use crate::base::item::{Item, MapType};
+use crate::base::memory::HostMemory;
 use crate::base::span::Span;
 
 /// The size that flang 22 gives each string of assumed length, in an array with constant extents.
@@ -13,7 +14,7 @@ const UNKNOWN_LENGTH: usize = 1 << 32;
 /// value that no number has the size of is such a string.
 #[inline]
 pub fn check_value(item: &Item) -> Result<()> {
-    let size = item.host.end.wrapping_sub(item.host.start);
+    let size = item.host.size();
     if size.is_multiple_of(UNKNOWN_LENGTH) && size != 0 && item.is(MapType::BARE) {
         return check_exists(item);
     }
@@ -24,7 +25,10 @@ pub fn check_value(item: &Item) -> Result<()> {
 /// A region gets an assumed length in an item of its own, which points at the `first` string. The
 /// variable itself came `earlier`, and an array of strings as if the length were 1, or
 /// [`UNKNOWN_LENGTH`].
-pub fn apply_length(earlier: &mut [Item], first: &Item, length: usize) -> Result<()> {
+///
+/// # Safety
+/// The items and the length are flang's.
+pub unsafe fn apply_length(earlier: &mut [Item], first: &Item, length: usize) -> Result<()> {
     if first.host.is_empty() {
         return Ok(());
     }
@@ -33,10 +37,11 @@ pub fn apply_length(earlier: &mut [Item], first: &Item, length: usize) -> Result
     }
     for item in earlier.iter_mut().filter(|item| item.is(MapType::PARAMETER) && item.is_one_run()) {
         if item.base == first.base && item.host != first.host {
-            let (offset, size) = (item.host.start.wrapping_sub(item.base), item.host.size());
+            let (offset, size) = (item.host.start - item.base, item.host.size());
             let count = size / if size.is_multiple_of(UNKNOWN_LENGTH) { UNKNOWN_LENGTH } else { 1 };
-            let start = item.base.wrapping_add(offset.wrapping_mul(length));
-            item.host = Span::new(start, count.saturating_mul(length));
+            let start = item.base + offset.wrapping_mul(length);
+            // SAFETY: these are the strings that the item names, at their real length.
+            item.host = unsafe { HostMemory::new(Span::new(start, count.saturating_mul(length))) };
             // A data construct would have mapped too little of the array, which must not pass.
             if length > 1 {
                 item.kind -= MapType::IMPLICIT;

@@ -2,7 +2,9 @@
 
 use anyhow::{Result, ensure};
 
+use crate::base::address::HostAddress;
 use crate::base::item::{Item, ItemList, MapType};
+use crate::base::memory::HostMemory;
 use crate::base::span::Span;
 use crate::mapping::{DataEnvironment, Substitute};
 
@@ -10,13 +12,16 @@ use crate::mapping::{DataEnvironment, Substitute};
 const TAIL: usize = 64 << 10;
 
 /// The list ends with a parameter at `first`, which spans some components, and with those.
-pub fn replace_if_needed(
+///
+/// # Safety
+/// The items are flang's.
+pub unsafe fn replace_if_needed(
     list: &mut ItemList,
     first: usize,
     data: &mut DataEnvironment,
 ) -> Result<()> {
     let (parent, members) = (list.items[first], &list.items[first + 1..]);
-    let is_inside = |item: &Item| item.has_storage() && parent.host.contains(item.host);
+    let is_inside = |item: &Item| item.has_storage() && parent.host.contains(*item.host);
     let inside = || members.iter().filter(|item| is_inside(item));
     if data.rules.unified
         || parent.base > parent.host.start
@@ -29,8 +34,8 @@ pub fn replace_if_needed(
     if !is_implicit && inside().count() < 2 {
         return Ok(());
     }
-    match data.mapping_in(parent.host)? {
-        Some(mapped) if mapped.contains(parent.host) => return Ok(()),
+    match data.mapping_in(*parent.host)? {
+        Some(mapped) if mapped.contains(*parent.host) => return Ok(()),
         None if !is_implicit => return Ok(()),
         _ => {}
     }
@@ -45,21 +50,20 @@ pub fn replace_if_needed(
         std::io::Error::last_os_error()
     );
     bytes.truncate(size);
-    let copy = Span::new(bytes.as_ptr() as usize, size);
+    // SAFETY: the substitute keeps the copy until the region ends. The original has just been read,
+    // and only those of its bytes are written that the kernel has changed.
+    let [copy, original] = [HostAddress(bytes.as_ptr() as usize), parent.base]
+        .map(|start| unsafe { HostMemory::new(Span::new(start, size)) });
     let mut kind = MapType::PARAMETER | MapType::PRIVATE | MapType::TO;
     let (mut captures, mut others) = (Vec::new(), Vec::new());
     for (position, mut item) in (first + 1..).zip(list.items.drain(first..).skip(1)) {
         let is_pointee = item.is(MapType::POINTER_AND_OBJECT);
-        if is_pointee && parent.host.contains(Span::new(item.pointer, 1)) {
-            let pointer = copy.start + (item.pointer - parent.base);
+        if is_pointee && parent.host.contains(Span::new(item.pointer(), 1)) {
+            let pointer = copy.start + (item.pointer() - parent.base);
             let pointee = Span::new(item.host.start, 0);
-            captures.push(Item::new(
-                MapType::CAPTURE | MapType::IMPLICIT,
-                item.base,
-                pointee,
-                pointer,
-                item.name,
-            ));
+            let capture = MapType::CAPTURE | MapType::IMPLICIT;
+            // SAFETY: the pointer lies in the copy.
+            captures.push(unsafe { Item::new(capture, item.base, pointee, pointer, item.name) });
             item.kind -= MapType::POINTER_AND_OBJECT;
             if is_implicit {
                 kind |= item.kind & MapType::FROM;
@@ -69,12 +73,12 @@ pub fn replace_if_needed(
             others.push((position, item));
         }
     }
-    list.push(Item::new(kind, copy.start, copy, 0, parent.name));
+    list.push(Item::plain(kind, copy.start, copy, parent.name));
     captures.into_iter().for_each(|capture| list.push(capture));
     for section in data.sections.iter_mut().filter(|section| section.item > first) {
         section.item = list.items.len() + others.partition_point(|&(old, _)| old < section.item);
     }
     others.into_iter().for_each(|(_, item)| list.push(item));
-    data.substitutes.push(Substitute { item: first, original: parent.base, bytes });
+    data.substitutes.push(Substitute { item: first, original, bytes });
     Ok(())
 }

@@ -6,14 +6,14 @@
 //! an error.
 
 use anyhow::{Result, bail};
-use plugin_abi::Address;
 
 use super::readings::{Reading, Section};
 use super::records::Form;
 use super::{Update, describe, text_of};
+use crate::base::address::HostAddress;
 use crate::base::item::Item;
 use crate::base::loader;
-use crate::base::span::Span;
+use crate::base::span::HostSpan;
 use crate::base::summary::Summary;
 use crate::code::registry;
 
@@ -52,9 +52,9 @@ impl Update<'_> {
                 Place::Partly => false,
                 // The array may be mapped only in part, unless it cannot reach that far.
                 Place::Elsewhere => {
-                    let end = registry::variable_at(item.base).map(|variable| variable.end);
-                    let end = end.or_else(|| loader::end_of_frame_at(item.base));
-                    end.is_none_or(|end| span(item.base, section, plain).end <= end)
+                    let end = registry::variable_at(item.base.0).map(|variable| variable.end);
+                    let end = end.or_else(|| loader::end_of_frame_at(item.base.0));
+                    end.is_none_or(|end| span(item.base, section, plain).end.0 <= end)
                 }
             };
         }
@@ -102,7 +102,7 @@ impl Update<'_> {
     /// The readings that lie in a mapping of the array, and for choice leave it with whole rows.
     fn best_fits(
         &mut self,
-        base: Address,
+        base: HostAddress,
         section: &Section,
         readings: &[Reading],
     ) -> Result<Vec<Reading>> {
@@ -138,10 +138,11 @@ impl Update<'_> {
         }
     }
 
-    fn place(&mut self, base: Address, section: &Section, reading: Reading) -> Result<Place> {
+    fn place(&mut self, base: HostAddress, section: &Section, reading: Reading) -> Result<Place> {
         let span = span(base, section, reading);
-        let is_own =
-            |mapping: &Summary| mapping.base == base || mapping.host.contains(Span::new(base, 1));
+        let is_own = |mapping: &Summary| {
+            mapping.base == base || mapping.host.contains(HostSpan::new(base, 1))
+        };
         let Some(mapping) = self.context.data.mapping_at(span.start)?.filter(is_own) else {
             return Ok(Place::Elsewhere);
         };
@@ -154,12 +155,12 @@ impl Update<'_> {
     }
 }
 
-fn span(base: Address, section: &Section, reading: Reading) -> Span {
-    let start = base.wrapping_add(reading.offset);
-    Span::new(start, section.grid(reading, start).source_extent())
+fn span(base: HostAddress, section: &Section, reading: Reading) -> HostSpan {
+    let start = base + reading.offset;
+    HostSpan::new(start, section.grid(reading, start.0).source_extent())
 }
 
 /// A mapping that starts where the array does ends, nearly always, where a row does.
-fn has_whole_rows(mapping: &Summary, base: Address, reading: Reading) -> bool {
+fn has_whole_rows(mapping: &Summary, base: HostAddress, reading: Reading) -> bool {
     mapping.host.start != base || mapping.host.size().is_multiple_of(reading.unit)
 }

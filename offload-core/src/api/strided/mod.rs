@@ -20,7 +20,9 @@ use self::readings::Section;
 use self::records::{Form, Record, Records};
 use self::text::{Bound, Subscript, Text};
 use super::items::{Arrays, NON_CONTIGUOUS, RawItem};
+use crate::base::address::HostAddress;
 use crate::base::item::{Item, MapType};
+use crate::base::memory::HostMemory;
 use crate::base::report;
 use crate::base::source::Name;
 use crate::base::span::Span;
@@ -97,7 +99,9 @@ impl<'a> Update<'a> {
             };
             // A grid is large, and `?` would copy it.
             let Ok(grid) = &found else { return found.map(drop) };
-            item.host = Span::new(grid.source, grid.source_extent());
+            let extent = Span::new(HostAddress(grid.source), grid.source_extent());
+            // SAFETY: this is the section that the item names.
+            item.host = unsafe { HostMemory::new(extent) };
             let ThreadContext { data, list, .. } = &mut *self.context;
             // SAFETY: the promise made to `new`; the grid is the item's.
             match unsafe { self.arrays.mapper(index) } {
@@ -130,7 +134,7 @@ impl<'a> Update<'a> {
             [Subscript { lower: Bound::Constant(lower), length: Bound::Variable(_), .. }]
                 if raw.parent().is_none() || item.is(MapType::POINTER_AND_OBJECT) =>
             {
-                raw.begin.wrapping_sub(item.base).checked_div(lower)
+                raw.begin.wrapping_sub(item.base.0).checked_div(lower)
             }
             _ => None,
         };
@@ -175,17 +179,17 @@ impl<'a> Update<'a> {
             return Ok(section.grid(reading.unwrap_or_default(), start));
         }
         let reading = self.choose(item, &section, records.form)?;
-        let start = item.base.wrapping_add(reading.offset);
+        let start = item.base + reading.offset;
         // clang widens a negative `int` as if it had no sign, which puts it 2^32 rows too far on.
         let is_wrapped = reading.offset.checked_div(reading.unit).is_some_and(|row| row >> 31 == 1)
             && self.context.data.mapping_at(start)?.is_none();
-        let start = if is_wrapped { start.wrapping_sub(reading.unit << 32) } else { start };
+        let start = if is_wrapped { start - (reading.unit << 32) } else { start };
         if let Some(text) =
             text.as_ref().filter(|_| indices.iter().any(|index| index.lower != Bound::Constant(0)))
         {
             self.check_indices(item, text, start)?;
         }
-        Ok(section.grid(reading, start))
+        Ok(section.grid(reading, start.0))
     }
 
     fn records(
@@ -199,7 +203,7 @@ impl<'a> Update<'a> {
         let is_misplaced = raw.parent().is_some()
             && raw.size == 0
             && self.releases().is_none_or(|releases| *releases.start() < 22)
-            || self.count > 1 && self.context.data.mapping_at(raw.begin)?.is_some();
+            || self.count > 1 && self.context.data.mapping_at(HostAddress(raw.begin))?.is_some();
         // SAFETY: the promise made to `new`.
         let read =
             || unsafe { Records::read(raw.begin as *const Record, raw.size as usize, spelled) };
@@ -248,7 +252,7 @@ impl<'a> Update<'a> {
 
     /// The indices before the first section have no records. That is right for `rows[3][0:4:2]` if
     /// `rows[3]` is a pointer, which is then the base. The mapping's own text may tell.
-    fn check_indices(&mut self, item: &Item, text: &Text, start: Address) -> Result<()> {
+    fn check_indices(&mut self, item: &Item, text: &Text, start: HostAddress) -> Result<()> {
         const HELP: &str = "help: write each index as a section of length 1, as in `a[3:1][0:4:2]`";
         let (indices, _) = text.split();
         let mapping = self.context.data.mapping_at(start)?;

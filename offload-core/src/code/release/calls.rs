@@ -38,9 +38,11 @@ pub enum Client {
 }
 
 impl Client {
+    pub const PLAIN_SIZE: usize = 552;
+
     pub fn of_size(size: usize) -> Result<Self> {
         match size {
-            552 => Ok(Self::Plain),
+            Self::PLAIN_SIZE => Ok(Self::Plain),
             2096 => Ok(Self::WithDoorbell),
             _ => bail!(
                 "its client for calls to the host has {size} bytes, where LLVM 22's has 552 and \

@@ -52,14 +52,15 @@ impl GpuKernel {
             0 => "cannot make room for a reduction".into(),
             _ => format!("cannot make room for the groupprivate memory of {teams} teams"),
         })?;
-        let buffer = |offset, bytes| if bytes == 0 { 0 } else { storage.address + offset };
+        let buffer = |offset, bytes| if bytes == 0 { 0 } else { storage.address().0 + offset };
         let environment = LaunchEnvironment {
             reduction_buffer: buffer(ALLOCATION_ALIGNMENT, reduction_bytes),
             groupprivate,
             groupprivate_buffer: buffer(global_offset, global_bytes),
         };
         for (position, word) in environment.words(convention).into_iter().enumerate() {
-            queue.write_word(DeviceLocation::lone(storage.address).offset(8 * position), word)?;
+            queue
+                .write_word(DeviceLocation::lone(storage.memory()).slice(8 * position, 8), word)?;
         }
         Ok(Some(storage))
     }

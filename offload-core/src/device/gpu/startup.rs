@@ -7,6 +7,7 @@ use plugin_abi::{Address, DeviceFacts, Launch, client};
 
 use super::{GpuImage, Vendor};
 use crate::base::config::CONFIG;
+use crate::base::memory::DeviceMemory;
 use crate::code::release::{self, DeviceEnvironment, HEAP, HEAP_TRACKER};
 use crate::memory::pool::{Allocator, Shape, Storage};
 use crate::memory::transfer::WorkQueue;
@@ -27,11 +28,11 @@ pub struct Context<'a> {
 }
 
 impl Context<'_> {
-    fn allocate(&mut self, size: usize) -> Result<Address> {
+    fn allocate(&mut self, size: usize) -> Result<DeviceMemory> {
         let storage = self.allocator.allocate(Shape::of_size(size))?;
-        let address = storage.address;
+        let memory = storage.memory();
         self.memory.push(storage);
-        Ok(address)
+        Ok(memory)
     }
 
     /// Null if there are no values.
@@ -39,16 +40,16 @@ impl Context<'_> {
         if values.is_empty() {
             return Ok(0);
         }
-        let address = self.allocate(size_of_val(values))?;
-        self.queue.write(address, values).map(|()| address)
+        let memory = self.allocate(size_of_val(values))?;
+        self.queue.write(memory, values).map(|()| memory.start.0)
     }
 
     /// Does nothing if the image has no such variable.
     fn set<T>(&mut self, name: &CStr, value: T) -> Result<()> {
-        let Some(global) = self.module.global(name)? else { return Ok(()) };
-        let (found, expected) = (global.size, size_of::<T>());
+        let Some(global) = DeviceMemory::variable(self.module, name)? else { return Ok(()) };
+        let (found, expected) = (global.size(), size_of::<T>());
         ensure!(found >= expected, "{name:?} has {found} bytes, where {expected} were expected");
-        self.queue.write(global.address, &[value])
+        self.queue.write(global, &[value])
     }
 }
 
@@ -92,7 +93,7 @@ fn give_heap(context: &mut Context) -> Result<()> {
         0 => DEFAULT_HEAP_SIZE.min(context.driver.available_memory()? / 8).max(1),
         size => size,
     };
-    let heap = context.allocate(size)?;
+    let heap = context.allocate(size)?.start.0;
     context.set(HEAP, release::heap_words(pool.address, heap, size))?;
     context.set(HEAP_TRACKER.0, HEAP_TRACKER.1)
 }
@@ -149,16 +150,17 @@ impl Routines {
             arguments: Default::default(),
             argument_bytes: 0,
         };
-        context.queue.launch(&kernel, &launch)?;
+        // SAFETY: the kernel takes no arguments, and `context` holds its module.
+        unsafe { context.queue.launch(&kernel, &launch) }?;
         context.queue.finish()
     }
 
     fn build_array(&self, context: &mut Context) -> Result<()> {
         let mut functions = Vec::new();
         for (_, symbol) in &self.objects {
-            let object = context.module.global(&CString::new(&**symbol)?)?;
+            let object = DeviceMemory::variable(context.module, &CString::new(&**symbol)?)?;
             let object = object.with_context(|| format!("the image has no {symbol}"))?;
-            functions.push(context.queue.read_word(object.address)?);
+            functions.push(context.queue.read_pointer(object)?);
         }
         let start = context.upload(&functions)?;
         let bound = |which| CString::new(format!("__{}_array_{which}", self.stem));

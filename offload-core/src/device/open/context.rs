@@ -36,6 +36,22 @@ pub struct ThreadContext {
     other_memory: [Option<Box<Allocator>>; 2],
 }
 
+/// The number by which a program names a kernel.
+pub struct KernelId(Address);
+
+impl KernelId {
+    /// # Safety
+    /// The library that holds the kernel stays open for as long as the result lives.
+    #[inline(always)]
+    pub unsafe fn new(id: Address) -> Self {
+        Self(id)
+    }
+
+    pub fn get(&self) -> Address {
+        self.0
+    }
+}
+
 #[derive(Clone, Copy)]
 struct KernelPointer(*const Kernel);
 
@@ -74,14 +90,13 @@ impl ThreadContext {
         Ok(())
     }
 
-    /// The result lives until its library is closed, which a program may not do during a launch.
     #[inline]
-    pub fn kernel<'launch>(&mut self, id: Address) -> Result<&'launch Kernel> {
+    pub fn kernel<'id>(&mut self, &KernelId(id): &'id KernelId) -> Result<&'id Kernel> {
         let kernel = match self.recent_kernels[scatter(id, RECENT_KERNELS)] {
             Some((recent, kernel)) if recent == id => kernel,
             _ => self.find_kernel(id)?,
         };
-        // SAFETY: the kernel's library is open, as its code is the caller. Had the id belonged to
+        // SAFETY: a kernel lives until its library is closed, which `KernelId` rules out. Had the id belonged to
         // a library that was closed since, the generation would have changed and emptied the cache.
         Ok(unsafe { &*kernel.0 })
     }

@@ -8,11 +8,12 @@
 use std::ffi::{CStr, CString};
 
 use anyhow::{Result, ensure};
-use plugin_abi::{Address, Global};
+use plugin_abi::Address;
 use rustc_hash::FxHashMap;
 
 use super::scope::Scope;
 use crate::base::item::{Item, MapType};
+use crate::base::memory::DeviceMemory;
 use crate::base::sync::{Mutex, Once, Rank};
 use crate::code::image::variables::{self, Writable};
 use crate::mapping::DataEnvironment;
@@ -28,7 +29,7 @@ pub struct Duplicates(Mutex<FxHashMap<Address, Variable>>);
 struct Variable {
     name: String,
     /// With the program that holds each. The first is the one that is mapped.
-    copies: Vec<(usize, Address)>,
+    copies: Vec<(usize, DeviceMemory)>,
     /// What all copies held when they were last made equal. Empty while there is only one.
     agreed: Vec<u8>,
 }
@@ -55,7 +56,7 @@ impl Duplicates {
     pub fn add(
         &self,
         program: usize,
-        globals: &[(&CStr, Address, Global)],
+        globals: &[(&CStr, Address, DeviceMemory)],
         image: impl Fn() -> Vec<u8>,
         queue: &mut WorkQueue,
     ) -> Result<()> {
@@ -69,23 +70,23 @@ impl Duplicates {
             if first.is_some() {
                 let all = writable.get_or_init(|| variables::writable(&image()));
                 let Some(definition) = all.get(name) else { continue };
-                value.resize(global.size, 0);
-                queue.read(global.address, &mut value)?;
+                value.resize(global.size(), 0);
+                queue.read(global, &mut value)?;
                 check_can_be_copied(name, definition, &value)?;
             }
             let mut all = self.0.lock();
             let variable = all.entry(host).or_default();
             variable.name = name.to_string_lossy().into_owned();
-            variable.copies.push((program, global.address));
+            variable.copies.push((program, global));
             if variable.agreed.is_empty() {
                 variable.agreed = value;
             } else {
                 ensure!(
-                    variable.agreed.len() == global.size,
+                    variable.agreed.len() == global.size(),
                     "`{}` has different sizes in two of the program's files",
                     variable.name
                 );
-                queue.write(global.address, &variable.agreed)?;
+                queue.write(global, &variable.agreed)?;
             }
         }
         Ok(())
@@ -100,7 +101,7 @@ impl Duplicates {
 
     /// For a kernel that can run the code of these programs.
     pub fn reached_by(&'static self, programs: &[usize]) -> Option<Reached> {
-        let count = |copies: &[(usize, Address)]| {
+        let count = |copies: &[(usize, DeviceMemory)]| {
             copies.iter().filter(|(holder, _)| programs.contains(holder)).count()
         };
         let all = self.0.lock();
@@ -146,7 +147,7 @@ impl Reached {
             let Some(Variable { name, copies, agreed }) = all.get_mut(&host) else { continue };
             // A pointer to the variable leads to the mapped copy.
             let points_at_it = |item: &Item| {
-                item.is(MapType::PARAMETER) && item.host.start.wrapping_sub(host) < agreed.len()
+                item.is(MapType::PARAMETER) && item.host.start.0.wrapping_sub(host) < agreed.len()
             };
             let may_have_used_two =
                 ran_with.is_some_and(|items| reaches_several || items.iter().any(points_at_it));

@@ -18,6 +18,7 @@ use rustc_hash::FxHashMap;
 
 use super::scope::{self, Scope};
 use super::{Device, Program, duplicates};
+use crate::base::memory::DeviceMemory;
 use crate::base::span::Span;
 use crate::base::sync::{Mutex, Once, Rank};
 use crate::code::image::linkage::{self, Import};
@@ -222,7 +223,10 @@ impl Program {
                 let Some(image) = user.image(device)? else { break };
                 for (place, addend) in linkage::uses(&image, &import) {
                     let address = (self.origin()? + offset).wrapping_add_signed(addend);
-                    data.queue.write(user.origin()? + place, &[address])?;
+                    // SAFETY: the image says that it stores this import's address there.
+                    let word =
+                        unsafe { DeviceMemory::at(user.origin()? + place, size_of_val(&address)) };
+                    data.queue.write(word, &[address])?;
                 }
                 user.links.later_sources.lock().push(Arc::downgrade(self));
                 user.links.open.lock().retain(|wanted| wanted.import.index != import.index);

@@ -16,7 +16,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use plugin_abi::{Address, DeviceClass, DeviceFacts, DeviceIdentity, MemoryKind, client};
 
-pub use self::context::ThreadContext;
+pub use self::context::{KernelId, ThreadContext};
 use self::duplicates::Duplicates;
 pub use self::lease::Lease;
 use self::pins::Pins;

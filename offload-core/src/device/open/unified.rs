@@ -72,7 +72,7 @@ impl ThreadContext {
         let not_passed = MapType::LITERAL | MapType::PRIVATE | MapType::ATTACH | MapType::EXPANDED;
         for item in self.list.items.iter().filter(|item| !item.is_mapped() && !item.is(not_passed))
         {
-            if item.host.start == 0 || self.device.driver_reaches(item.host)? {
+            if item.host.start.is_null() || self.device.driver_reaches(item.host.plain())? {
                 continue;
             }
             if item.has_storage() {

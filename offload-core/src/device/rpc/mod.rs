@@ -22,11 +22,12 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use plugin_abi::{Address, DeviceFacts, MemoryKind, client};
+use plugin_abi::{DeviceFacts, MemoryKind, client};
 
 pub use self::callbacks::register as register_callback;
 pub use self::heap::Heap;
 use self::port::{Abandoned, Mailboxes};
+use crate::base::memory::DeviceMemory;
 use crate::base::sync::{Backoff, process};
 use crate::base::{report, shutdown};
 use crate::code::image::Contents;
@@ -59,7 +60,7 @@ pub struct Owner {
 pub struct Server {
     shared: Arc<Shared>,
     /// The layout of the image's client, and where it is on the device.
-    client: (Client, Address),
+    client: (Client, DeviceMemory),
     size: usize,
     /// The processes in which the client was filled in, and a thread was started. The child of a
     /// fork needs both again.
@@ -121,8 +122,8 @@ impl Server {
             shared.thread.store(0, SeqCst);
             shared.is_looking.store(false, SeqCst);
             shared.is_in_call.store(false, SeqCst);
-            let (client, address) = self.client;
-            queue.write(address, &client.words(&shared.mailboxes.places))?;
+            let (client, memory) = self.client;
+            queue.write(memory, &client.words(&shared.mailboxes.places))?;
             self.connected_in.store(process(), SeqCst);
         }
         Ok(())
@@ -254,14 +255,15 @@ impl Shared {
 fn find_client(
     module: &client::Module,
     queue: &mut WorkQueue,
-) -> Result<Option<(Client, Address)>> {
-    if let Some(client) = module.global(CLIENT)? {
-        return Ok(Some((Client::of_size(client.size)?, client.address)));
+) -> Result<Option<(Client, DeviceMemory)>> {
+    if let Some(client) = DeviceMemory::variable(module, CLIENT)? {
+        return Ok(Some((Client::of_size(client.size())?, client)));
     }
-    let Some(pointer) = module.global(CLIENT_POINTER)? else { return Ok(None) };
-    let client = queue.read_word(pointer.address)?;
-    ensure!(client != 0, "its pointer to the client for calls to the host is null");
-    Ok(Some((Client::Plain, client)))
+    let Some(pointer) = DeviceMemory::variable(module, CLIENT_POINTER)? else { return Ok(None) };
+    let client = queue.read_pointer(pointer)?;
+    ensure!(!client.is_null(), "its pointer to the client for calls to the host is null");
+    // SAFETY: the image points at its own client.
+    Ok(Some((Client::Plain, unsafe { DeviceMemory::at(client.0, Client::PLAIN_SIZE) })))
 }
 
 /// The number of ports that the device can use at once, and of lanes in each.

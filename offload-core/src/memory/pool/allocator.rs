@@ -7,8 +7,10 @@ use plugin_abi::{Address, ErrorKind};
 
 use super::Pool;
 use super::block::{Block, GRANULE, LARGEST_SMALL, Origin, Part, SizeClass};
+use crate::base::address::{DeviceAddress, HostAddress};
 use crate::base::lookup_cache::LookupCache;
-use crate::base::span::Span;
+use crate::base::memory::DeviceMemory;
+use crate::base::span::{HostSpan, Span};
 
 const CACHE_BYTES: usize = 4 << 20;
 const MOST_SHARES: usize = 1024;
@@ -29,7 +31,8 @@ impl Shape {
     /// The type is unknown, so the copy is as well aligned as the original and its base happen to
     /// be: up to a page, or for large data up to a huge page.
     #[inline]
-    pub fn like(host: Span, base: Address) -> Self {
+    pub fn like(host: HostSpan, base: HostAddress) -> Self {
+        let (host, base) = (host.plain(), base.0);
         let most = host.size().clamp(4096, 2 << 20).ilog2();
         let bits = host.start.trailing_zeros().max(base.trailing_zeros()).clamp(4, most);
         let alignment = 1 << bits;
@@ -65,7 +68,7 @@ pub enum Exposure {
 /// A share of a block. It goes back through [`Allocator::release`].
 pub struct Storage {
     block: &'static Block,
-    pub address: Address,
+    address: Address,
     /// For a packed item: its size, and the gap before it, which is its too. Otherwise zero.
     packed_size: u16,
     gap: u16,
@@ -76,6 +79,19 @@ impl Storage {
     #[inline]
     fn alone(block: &'static Block, address: Address) -> Self {
         Self { block, address, packed_size: 0, gap: 0, exposure: Exposure::Hidden }
+    }
+
+    #[inline]
+    pub fn address(&self) -> DeviceAddress {
+        DeviceAddress(self.address)
+    }
+
+    /// From its start to the end of its block.
+    #[inline]
+    pub fn memory(&self) -> DeviceMemory {
+        let end = DeviceAddress(self.block.address() + self.block.size());
+        // SAFETY: the block stays allocated until this storage is released.
+        unsafe { DeviceMemory::new(Span { start: self.address(), end }) }
     }
 
     /// The same for all storage in one block.
@@ -355,7 +371,7 @@ mod tests {
         for (base, start) in
             [(0x7000, 0x7000), (0x7000, 0x7f04), (0x7010, 0x7013), (0x7200, 0x7308)]
         {
-            let shape = Shape::like(Span::new(start, 100), base);
+            let shape = Shape::like(Span::new(HostAddress(start), 100), HostAddress(base));
             for block in (0x10000..0x12000).step_by(GRANULE) {
                 let address = shape.place(block);
                 assert!(address + 100 <= block + shape.block_size());

@@ -69,14 +69,14 @@ fn jobs() -> MutexGuard<'static, Vec<Arc<Job>>> {
 }
 
 /// Returns when the bytes have been copied.
-pub fn copy(destination: Address, source: Address, size: usize) {
+///
+/// # Safety
+/// Both sides are valid host memory.
+pub unsafe fn copy(destination: Address, source: Address, size: usize) {
     share(size, &|offset, size| {
-        copy_on_host(&Transfer::linear(
-            Direction::ToHost,
-            destination + offset,
-            source + offset,
-            size,
-        ));
+        let part = Transfer::linear(Direction::ToHost, destination + offset, source + offset, size);
+        // SAFETY: the caller's promise.
+        unsafe { copy_on_host(&part) };
     });
 }
 

@@ -91,18 +91,15 @@ fn walk(
     Ok(())
 }
 
-#[inline]
-pub fn read_host_word(address: Address) -> Address {
-    // SAFETY: the program vouched for its addresses at the C interface.
-    unsafe { (address as *const Address).read_unaligned() }
-}
-
 /// Performs a transfer both of whose sides are host memory.
-pub fn copy_on_host(plane: &Transfer) {
+///
+/// # Safety
+/// Its rows are valid on both sides.
+pub unsafe fn copy_on_host(plane: &Transfer) {
     for row in 0..plane.rows {
         let from = (plane.source + row * plane.source_pitch) as *const u8;
         let to = (plane.destination + row * plane.destination_pitch) as *mut u8;
-        // SAFETY: the program vouched for its addresses at the C interface.
+        // SAFETY: the caller's promise.
         unsafe { std::ptr::copy(from, to, plane.width) };
     }
 }

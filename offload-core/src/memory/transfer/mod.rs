@@ -1,8 +1,7 @@
 //! Moves data between the host and one device, gathering small copies into few transfers.
 //!
-//! This is where addresses become memory accesses. Its functions are not marked unsafe: a host
-//! address comes from the program, which vouched for it at the C interface, and a device address
-//! from there, the pool or a loaded module.
+//! This is where addresses become memory accesses. A safe function takes [`HostMemory`] and
+//! [`DeviceMemory`], which somebody has vouched for. One that takes a bare [`Transfer`] is unsafe.
 
 mod copy_threads;
 mod grid;
@@ -16,10 +15,13 @@ use anyhow::{Context, Result};
 use plugin_abi::{Address, Direction, Launch, Transfer, client};
 
 pub use self::copy_threads::{PROCESSORS, never_share_copies, remember_processors, settle_thread};
-pub use self::grid::{Axis, Grid, MAX_AXES, copy_on_host, read_host_word};
+pub use self::grid::{Axis, Grid, MAX_AXES, copy_on_host};
 use self::running::KernelFlag;
 pub use self::running::{Pause, RunningKernels};
 use self::staging::Stage;
+use crate::base::address::{DeviceAddress, POINTER_SIZE};
+use crate::base::memory::{DeviceMemory, HostMemory};
+use crate::base::span::Span;
 use crate::base::sync::{AtomicU64, Ordering};
 
 /// A copy this short is made at once where the device allows, since nobody gains by its waiting.
@@ -28,10 +30,10 @@ const BRIEF: usize = 64 << 10;
 /// From here a copy on an immediate device outgrows a core's caches, and gains from helpers.
 const SHARED_FROM: usize = 8 << 20;
 
-/// A device address, and what is known of the memory around it.
+/// Device memory, and what is known of the memory around it.
 #[derive(Clone, Copy)]
 pub struct DeviceLocation {
-    pub address: Address,
+    pub memory: DeviceMemory,
     /// Sites with the same value lie in one allocation, so a transfer may span them.
     pub allocation: usize,
     /// The allocation holds nothing yet, so a transfer may overwrite its gaps.
@@ -39,13 +41,13 @@ pub struct DeviceLocation {
 }
 
 impl DeviceLocation {
-    pub fn lone(address: Address) -> Self {
-        Self { address, allocation: address, blank: false }
+    pub fn lone(memory: DeviceMemory) -> Self {
+        Self { memory, allocation: memory.start.0, blank: false }
     }
 
-    #[inline]
-    pub fn offset(self, bytes: usize) -> Self {
-        Self { address: self.address + bytes, ..self }
+    #[inline(always)]
+    pub fn slice(self, offset: usize, size: usize) -> Self {
+        Self { memory: self.memory.slice(offset, size), ..self }
     }
 }
 
@@ -54,16 +56,36 @@ impl DeviceLocation {
 #[derive(Clone, Copy)]
 struct Piece {
     site: DeviceLocation,
-    size: usize,
     action: Action,
 }
 
+impl Piece {
+    #[inline(always)]
+    fn span(&self) -> Span {
+        self.site.memory.plain()
+    }
+
+    #[inline(always)]
+    fn size(&self) -> usize {
+        self.site.memory.size()
+    }
+}
+
+/// A host address here starts a [`HostMemory`] of the piece's size.
 #[derive(Clone, Copy)]
 enum Action {
     Upload(Address),
     Write(Address),
     Download(Address),
     Prefetch,
+}
+
+/// At least one row of `width` bytes.
+#[derive(Clone, Copy)]
+pub struct Rows {
+    pub rows: usize,
+    pub width: usize,
+    pub pitch: usize,
 }
 
 /// A queue, and how often it has been waited for. Other threads order their work after it.
@@ -131,61 +153,78 @@ impl WorkQueue {
     }
 
     #[inline]
-    pub fn upload(&mut self, site: DeviceLocation, host: Address, size: usize) -> Result<()> {
-        self.add(Piece { site, size, action: Action::Upload(host) })
+    pub fn upload(&mut self, site: DeviceLocation, host: HostMemory) -> Result<()> {
+        self.add(Piece { site: site.slice(0, host.size()), action: Action::Upload(host.start.0) })
     }
 
     #[inline]
-    pub fn download(&mut self, host: Address, site: DeviceLocation, size: usize) -> Result<()> {
-        self.add(Piece { site, size, action: Action::Download(host) })
+    pub fn download(&mut self, host: HostMemory, site: DeviceLocation) -> Result<()> {
+        self.add(Piece { site: site.slice(0, host.size()), action: Action::Download(host.start.0) })
     }
 
     #[inline]
     pub fn write_word(&mut self, site: DeviceLocation, value: Address) -> Result<()> {
-        self.add(Piece { site, size: size_of::<Address>(), action: Action::Write(value) })
+        self.add(Piece { site: site.slice(0, POINTER_SIZE), action: Action::Write(value) })
     }
 
     /// Uploads the runtime's own data, and waits.
-    pub fn write<T>(&mut self, address: Address, values: &[T]) -> Result<()> {
-        self.upload(
-            DeviceLocation::lone(address),
-            values.as_ptr() as Address,
-            size_of_val(values),
-        )?;
+    pub fn write<T>(&mut self, device: DeviceMemory, values: &[T]) -> Result<()> {
+        let site = DeviceLocation::lone(device).slice(0, size_of_val(values));
+        self.add(Piece { site, action: Action::Upload(values.as_ptr() as Address) })?;
         self.finish()
     }
 
     /// Downloads into the runtime's own memory, and waits.
-    pub fn read(&mut self, address: Address, bytes: &mut [u8]) -> Result<()> {
+    pub fn read(&mut self, device: DeviceMemory, bytes: &mut [u8]) -> Result<()> {
         if !bytes.is_empty() {
-            self.download(
-                bytes.as_mut_ptr() as Address,
-                DeviceLocation::lone(address),
-                bytes.len(),
-            )?;
+            let site = DeviceLocation::lone(device).slice(0, bytes.len());
+            self.add(Piece { site, action: Action::Download(bytes.as_mut_ptr() as Address) })?;
         }
         self.finish()
     }
 
-    pub fn read_word(&mut self, address: Address) -> Result<Address> {
-        let mut word = [0; size_of::<Address>()];
-        self.read(address, &mut word).map(|()| Address::from_ne_bytes(word))
+    pub fn read_pointer(&mut self, device: DeviceMemory) -> Result<DeviceAddress> {
+        let mut word = [0; POINTER_SIZE];
+        self.read(device, &mut word).map(|()| DeviceAddress(Address::from_ne_bytes(word)))
     }
 
     #[inline(always)]
     fn add(&mut self, piece: Piece) -> Result<()> {
-        if self.immediate && piece.size <= BRIEF && self.pieces.is_empty() {
+        if self.immediate && piece.size() <= BRIEF && self.pieces.is_empty() {
             return send_directly(&self.timeline.queue, &piece);
         }
         self.pieces.push(piece);
         Ok(())
     }
 
-    /// Adds a transfer of any direction and any number of rows.
+    /// Adds a copy of rows that lie `pitch` apart on both sides, from the start of each.
     #[inline]
-    pub fn add_plane(&mut self, plane: &Transfer) -> Result<()> {
+    pub fn add_rows(
+        &mut self,
+        direction: Direction,
+        (host, device): (HostMemory, DeviceMemory),
+        Rows { rows, width, pitch }: Rows,
+    ) -> Result<()> {
+        let extent = (rows - 1).saturating_mul(pitch).saturating_add(width);
+        let (host, device) = (host.slice(0, extent).start.0, device.slice(0, extent).start.0);
+        let row = match direction {
+            Direction::ToDevice => Transfer::linear(direction, device, host, width),
+            _ => Transfer::linear(Direction::ToHost, host, device, width),
+        };
+        let plane = Transfer { rows, source_pitch: pitch, destination_pitch: pitch, ..row };
+        // SAFETY: every row lies in memory that was vouched for.
+        unsafe { self.add_plane(&plane) }
+    }
+
+    /// Adds a transfer of any direction and any number of rows.
+    ///
+    /// # Safety
+    /// Its rows are valid on both sides until the queue has finished.
+    #[inline]
+    pub unsafe fn add_plane(&mut self, plane: &Transfer) -> Result<()> {
         if self.immediate && plane.rows * plane.width <= BRIEF {
-            return send(&self.timeline.queue, plane);
+            // SAFETY: the caller's promise.
+            return unsafe { send(&self.timeline.queue, plane) };
         }
         self.planes.push(*plane);
         Ok(())
@@ -193,21 +232,22 @@ impl WorkQueue {
 
     /// Fetches data that may be wanted once the queued work is done, so that one wait serves both.
     /// What does not fit the stage is left for the download itself.
-    pub fn prefetch(&mut self, wanted: impl Iterator<Item = (DeviceLocation, usize)>) {
+    pub fn prefetch(&mut self, wanted: impl Iterator<Item = DeviceLocation>) {
         let mut room = self.stage.as_ref().map_or(staging::CAPACITY, Stage::room);
-        for (site, size) in wanted {
+        for site in wanted {
+            let size = site.memory.size();
             // With the padding that keeps its alignment, or that follows it in the stage.
             let needed = size + 64;
             if size <= staging::LARGEST_STAGED && needed <= room {
                 room -= needed;
-                self.pieces.push(Piece { site, size, action: Action::Prefetch });
+                self.pieces.push(Piece { site, action: Action::Prefetch });
             }
         }
     }
 
     /// Completes a download from what was prefetched before the last wait, if that covers it.
-    pub fn take_prefetched(&self, host: Address, site: DeviceLocation, size: usize) -> bool {
-        self.stage.as_ref().is_some_and(|stage| stage.take_prefetched(host, site.address, size))
+    pub fn take_prefetched(&self, host: HostMemory, site: DeviceLocation) -> bool {
+        self.stage.as_ref().is_some_and(|stage| stage.take_prefetched(host, site.memory.start))
     }
 
     /// Queues everything that was added. Returns whether that will keep the device busy for long.
@@ -218,14 +258,17 @@ impl WorkQueue {
 
     fn send_all(&mut self) -> Result<bool> {
         let queue = &self.timeline.queue;
-        let long = self.pieces.iter().any(|piece| piece.size > staging::LARGEST_STAGED);
+        let long = self.pieces.iter().any(|piece| piece.size() > staging::LARGEST_STAGED);
         let sent = if self.immediate {
             let pieces = self.pieces.iter().try_for_each(|piece| send_shared(queue, piece));
-            pieces.and_then(|()| self.planes.iter().try_for_each(|plane| send(queue, plane)))
+            // SAFETY: the promise made to `add_plane`.
+            let send = |plane| unsafe { send(queue, plane) };
+            pieces.and_then(|()| self.planes.iter().try_for_each(send))
         } else {
             self.busy = true;
             let stage = self.stage.get_or_insert_with(|| Stage::new(self.driver, queue));
-            stage.send(&mut self.pieces, &self.planes)
+            // SAFETY: the promise made to `add_plane`.
+            unsafe { stage.send(&mut self.pieces, &self.planes) }
         };
         self.pieces.clear();
         self.planes.clear();
@@ -260,9 +303,10 @@ impl WorkQueue {
         Ok(waited?)
     }
 
-    /// The arguments must be those that the kernel expects, and its module must be loaded.
+    /// # Safety
+    /// The arguments are those that the kernel expects, and its module is loaded.
     #[inline(always)]
-    pub fn launch(&mut self, kernel: &client::Kernel, launch: &Launch) -> Result<()> {
+    pub unsafe fn launch(&mut self, kernel: &client::Kernel, launch: &Launch) -> Result<()> {
         self.flush()?;
         if let Some(stage) = &mut self.stage {
             stage.forget_prefetched();
@@ -271,24 +315,27 @@ impl WorkQueue {
             self.busy = true;
             self.kernel_flag.inspect(|flag| flag.raise());
         }
-        // SAFETY: the program's compiler made both the kernel and its list of arguments.
+        // SAFETY: the caller's promise.
         Ok(unsafe { self.timeline.queue.launch(kernel, launch) }?)
     }
 
-    pub fn fill(&mut self, start: Address, value: u8, size: usize) -> Result<()> {
+    pub fn fill(&mut self, device: DeviceMemory, value: u8) -> Result<()> {
         self.busy = !self.immediate;
-        // SAFETY: the program vouched for its addresses at the C interface.
-        Ok(unsafe { self.timeline.queue.fill(start, value, size) }?)
+        // SAFETY: the memory was vouched for.
+        Ok(unsafe { self.timeline.queue.fill(device.start.0, value, device.size()) }?)
     }
 
     /// The error is the driver's own, so that the caller can recognise `UNSUPPORTED`.
-    pub fn copy_from_peer(
+    ///
+    /// # Safety
+    /// The run is valid on both devices until the queue has finished.
+    pub unsafe fn copy_from_peer(
         &mut self,
         peer: &client::Device,
         run: &Transfer,
     ) -> plugin_abi::Result<()> {
         self.busy = !self.immediate;
-        // SAFETY: the program vouched for its addresses at the C interface.
+        // SAFETY: the caller's promise.
         unsafe { self.timeline.queue.copy_from_peer(run.destination, peer, run.source, run.width) }
     }
 
@@ -318,18 +365,18 @@ impl WorkQueue {
 
 /// For an immediate device, which any thread may call.
 fn send_shared(queue: &client::Queue, piece: &Piece) -> Result<()> {
-    if piece.size < SHARED_FROM {
+    if piece.size() < SHARED_FROM {
         return send_directly(queue, piece);
     }
     let failure = OnceLock::new();
-    copy_threads::share(piece.size, &|offset, size| {
+    copy_threads::share(piece.size(), &|offset, size| {
         let action = match piece.action {
             Action::Upload(host) => Action::Upload(host + offset),
             Action::Download(host) => Action::Download(host + offset),
             other => other,
         };
         if let Err(error) =
-            send_directly(queue, &Piece { site: piece.site.offset(offset), size, action })
+            send_directly(queue, &Piece { site: piece.site.slice(offset, size), action })
         {
             let _ = failure.set(error);
         }
@@ -339,22 +386,25 @@ fn send_shared(queue: &client::Queue, piece: &Piece) -> Result<()> {
 
 #[inline(always)]
 fn send_directly(queue: &client::Queue, piece: &Piece) -> Result<()> {
-    let Piece { site, size, action } = piece;
-    let transfer = match action {
-        Action::Upload(host) => Transfer::linear(Direction::ToDevice, site.address, *host, *size),
+    let (device, size) = (piece.span().start, piece.size());
+    let transfer = match &piece.action {
+        Action::Upload(host) => Transfer::linear(Direction::ToDevice, device, *host, size),
         Action::Write(word) => {
             let word = std::ptr::from_ref(word) as Address;
-            Transfer::linear(Direction::ToDevice, site.address, word, *size)
+            Transfer::linear(Direction::ToDevice, device, word, size)
         }
-        Action::Download(host) => Transfer::linear(Direction::ToHost, *host, site.address, *size),
+        Action::Download(host) => Transfer::linear(Direction::ToHost, *host, device, size),
         Action::Prefetch => return Ok(()),
     };
-    send(queue, &transfer)
+    // SAFETY: a piece is made only of memory that was vouched for.
+    unsafe { send(queue, &transfer) }
 }
 
+/// # Safety
+/// Both sides are valid until the queue has been waited for.
 #[inline(always)]
-fn send(queue: &client::Queue, transfer: &Transfer) -> Result<()> {
-    // SAFETY: the addresses are the program's or the pool's, and every caller waits before they go.
+unsafe fn send(queue: &client::Queue, transfer: &Transfer) -> Result<()> {
+    // SAFETY: the caller's promise.
     unsafe { queue.copy(transfer) }.map_err(|error| copy_failed(error, transfer))
 }
 

@@ -51,7 +51,10 @@ impl Ring {
     }
 
     /// An upload has read its source on return. A download has arrived.
-    pub fn send(&mut self, whole: &Transfer) -> Result<()> {
+    ///
+    /// # Safety
+    /// Both sides are valid until the queue has been waited for.
+    pub unsafe fn send(&mut self, whole: &Transfer) -> Result<()> {
         // A short run goes in four parts, so that it overlaps with itself too.
         let part_size =
             whole.width.div_ceil(4).next_multiple_of(4096).clamp(SMALLEST_PART, SLOT_SIZE);
@@ -62,13 +65,15 @@ impl Ring {
             let slot = self.next_slot();
             slot.vacate()?;
             let part = if whole.direction == Direction::ToDevice {
-                copy_threads::copy(slot.buffer, from, size);
+                // SAFETY: the caller's promise, and a part fits its slot.
+                unsafe { copy_threads::copy(slot.buffer, from, size) };
                 Transfer::linear(Direction::ToDevice, to, slot.buffer, size)
             } else {
                 slot.delivery = Some((to, size));
                 Transfer::linear(Direction::ToHost, slot.buffer, from, size)
             };
-            send(queue, &Transfer { host_is_pinned: true, ..part })?;
+            // SAFETY: as above.
+            unsafe { send(queue, &Transfer { host_is_pinned: true, ..part }) }?;
             queue.record(&slot.event)?;
             slot.in_flight = true;
         }
@@ -97,7 +102,8 @@ impl Slot {
             self.event.wait()?;
         }
         if let Some((host, size)) = self.delivery.take() {
-            copy_threads::copy(host, self.buffer, size);
+            // SAFETY: the promise made to `Ring::send`, which makes every delivery before it returns.
+            unsafe { copy_threads::copy(host, self.buffer, size) };
         }
         Ok(())
     }

@@ -5,7 +5,9 @@ use anyhow::{Context, Result};
 use plugin_abi::{Address, Direction, MemoryKind, Transfer, client};
 
 use super::ring::{self, Ring};
-use super::{Action, DeviceLocation, Piece, copy_on_host, send};
+use super::{Action, Piece, copy_on_host, send};
+use crate::base::address::DeviceAddress;
+use crate::base::memory::HostMemory;
 use crate::base::span::Span;
 
 pub const CAPACITY: usize = 1 << 20;
@@ -41,16 +43,18 @@ impl Stage {
         }
     }
 
-    pub fn send(&mut self, pieces: &mut [Piece], planes: &[Transfer]) -> Result<()> {
+    /// # Safety
+    /// The planes are valid on both sides until the queue has been waited for.
+    pub unsafe fn send(&mut self, pieces: &mut [Piece], planes: &[Transfer]) -> Result<()> {
         self.prefetched.clear();
         // Stable, so that of two pieces at one address the later still wins.
-        pieces.sort_by_key(|piece| (is_upload(piece), piece.site.address));
+        pieces.sort_by_key(|piece| (is_upload(piece), piece.span().start));
         let mut rest = &*pieces;
         // What looks like a gap before this address may have been written by an earlier transfer.
         let mut written_to = 0;
         while let [first, after @ ..] = rest {
-            let (mut count, mut span) = (1, Span::new(first.site.address, first.size));
-            if first.size > LARGEST_STAGED {
+            let (mut count, mut span) = (1, first.span());
+            if first.size() > LARGEST_STAGED {
                 self.send_large(first)?;
             } else {
                 let blank = first.site.blank && span.start >= written_to;
@@ -62,11 +66,12 @@ impl Stage {
             }
             rest = &rest[count..];
         }
-        planes.iter().try_for_each(|plane| self.send_plane(plane))
+        // SAFETY: the caller's promise.
+        planes.iter().try_for_each(|plane| unsafe { self.send_plane(plane) })
     }
 
     fn send_large(&mut self, piece: &Piece) -> Result<()> {
-        let Piece { site: DeviceLocation { address, .. }, size, .. } = *piece;
+        let (address, size) = (piece.span().start, piece.size());
         let (host, whole) = match piece.action {
             Action::Upload(host) => {
                 (host, Transfer::linear(Direction::ToDevice, address, host, size))
@@ -77,18 +82,19 @@ impl Stage {
             Action::Write(_) | Action::Prefetch => unreachable!("these pieces are small"),
         };
         // A driver refuses a run that starts in pinned memory and leaves it.
-        if size < ring::SMALLEST
-            || self.driver.is_pinned(host)? && self.driver.is_pinned(host + size - 1)?
-        {
-            return send(self.queue, &whole);
-        }
+        let is_direct = size < ring::SMALLEST
+            || self.driver.is_pinned(host)? && self.driver.is_pinned(host + size - 1)?;
         let ring = match &mut self.ring {
+            _ if is_direct => &mut None,
             Some(ring) => ring,
             unset => unset.insert(Ring::new(self.driver, self.queue)?),
         };
-        match ring {
-            Some(ring) => ring.send(&whole),
-            None => send(self.queue, &whole),
+        // SAFETY: a piece is made only of memory that was vouched for.
+        unsafe {
+            match ring {
+                Some(ring) => ring.send(&whole),
+                None => send(self.queue, &whole),
+            }
         }
     }
 
@@ -96,11 +102,13 @@ impl Stage {
     fn send_run(&mut self, run: &[Piece], span: Span) -> Result<()> {
         let staged = self.take_room(span.size())?;
         for piece in run {
-            let spot = staged + (piece.site.address - span.start);
-            let on_host = |to, from| Transfer::linear(Direction::ToHost, to, from, piece.size);
+            let spot = staged + (piece.span().start - span.start);
+            let on_host = |to, from| Transfer::linear(Direction::ToHost, to, from, piece.size());
+            // SAFETY: the source is the piece's, and `span` has room for the piece.
+            let stage = |from| unsafe { copy_on_host(&on_host(spot, from)) };
             match piece.action {
-                Action::Upload(host) => copy_on_host(&on_host(spot, host)),
-                Action::Write(word) => copy_on_host(&on_host(spot, &raw const word as Address)),
+                Action::Upload(host) => stage(host),
+                Action::Write(word) => stage(&raw const word as Address),
                 Action::Download(host) => self.deliveries.push(on_host(host, spot)),
                 Action::Prefetch => {}
             }
@@ -113,14 +121,19 @@ impl Stage {
         } else {
             Transfer::linear(Direction::ToHost, staged, span.start, span.size())
         };
-        send(self.queue, &Transfer { host_is_pinned: true, ..transfer })
+        // SAFETY: the span runs from one piece to another in the same allocation.
+        unsafe { send(self.queue, &Transfer { host_is_pinned: true, ..transfer }) }
     }
 
     /// Closes up the rows on the host's side, as many at a time as the buffer holds.
-    fn send_plane(&mut self, plane: &Transfer) -> Result<()> {
+    ///
+    /// # Safety
+    /// As for [`Self::send`].
+    unsafe fn send_plane(&mut self, plane: &Transfer) -> Result<()> {
         let width = plane.width;
         if plane.direction == Direction::WithinDevice || width > LARGEST_STAGED {
-            return send(self.queue, plane);
+            // SAFETY: the caller's promise.
+            return unsafe { send(self.queue, plane) };
         }
         let most_rows = CAPACITY / width;
         for first in (0..plane.rows).step_by(most_rows) {
@@ -134,12 +147,15 @@ impl Stage {
             let staged = self.take_room(part.rows * width)?;
             let inward = Transfer { destination: staged, destination_pitch: width, ..part };
             let outward = Transfer { source: staged, source_pitch: width, ..part };
-            if plane.direction == Direction::ToDevice {
-                copy_on_host(&inward);
-                send(self.queue, &outward)?;
-            } else {
-                send(self.queue, &inward)?;
-                self.deliveries.push(outward);
+            // SAFETY: the caller's promise, and the room that was just taken.
+            unsafe {
+                if plane.direction == Direction::ToDevice {
+                    copy_on_host(&inward);
+                    send(self.queue, &outward)?;
+                } else {
+                    send(self.queue, &inward)?;
+                    self.deliveries.push(outward);
+                }
             }
         }
         Ok(())
@@ -170,7 +186,8 @@ impl Stage {
     /// Called when the queue has been waited for.
     pub fn complete(&mut self, succeeded: bool) {
         if succeeded {
-            self.deliveries.iter().for_each(copy_on_host);
+            // SAFETY: each belongs to a download that was vouched for, and is only now complete.
+            self.deliveries.iter().for_each(|delivery| unsafe { copy_on_host(delivery) });
         }
         self.deliveries.clear();
         self.ring.iter_mut().flatten().for_each(Ring::complete);
@@ -181,15 +198,13 @@ impl Stage {
         self.prefetched.clear();
     }
 
-    pub fn take_prefetched(&self, host: Address, device: Address, size: usize) -> bool {
+    pub fn take_prefetched(&self, host: HostMemory, device: DeviceAddress) -> bool {
+        let (device, size) = (device.0, host.size());
         let found = self.prefetched.iter().find(|(span, _)| span.contains(Span::new(device, size)));
         let Some((span, staged)) = found else { return false };
-        copy_on_host(&Transfer::linear(
-            Direction::ToHost,
-            host,
-            staged + (device - span.start),
-            size,
-        ));
+        let source = staged + (device - span.start);
+        // SAFETY: the buffer holds the span, and the host's side was vouched for.
+        unsafe { copy_on_host(&Transfer::linear(Direction::ToHost, host.start.0, source, size)) };
         true
     }
 }
@@ -201,13 +216,13 @@ fn is_upload(piece: &Piece) -> bool {
 /// How many pieces, from `first` on, one transfer can carry, and the device range that it covers.
 fn longest_run(first: &Piece, after: &[Piece], may_cross_gaps: bool) -> (usize, Span) {
     let largest_gap = if may_cross_gaps { LARGEST_GAP } else { 0 };
-    let mut span = Span::new(first.site.address, first.size);
+    let mut span = first.span();
     let joined = after.iter().take_while(|piece| {
-        let end = span.end.max(piece.site.address + piece.size);
+        let end = span.end.max(piece.span().end);
         let joins = is_upload(piece) == is_upload(first)
             && piece.site.allocation == first.site.allocation
-            && piece.site.address <= span.end + largest_gap
-            && piece.size <= LARGEST_STAGED
+            && piece.span().start <= span.end + largest_gap
+            && piece.size() <= LARGEST_STAGED
             && end - span.start <= CAPACITY;
         if joins {
             span.end = end;

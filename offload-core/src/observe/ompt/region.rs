@@ -94,7 +94,7 @@ impl Region {
     }
 
     pub fn remember(&self, mapping: Summary) {
-        self.mappings.borrow_mut().insert(mapping.host.start, mapping);
+        self.mappings.borrow_mut().insert(mapping.host.start.0, mapping);
     }
 
     /// Reports, in one call, every item that has a copy on the device.
@@ -102,11 +102,11 @@ impl Region {
         let mappings = self.mappings.take();
         let (mut hosts, mut devices, mut sizes, mut flags) = (vec![], vec![], vec![], vec![]);
         for item in list.items.iter().filter(|item| item.has_storage()) {
-            let nearest = mappings.range(..item.host.end).next_back().map(|(_, mapping)| mapping);
-            if let Some(mapping) = nearest.filter(|mapping| mapping.host.overlaps(item.host)) {
+            let nearest = mappings.range(..item.host.end.0).next_back().map(|(_, mapping)| mapping);
+            if let Some(mapping) = nearest.filter(|mapping| mapping.host.overlaps(*item.host)) {
                 let host = item.host.within(mapping.host);
-                hosts.push(host.start);
-                devices.push(mapping.device + (host.start - mapping.host.start));
+                hosts.push(host.start.0);
+                devices.push(mapping.device.0 + (host.start - mapping.host.start));
                 sizes.push(host.size());
                 flags.push(self.map_flags(item));
             }

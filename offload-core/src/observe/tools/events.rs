@@ -101,8 +101,8 @@ fn name(name: Name) -> tools::Name {
 
 fn mapping(summary: &Summary) -> tools::Mapping {
     tools::Mapping {
-        host: span(summary.host),
-        device: summary.device,
+        host: span(summary.host.plain()),
+        device: summary.device.0,
         name: name(summary.name),
         is_counted: summary.lifetime == Lifetime::Counted,
     }
@@ -110,14 +110,14 @@ fn mapping(summary: &Summary) -> tools::Mapping {
 
 fn list_item(item: &Item) -> ListItem {
     let passed = if item.is(MapType::LITERAL) && !item.is(MapType::CAPTURE) {
-        Passed::Literal(item.base)
+        Passed::Literal(item.base.0)
     } else if item.is_mapped() || item.is(MapType::PRIVATE) {
-        Passed::Copy(item.device_base.wrapping_add(item.host.start.wrapping_sub(item.base)))
+        Passed::Copy(item.translate(item.host.start).0)
     } else {
-        Passed::Unmatched(item.base)
+        Passed::Unmatched(item.base.0)
     };
     ListItem {
-        host: span(item.host),
+        host: span(item.host.plain()),
         name: name(item.name),
         map_type: tools::MapType {
             to: item.is(MapType::TO),

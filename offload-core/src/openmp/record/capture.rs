@@ -41,7 +41,7 @@ fn record(
     ran: &mut Option<Result<()>>,
 ) -> Result<()> {
     let _pause = pause::others(PATIENCE).context("other work on the devices did not end")?;
-    let contents = Contents::gather(context, kernel, region.id)?;
+    let contents = Contents::gather(context, kernel, region.id.get())?;
     let parameters = context.list.items.iter().filter(|item| item.is(MapType::PARAMETER));
     let listing = context.device.listing;
     let manifest = Manifest {
@@ -54,7 +54,7 @@ fn record(
             architecture: listing.identity.architecture.to_string(),
         },
         convention: translate::stored_convention(region.convention),
-        arguments: parameters.map(|item| item.device_base).collect(),
+        arguments: parameters.map(|item| item.device_base.0).collect(),
         asked: translate::geometry(region.sizes),
         trips: region.trips,
         execution: translate::execution(context, kernel, region),

@@ -4,16 +4,17 @@ use std::cmp::Reverse;
 
 use anyhow::{Context, Result};
 use offload_formats::recording::{Anchor, HostFunction, Library, Piece, Region};
-use plugin_abi::{Address, Direction, MemoryKind, Transfer};
+use plugin_abi::{Address, MemoryKind};
 
 use super::variables::Variables;
+use crate::base::address::HostAddress;
 use crate::base::item::{Item, MapType};
+use crate::base::memory::{DeviceMemory, HostMemory};
 use crate::base::report;
 use crate::base::span::Span;
 use crate::base::summary::Lifetime;
 use crate::code::image::EntryKind;
 use crate::device::open::{Kernel, Program, ThreadContext};
-use crate::memory::transfer::copy_on_host;
 
 pub struct Contents {
     /// The kernel's, and then those of the libraries.
@@ -70,7 +71,7 @@ impl Contents {
         let mappings = context.data.summaries().into_iter();
         runs.extend(mappings.filter(|mapping| mapping.lifetime != Lifetime::Declared).map(
             |mapping| {
-                Run::on_device(mapping.device, mapping.host.size(), mapping.name.expression())
+                Run::on_device(mapping.device.0, mapping.host.size(), mapping.name.expression())
             },
         ));
         runs.extend(context.device.lent().map(|(kind, span)| Run {
@@ -96,12 +97,16 @@ impl Contents {
     }
 
     pub fn read(&self, context: &mut ThreadContext, piece: Piece, bytes: &mut [u8]) -> Result<()> {
-        if self.runs[piece.region].on_host {
-            let buffer = bytes.as_mut_ptr() as Address;
-            copy_on_host(&Transfer::linear(Direction::ToHost, buffer, piece.address, bytes.len()));
-            return Ok(());
+        let (run, size) = (&self.runs[piece.region], bytes.len());
+        assert!(run.span.contains(Span::new(piece.address, size)));
+        // SAFETY: a run is live memory, and no other thread is using a device.
+        unsafe {
+            if !run.on_host {
+                return context.data.queue.read(DeviceMemory::at(piece.address, size), bytes);
+            }
+            HostMemory::new(Span::new(HostAddress(piece.address), size)).read(bytes);
         }
-        context.data.queue.read(piece.address, bytes)
+        Ok(())
     }
 
     /// Nothing says how much memory lies behind a pointer that matched no mapping.
@@ -110,8 +115,8 @@ impl Contents {
             item.is(MapType::PARAMETER)
                 && item.is(MapType::LOOKUP)
                 && !item.is_mapped()
-                && item.device_base != 0
-                && !self.runs.iter().any(|run| run.span.contains(Span::new(item.device_base, 1)))
+                && !item.device_base.is_null()
+                && !self.runs.iter().any(|run| run.span.contains(Span::new(item.device_base.0, 1)))
         };
         for item in context.list.items.iter().filter(is_stray) {
             let name =
@@ -129,12 +134,11 @@ impl Contents {
 fn outside_the_table(item: &Item, unified: bool) -> Option<Run> {
     let name = item.name.expression();
     if item.is(MapType::PRIVATE) && !item.is(MapType::LITERAL) {
-        let offset =
-            if item.is(MapType::ATTACH) { 0 } else { item.host.start.wrapping_sub(item.base) };
-        return Some(Run::on_device(item.device_base.wrapping_add(offset), item.host.size(), name));
+        let offset = if item.is(MapType::ATTACH) { 0 } else { item.host.start - item.base };
+        return Some(Run::on_device((item.device_base + offset).0, item.host.size(), name));
     }
     (unified && item.has_storage() && !item.is_mapped()).then_some(Run {
-        span: item.host,
+        span: item.host.plain(),
         name,
         on_host: true,
     })

@@ -7,6 +7,7 @@ use anyhow::{Context, Result, ensure};
 use plugin_abi::Address;
 
 use super::placement;
+use crate::base::memory::DeviceMemory;
 use crate::base::span::Span;
 use crate::base::sync::{Mutex, Rank};
 use crate::device::open::ThreadContext;
@@ -14,7 +15,7 @@ use crate::openmp::construct::{self, Region};
 
 #[derive(Clone, Copy)]
 struct Arena {
-    span: Span,
+    span: DeviceMemory,
     saves_output: bool,
 }
 
@@ -30,7 +31,8 @@ pub fn prepare(context: &ThreadContext, recorded: Span, saves_output: bool) -> R
         let offset = recorded.start - reservation.span.start;
         start = reservation.allocate(context.device)? + offset;
     }
-    let arena = Arena { span: Span::new(start, recorded.size()), saves_output };
+    // SAFETY: it has just been allocated, and is never freed.
+    let arena = Arena { span: unsafe { DeviceMemory::at(start, recorded.size()) }, saves_output };
     ARENAS.lock().insert(context.device.listing.number, arena);
     Ok(recorded.start.wrapping_sub(start))
 }
@@ -45,15 +47,15 @@ pub fn run(
     let Arena { span, saves_output } =
         arena.context("__tgt_activate_record_replay has not prepared this device for a replay")?;
     ensure!(memory.len() <= span.size(), "{} bytes do not fit in the {span}", memory.len());
-    let kernel = context.kernel(region.id)?;
+    let kernel = context.kernel(&region.id)?;
     if !memory.is_empty() {
-        context.data.queue.write(span.start, memory)?;
+        context.data.queue.write(span, memory)?;
     }
     context.list.pass_literals(arguments);
     construct::execute(context, kernel, region)?;
     if saves_output {
         let (file, mut output) = (format!("{}.replay.output", kernel.name), vec![0; memory.len()]);
-        context.data.queue.read(span.start, &mut output)?;
+        context.data.queue.read(span, &mut output)?;
         std::fs::write(&file, output).with_context(|| format!("cannot write {file}"))?;
     }
     Ok(())

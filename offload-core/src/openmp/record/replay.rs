@@ -12,10 +12,11 @@ use plugin_abi::Address;
 
 use super::moves::Moves;
 use super::{placement, translate};
+use crate::base::memory::DeviceMemory;
 use crate::base::span::Span;
 use crate::code::image::{Contents, Entry, EntryKind};
 use crate::code::registry;
-use crate::device::open::{Lease, ThreadContext};
+use crate::device::open::{KernelId, Lease, ThreadContext};
 use crate::device::platform;
 use crate::openmp::construct;
 
@@ -43,15 +44,19 @@ pub fn replay(path: &Path, options: &ReplayOptions) -> Result<Option<Replayed>> 
             moves.add(recorded, start);
         }
     }
-    let kernel = context.kernel(KERNEL_ID)?;
-    let region = translate::prepare_region(&context, kernel, KERNEL_ID, manifest, options)?;
+    // SAFETY: a replay never unregisters its image.
+    let [id, region_id] = [KERNEL_ID; 2].map(|id| unsafe { KernelId::new(id) });
+    let kernel = context.kernel(&id)?;
+    let region = translate::prepare_region(&context, kernel, region_id, manifest, options)?;
     context.list.pass_literals(manifest.arguments.iter().map(|&argument| moves.apply(argument)));
 
     let (mut nanoseconds, mut differences) = (Vec::new(), Vec::new());
     while nanoseconds.len() < options.repeat as usize && differences.is_empty() {
         recording.for_each_input(|piece, bytes| {
             moves.apply_within(piece.address, bytes);
-            context.data.queue.write(moves.apply(piece.address), bytes)
+            // SAFETY: each piece lies in the image or in memory that was reserved for it.
+            let memory = unsafe { DeviceMemory::at(moves.apply(piece.address), bytes.len()) };
+            context.data.queue.write(memory, bytes)
         })?;
         let start = Instant::now();
         construct::execute(&mut context, kernel, &region)?;
@@ -154,7 +159,9 @@ fn compare(
     recording.for_each_output(|piece, recorded| {
         moves.apply_within(piece.address, recorded);
         let mut replayed = vec![0; recorded.len()];
-        context.data.queue.read(moves.apply(piece.address), &mut replayed)?;
+        // SAFETY: the input was written to the same piece.
+        let memory = unsafe { DeviceMemory::at(moves.apply(piece.address), replayed.len()) };
+        context.data.queue.read(memory, &mut replayed)?;
         if *recorded == *replayed {
             return Ok(());
         }

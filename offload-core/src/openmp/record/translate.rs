@@ -3,14 +3,13 @@
 use anyhow::{Result, ensure};
 use offload_formats::recording::{self as stored, Execution, Geometry, Manifest};
 use offload_formats::request::ReplayOptions;
-use plugin_abi::Address;
 
 use crate::base::config::CONFIG;
 use crate::base::libomp;
 use crate::code::cpu;
 use crate::code::release::{Convention, Fallback};
 use crate::device::gpu::Sizes;
-use crate::device::open::{Kernel, ThreadContext};
+use crate::device::open::{Kernel, KernelId, ThreadContext};
 use crate::openmp::construct::Region;
 
 /// A geometry that was meant for a GPU must not exhaust the machine.
@@ -64,7 +63,7 @@ pub fn execution(context: &ThreadContext, kernel: &Kernel, region: &Region) -> E
 pub fn prepare_region(
     context: &ThreadContext,
     kernel: &Kernel,
-    id: Address,
+    id: KernelId,
     manifest: &Manifest,
     options: &ReplayOptions,
 ) -> Result<Region> {

@@ -13,6 +13,8 @@ use rustc_hash::FxHashMap;
 pub use self::kernels::Kernel;
 use super::Device;
 use super::links::Links;
+use crate::base::address::HostAddress;
+use crate::base::span::Span;
 use crate::base::summary::Lifetime;
 use crate::base::sync::{self, Mutex, Once, Rank};
 use crate::code::cpu::{self, Reach};
@@ -48,7 +50,7 @@ struct State {
     stage: Stage,
     /// Found at first launch. Boxed, because contexts point at them.
     kernels: FxHashMap<Address, Box<Kernel>>,
-    mapped_globals: Vec<Address>,
+    mapped_globals: Vec<HostAddress>,
     /// What a CPU device has added to `image::indirect`.
     indirect: Vec<[Address; 2]>,
     /// What the device's own runtime was given.
@@ -240,11 +242,12 @@ impl Program {
         // flang lists some variables twice, so one may be gone already.
         for host in state.mapped_globals.drain(..) {
             if let Ok(address) = data.uninstall(host, Lifetime::Declared) {
-                observe::note(device.listing.number, || Event::Undeclared { device: address });
+                observe::note(device.listing.number, || Event::Undeclared { device: address.0 });
             }
         }
         // Another library, or this one afresh, may get the same addresses.
-        data.discard(self.binary.memory)?;
+        let Span { start, end } = self.binary.memory;
+        data.discard(Span { start: HostAddress(start), end: HostAddress(end) })?;
         state.memory.drain(..).try_for_each(|storage| data.memory.release(storage))?;
         finalised
     }

@@ -6,6 +6,8 @@ use anyhow::{Result, ensure};
 use plugin_abi::Address;
 
 use super::{Loaded, Program, State, gpu_context};
+use crate::base::address::HostAddress;
+use crate::base::memory::{DeviceMemory, HostMemory};
 use crate::base::source::Name;
 use crate::base::span::Span;
 use crate::base::summary::Lifetime;
@@ -28,32 +30,38 @@ impl Program {
     ) -> Result<()> {
         let (mut indirect, mut variables) = (Vec::new(), Vec::new());
         for (name, host) in statics {
-            variables.extend(loaded.module.global(name)?.map(|global| (&**name, *host, global)));
+            variables.extend(
+                DeviceMemory::variable(&loaded.module, name)?
+                    .map(|global| (&**name, *host, global)),
+            );
         }
         for entry in &self.binary.contents()?.globals {
             // The optimiser drops a variable that no kernel uses, and there is then nothing to map.
-            let Some(global) = loaded.module.global(&entry.name)? else { continue };
-            let (host, address) = match entry.kind {
+            let Some(global) = DeviceMemory::variable(&loaded.module, &entry.name)? else {
+                continue;
+            };
+            let (size, memory) = match entry.kind {
                 EntryKind::Variable => {
                     ensure!(
-                        global.size >= entry.size,
+                        global.size() >= entry.size,
                         "`{}` has {} bytes on the host but {} on the device",
                         entry.name.to_string_lossy(),
                         entry.size,
-                        global.size
+                        global.size()
                     );
-                    self.share_host_variable(entry, global.address, data)?;
+                    self.share_host_variable(entry, global, data)?;
                     variables.push((&entry.name, entry.address, global));
-                    (Span::new(entry.address, entry.size), global.address)
+                    (entry.size, global)
                 }
                 EntryKind::Indirect => {
-                    let function = data.queue.read_word(global.address)?;
-                    indirect.push([entry.address, function]);
-                    (Span::new(entry.address, 1), function)
+                    let function = data.queue.read_pointer(global)?;
+                    indirect.push([entry.address, function.0]);
+                    // SAFETY: the function's code has a first byte, and is never a copy's target.
+                    (1, unsafe { DeviceMemory::at(function.0, 1) })
                 }
                 // An object may point at any of its slots.
                 EntryKind::VirtualTable => {
-                    let table = data.queue.read_word(global.address)?;
+                    let table = data.queue.read_pointer(global)?.0;
                     let slots = (0..entry.size).step_by(size_of::<Address>());
                     indirect.extend(slots.map(|offset| [entry.address + offset, table + offset]));
                     continue;
@@ -61,13 +69,14 @@ impl Program {
             };
             // SAFETY: this program keeps its binary's entries until it has ended the mapping.
             let name = unsafe { Name::new(entry.name.as_ptr()) };
+            let host = Span::new(HostAddress(entry.address), size);
             // Two libraries may both define an inline variable. The first keeps it, as on the host.
-            if data.install(host, address, Lifetime::Declared, name).is_ok() {
+            if data.install(host, memory, Lifetime::Declared, name).is_ok() {
                 state.mapped_globals.push(host.start);
                 if entry.kind == EntryKind::Variable {
                     observe::note(device.listing.number, || Event::Declared {
-                        host,
-                        device: address,
+                        host: host.plain(),
+                        device: memory.start.0,
                         name,
                     });
                 }
@@ -91,14 +100,17 @@ impl Program {
     fn share_host_variable(
         &self,
         entry: &Entry,
-        address: Address,
+        pointer: DeviceMemory,
         data: &mut DataEnvironment,
     ) -> Result<()> {
         if !data.rules.unified || !entry.name.to_bytes().ends_with(b"_decl_tgt_ref_ptr") {
             return Ok(());
         }
         let copy = |_: &_| {
-            data.queue.upload(DeviceLocation::lone(address), entry.address, entry.size)?;
+            // SAFETY: the entry describes a variable of the binary, which is open.
+            let host =
+                unsafe { HostMemory::new(Span::new(HostAddress(entry.address), entry.size)) };
+            data.queue.upload(DeviceLocation::lone(pointer), host)?;
             data.queue.finish()
         };
         self.binary.while_open(copy).unwrap_or(Ok(()))
