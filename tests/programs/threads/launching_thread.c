@@ -13,7 +13,8 @@
 
 #pragma omp begin declare target
 __attribute__((noinline)) static int computes(double x) { return sin(x) < 2 ? gettid() : 0; }
-__attribute__((noinline)) static int asks_libomp(void) { return omp_get_level() + gettid(); }
+__attribute__((noinline)) static int asks_its_place(void) { return omp_get_level() + gettid(); }
+__attribute__((noinline)) static int asks_libomp(void) { return omp_in_final() + gettid(); }
 static int compare(const void *a, const void *b) { return **(int **)a = asks_libomp(), 0; }
 #pragma omp end declare target
 
@@ -21,6 +22,10 @@ static void check(int is_in_team) {
   int self = gettid(), thread;
 #pragma omp target map(from : thread)
   thread = computes(self);
+  CHECK_EQ(thread, self);
+
+#pragma omp target map(from : thread)
+  thread = asks_its_place();
   CHECK_EQ(thread, self);
 
 #pragma omp target map(from : thread)

@@ -21,6 +21,8 @@ struct Initial {
     /// Zero for one thread on each processor.
     threads: AtomicI32,
     thread_limit: Option<i32>,
+    /// libomp's limit on the threads of a league.
+    league_limit: Option<i32>,
     dynamic: bool,
     active_levels: i32,
     schedule: Schedule,
@@ -38,6 +40,7 @@ static INITIAL: Lazy<Initial> = Lazy::new(|| {
     Initial {
         threads: threads.first().copied().unwrap_or(0).into(),
         thread_limit: count("OMP_THREAD_LIMIT").filter(|&limit| limit > 0),
+        league_limit: count("KMP_TEAMS_THREAD_LIMIT"),
         dynamic: config::read("OMP_DYNAMIC").unwrap_or(false),
         active_levels: count("OMP_MAX_ACTIVE_LEVELS").unwrap_or(if is_nested {
             i32::MAX
@@ -64,6 +67,11 @@ pub fn default_threads() -> i32 {
         threads => threads,
     }
     .min(thread_limit())
+}
+
+/// Whether a league of one team may have that many.
+pub fn team_has_all_threads() -> bool {
+    default_threads() <= libomp::processors().min(INITIAL.league_limit.unwrap_or(i32::MAX))
 }
 
 /// Acts as if the environment had held those that are positive.

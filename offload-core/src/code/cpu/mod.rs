@@ -4,27 +4,32 @@
 //! as it is, a kernel would join the team, the task and the settings of whoever launched it. So it
 //! runs in the cheapest of these ways that it cannot tell from a new thread:
 //!
-//! 1. A kernel that cannot reach libomp ([`Reach`]) is simply called. If the launching thread is in
-//!    no team or parallel region, so is one that only asks about those; and if that thread has the
-//!    device's ICVs too, so is one that starts them.
+//! 1. A kernel that cannot reach libomp ([`Reach`]) is simply called, and so is one that only asks
+//!    about its teams and threads (`queries`). If the launching thread is in no team or parallel
+//!    region, and has the device's ICVs, so is one that starts them.
 //! 2. Otherwise a thread that is in neither runs it in a task of its own, which has its own ICVs and
 //!    children (`task`).
 //! 3. Any other thread hands it to one of the devices' threads (`threads`), and waits.
 //!
 //! What libomp keeps for the whole process is kept apart by replacing the routines that use it
-//! (`routines`).
+//! (`routines`). A few more are replaced for speed (`loops`, `teams`).
 
 mod icvs;
+mod loops;
+pub mod queries;
 mod reach;
 pub mod routines;
 mod task;
+mod teams;
 mod threads;
 
 use std::cell::Cell;
 
 pub use self::icvs::{DEVICES, default_threads, replace_initial_values, teams_of};
+pub use self::loops::Worker;
 pub use self::reach::{Code, Reach};
 use self::task::InitialTask;
+pub use self::teams::default_team_size;
 use crate::base::libomp::{self, TaskIcvs};
 
 /// What a kernel's initial thread must know of its launch.
@@ -59,7 +64,7 @@ pub fn run(
 ) -> anyhow::Result<()> {
     match reach {
         Reach::Nowhere => kernel(),
-        Reach::Queries if !libomp::is_in_team() => kernel(),
+        Reach::Queries => queries::alone(kernel),
         _ => run_with_icvs(reach, device, threads, &mut kernel),
     }
 }

@@ -2,50 +2,17 @@
 //! iteration's number, counted from zero.
 
 use std::ffi::c_void;
-use std::ops::Range;
 
 use plugin_abi::Address;
 
 use super::ordered;
 use super::teams::Team;
 use crate::base::libomp::{self, Location};
+use crate::code::cpu::Worker;
 
-/// One worker's place among those that share a loop.
-#[derive(Clone, Copy)]
-struct Worker {
-    number: u64,
-    count: u64,
-    /// Zero asks for one block for each worker.
-    chunk: u64,
-}
-
-impl Worker {
-    const ALONE: Self = Self { number: 0, count: 1, chunk: 0 };
-
-    fn team(chunk: u64) -> Self {
-        let (number, count) = Team::current().map_or((0, 1), |team| (team.number, team.count));
-        Self { number: number.into(), count: count.into(), chunk }
-    }
-
-    fn thread(chunk: u64) -> Self {
-        let (number, count) = (libomp::omp_get_thread_num(), libomp::omp_get_num_threads());
-        Self { number: number as u64, count: count as u64, chunk }
-    }
-
-    /// This worker's parts of `all`, under a static schedule.
-    fn parts(self, all: Range<u64>) -> impl Iterator<Item = Range<u64>> {
-        let total = all.end - all.start;
-        let (offset, length, period) = if self.chunk == 0 {
-            let (each, extra) = (total / self.count, total % self.count);
-            let length = each + u64::from(self.number < extra);
-            (self.number * each + self.number.min(extra), length, u64::MAX)
-        } else {
-            let period = self.count.saturating_mul(self.chunk);
-            (self.number.saturating_mul(self.chunk), self.chunk, period)
-        };
-        let starts = (all.start.saturating_add(offset)..all.end).step_by(period as usize);
-        starts.map(move |start| start..start.saturating_add(length).min(all.end))
-    }
+fn this_team(chunk: u64) -> Worker {
+    let (number, count) = Team::current().map_or((0, 1), |team| (team.number, team.count));
+    Worker { number: number.into(), count: count.into(), chunk }
 }
 
 fn share(trips: u64, team: Worker, thread: Worker, body: impl FnMut(u64)) {
@@ -117,7 +84,7 @@ macro_rules! loops {
         ) {
             // SAFETY: as above.
             let body = |iteration| unsafe { body(iteration as $counter, captures) };
-            share(at_least_zero(trips), Worker::team(at_least_zero(chunk)), Worker::ALONE, body);
+            share(at_least_zero(trips), this_team(at_least_zero(chunk)), Worker::ALONE, body);
         }
 
         #[unsafe(no_mangle)]
@@ -130,7 +97,7 @@ macro_rules! loops {
             team_chunk: $counter,
             thread_chunk: $counter,
         ) {
-            let team = Worker::team(at_least_zero(team_chunk));
+            let team = this_team(at_least_zero(team_chunk));
             let thread = Worker::thread(at_least_zero(thread_chunk));
             // SAFETY: as above.
             let body = |iteration| unsafe { body(iteration as $counter, captures) };

@@ -5,8 +5,7 @@
 
 use std::cell::Cell;
 
-use crate::base::libomp;
-use crate::code::cpu;
+use crate::code::cpu::{self, queries};
 
 #[derive(Clone, Copy)]
 pub struct Team {
@@ -67,7 +66,7 @@ pub fn run_teams<E>(
         count = cpu::teams_of(device).count().max(1);
     }
     if teams != 1 && threads <= 0 {
-        threads = cpu::routines::default_team_size(device);
+        threads = cpu::default_team_size(device);
     }
     let count = count as u32;
     (0..count).try_for_each(|number| {
@@ -89,11 +88,11 @@ pub fn query(name: &str) -> Option<extern "C" fn() -> i32> {
 }
 
 extern "C" fn team_number() -> i32 {
-    Team::current().map_or_else(libomp::omp_get_team_num, |team| team.number as i32)
+    Team::current().map_or_else(|| queries::omp_get_team_num(), |team| team.number as i32)
 }
 
 extern "C" fn team_count() -> i32 {
-    Team::current().map_or_else(libomp::omp_get_num_teams, |team| team.count as i32)
+    Team::current().map_or_else(|| queries::omp_get_num_teams(), |team| team.count as i32)
 }
 
 pub extern "C" fn thread_limit() -> i32 {

@@ -1,0 +1,204 @@
+//! Starts a C or C++ kernel's `teams` construct.
+//!
+//! Mostly there is one team with all the threads. libomp would fork a league for it, and then the
+//! team, which doubles the cost of a small kernel. A *lone team* is instead just a call of the
+//! construct's body on the kernel's initial thread, whose parallel regions are then ordinary ones:
+//!
+//! - `distribute` gives it every iteration ([`loops`](super::loops)).
+//! - A `num_threads` clause gets no more than the team's threads.
+//! - It has nobody to wait for at a barrier or a reduction. libomp is kept out of those, since it
+//!   would wait there for the deferred tasks of the host thread.
+
+use std::cell::Cell;
+use std::ffi::{c_int, c_void};
+use std::ptr::null_mut;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use arrayvec::ArrayVec;
+use plugin_abi::Address;
+
+use super::{Request, icvs, teams_of};
+use crate::base::libomp::{self, Location, TaskIcvs};
+
+/// A construct that captures more variables than this is left to libomp.
+const MOST_CAPTURES: usize = 128;
+
+libomp::import! {
+    fn __kmp_invoke_microtask(
+        body: usize,
+        thread: c_int,
+        number: c_int,
+        count: c_int,
+        captures: *const usize,
+        frame: &mut *mut c_void,
+    ) -> c_int;
+    fn __kmpc_reduce(
+        location: Location,
+        thread: i32,
+        count: i32,
+        size: usize,
+        values: *mut c_void,
+        combine: *const c_void,
+        lock: *mut c_void,
+    ) -> i32;
+    fn __kmpc_end_reduce(location: Location, thread: i32, lock: *mut c_void);
+}
+
+thread_local! {
+    /// The `num_teams` and `thread_limit` clauses of the `teams` construct that comes next.
+    static CLAUSES: Cell<(i32, i32)> = const { Cell::new((0, 0)) };
+    static LEADS_LONE_TEAM: Cell<bool> = const { Cell::new(false) };
+}
+
+static MAY_BE_LONE: AtomicBool = AtomicBool::new(false);
+
+pub fn replacement(import: &str) -> Option<Address> {
+    let function = match import {
+        "__kmpc_push_num_teams" => push_num_teams as *const (),
+        "__kmpc_fork_teams" => fork_teams as _,
+        "__kmpc_barrier" if MAY_BE_LONE.load(Relaxed) => barrier as _,
+        "__kmpc_reduce" if MAY_BE_LONE.load(Relaxed) => reduce as _,
+        "__kmpc_end_reduce" if MAY_BE_LONE.load(Relaxed) => end_reduce as _,
+        _ => return None,
+    };
+    Some(function as Address)
+}
+
+/// Called before an image is bound, if all images get the runtime's loops.
+pub fn allow_lone_teams() {
+    MAY_BE_LONE.store(true, Relaxed);
+}
+
+/// Whether the calling thread runs a lone team's body, outside its parallel regions.
+pub fn is_in_lone_team() -> bool {
+    LEADS_LONE_TEAM.get() && libomp::omp_get_level() == 0
+}
+
+/// A team's part of `threads`, when its kernel shares the processors with others.
+fn share_of(threads: i32) -> i32 {
+    (threads / Request::current().sharers).max(1)
+}
+
+/// The thread limit of a team that has the device to itself and no clause. Zero if there is none.
+pub fn default_team_size(device: usize) -> i32 {
+    let limit = teams_of(device).thread_limit();
+    match Request::current().sharers {
+        1 => limit,
+        _ if limit > 0 => share_of(icvs::default_threads().min(limit)),
+        _ => share_of(icvs::default_threads()),
+    }
+}
+
+extern "C" fn push_num_teams(_: Location, _thread: i32, teams: i32, threads: i32) {
+    CLAUSES.set((teams, threads));
+}
+
+/// Calls [`start_teams`], and then the function that it returns, with the same arguments. Their
+/// number varies, and all are integers or pointers.
+#[unsafe(naked)]
+unsafe extern "C" fn fork_teams() {
+    std::arch::naked_asm!(
+        ".cfi_startproc",
+        "endbr64",
+        ".irp register, rax, r9, r8, rcx, rdx, rsi, rdi",
+        "push %\\register",
+        ".cfi_adjust_cfa_offset 8",
+        ".endr",
+        "mov %rsp, %rdi",
+        "lea 64(%rsp), %rsi",
+        "call {start_teams}",
+        "mov %rax, %r11",
+        ".irp register, rdi, rsi, rdx, rcx, r8, r9, rax",
+        "pop %\\register",
+        ".cfi_adjust_cfa_offset -8",
+        ".endr",
+        "jmp *%r11",
+        ".cfi_endproc",
+        start_teams = sym start_teams,
+        options(att_syntax),
+    )
+}
+
+/// Runs a lone team, or else prepares a league and returns libomp's routine, which runs that.
+///
+/// # Safety
+/// These are the arguments of `__kmpc_fork_teams`: those in registers, and the rest.
+unsafe extern "C" fn start_teams(registers: &[usize; 6], stack: *const usize) -> *mut c_void {
+    extern "C" fn nothing_more() {}
+    let &[location, count, body, ref first_captures @ ..] = registers;
+    let Request { device, sharers, .. } = Request::current();
+    let ((teams, threads), device) = (CLAUSES.take(), teams_of(device));
+    let teams = if teams > 0 { teams } else { device.count().max(1) };
+    let (limit, count) = (device.thread_limit(), count as u32 as usize);
+    let is_lone = (teams, threads, limit, sharers) == (1, 0, 0, 1) && icvs::team_has_all_threads();
+    if is_lone && count <= MOST_CAPTURES && MAY_BE_LONE.load(Relaxed) {
+        // SAFETY: the captures that are not in registers are on the stack.
+        let later =
+            (0..count.saturating_sub(first_captures.len())).map(|at| unsafe { *stack.add(at) });
+        let mut captures = ArrayVec::<usize, MOST_CAPTURES>::new();
+        captures.extend(first_captures.iter().copied().take(count).chain(later));
+        // SAFETY: the compiler made the body for these captures.
+        unsafe { run_lone_team(body, &captures) };
+        return nothing_more as _;
+    }
+    // libomp would take what the clauses leave open from the host's ICVs.
+    let threads = if threads > 0 {
+        threads.min(icvs::thread_limit())
+    } else if sharers == 1 && limit == libomp::omp_get_teams_thread_limit() {
+        // libomp's choice is then the device's.
+        0
+    } else {
+        let each = (libomp::processors() / teams).min(icvs::default_threads());
+        share_of(if limit > 0 { each.min(limit) } else { each })
+    };
+    // SAFETY: the location is the compiler's, and the thread's number is libomp's.
+    unsafe {
+        libomp::__kmpc_push_num_teams(location as _, libomp::global_thread(), teams, threads)
+    };
+    libomp::FORK_TEAMS.address()
+}
+
+unsafe fn run_lone_team(body: usize, captures: &[usize]) {
+    let (thread, count) = (libomp::global_thread(), captures.len() as c_int);
+    LEADS_LONE_TEAM.set(true);
+    // SAFETY: this is how libomp calls a body. It stores its own frame's address for a tool.
+    unsafe { __kmp_invoke_microtask(body, thread, 0, count, captures.as_ptr(), &mut null_mut()) };
+    LEADS_LONE_TEAM.set(false);
+    // The task may be the host's, which had these ICVs, and must not see what the body has set.
+    let initial = TaskIcvs::initial();
+    if TaskIcvs::current() != initial {
+        initial.set();
+        libomp::correct_team_size();
+    }
+}
+
+unsafe extern "C" fn barrier(location: Location, thread: i32) {
+    if !is_in_lone_team() {
+        // SAFETY: these are the compiler's arguments.
+        unsafe { libomp::__kmpc_barrier(location, thread) }
+    }
+}
+
+unsafe extern "C" fn reduce(
+    location: Location,
+    thread: i32,
+    count: i32,
+    size: usize,
+    values: *mut c_void,
+    combine: *const c_void,
+    lock: *mut c_void,
+) -> i32 {
+    const COMBINE_YOUR_OWN: i32 = 1;
+    if is_in_lone_team() {
+        return COMBINE_YOUR_OWN;
+    }
+    // SAFETY: these are the compiler's arguments.
+    unsafe { __kmpc_reduce(location, thread, count, size, values, combine, lock) }
+}
+
+unsafe extern "C" fn end_reduce(location: Location, thread: i32, lock: *mut c_void) {
+    if !is_in_lone_team() {
+        // SAFETY: these are the compiler's arguments.
+        unsafe { __kmpc_end_reduce(location, thread, lock) }
+    }
+}
