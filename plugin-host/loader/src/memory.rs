@@ -2,12 +2,12 @@
 
 use std::ptr;
 
-use plugin_abi::{Address, Error, Result, Transfer};
+use plugin_abi::{Address, Direction, Error, Result, Transfer};
 use rustix::io::Errno;
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 
-/// Huge pages are left to the system's policy, as for `malloc`: under a hypervisor that reclaims
-/// free memory, asking for them makes the first touch five times slower.
+use crate::first_touch::{self, HUGE_PAGE};
+
 pub fn allocate(size: usize) -> Result<Address> {
     map(0, size, MapFlags::PRIVATE).map_err(Error::out_of_memory)
 }
@@ -55,10 +55,21 @@ pub unsafe fn copy(transfer: &Transfer) {
     // SAFETY: the caller's promise.
     unsafe {
         match rows {
-            1 => ptr::copy(source as *const u8, destination as *mut u8, width),
+            1 if width < HUGE_PAGE => ptr::copy(source as *const u8, destination as *mut u8, width),
+            1 => copy_long_run(transfer),
             _ => copy_plane(transfer),
         }
     }
+}
+
+#[inline(never)]
+unsafe fn copy_long_run(&Transfer { source, destination, width, direction, .. }: &Transfer) {
+    // The host's pages are the program's business.
+    if direction == Direction::ToDevice {
+        first_touch::prepare(destination, width);
+    }
+    // SAFETY: the caller's promise.
+    unsafe { ptr::copy(source as *const u8, destination as *mut u8, width) }
 }
 
 #[inline(never)]
