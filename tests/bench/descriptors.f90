@@ -4,7 +4,7 @@ program descriptors
   implicit none
   character(64) :: row, text
   real(8), allocatable :: a(:), b(:), c(:)
-  integer :: slash, length, iterations, i
+  integer :: slash, length, iterations, first, i
   integer(8) :: started, ended, rate
   logical :: are_present
 
@@ -29,8 +29,11 @@ program descriptors
   if (are_present) then
     !$omp target enter data map(to: a, b, c)
   end if
-  ! Iteration 0 warms up.
-  do i = 0, iterations
+  ! Iteration 0 warms up, unless the iterations are given. Then only the device is started.
+  first = merge(0, 1, text == '')
+  !$omp target
+  !$omp end target
+  do i = first, iterations
     if (i == 1) call system_clock(started, rate)
     !$omp target map(to: a, b) map(tofrom: c)
     c(1) = c(1) + a(1) + b(1)
@@ -42,6 +45,6 @@ program descriptors
     !$omp target exit data map(from: a, b, c)
   end if
 
-  if (c(1) /= 3d0 * (iterations + 1)) error stop 'wrong result'
+  if (c(1) /= 3d0 * (iterations + 1 - first)) error stop 'wrong result'
   print '(f0.2, a)', 1d9 * (ended - started) / rate / iterations, ' ns/region'
 end program

@@ -59,6 +59,7 @@ static void without_data(double **arrays, long length) {
 // Times `region` over `count` arrays, of which the first `present` are mapped beforehand.
 static void run(struct bench *b, region_function *region, int count, int present, long length) {
   struct data *data = calloc(b->threads, sizeof *data);
+  start_device();
 #pragma omp parallel num_threads(b->threads) if (b->threads > 1)
   {
     CHECK_EQ(omp_get_num_threads(), b->threads);

@@ -3,8 +3,7 @@
 
 // Without an image, a program has no devices.
 static int started_device(void) {
-#pragma omp target
-  {}
+  start_device();
   return omp_get_default_device();
 }
 

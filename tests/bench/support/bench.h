@@ -2,6 +2,8 @@
 //
 //   PROGRAM list                                 prints its usual rows, one a line
 //   PROGRAM CASE/SIZE[xTHREADS] [ITERATIONS]     prints "FIGURE UNIT", or fails if a result is wrong
+//
+// With one iteration, the figure is that of the work's first use.
 #pragma once
 
 #include "check.h"
@@ -38,6 +40,12 @@ static inline double now_ns(void) {
   struct timespec time;
   clock_gettime(CLOCK_MONOTONIC, &time);
   return 1e9 * time.tv_sec + time.tv_nsec;
+}
+
+// Keeps the runtime's start, which the case `process` measures, out of a first use.
+static inline void start_device(void) {
+#pragma omp target
+  {}
 }
 
 // Ends the current batch and returns the next one's iterations, or 0 at the end. The first batch

@@ -55,7 +55,7 @@ pub fn run(options: &Options) -> Result<()> {
     let compiler = options.chart.as_ref().map_or(options.compiler, |_| Some(Compiler::Clang19));
     let mut rows = programs::rows(options.filter.as_deref().unwrap_or(""), compiler)?;
     if options.chart.is_some() {
-        rows.retain(|row| chart::HEADLINE.iter().any(|&(name, ..)| name == row.name));
+        rows.retain(|row| chart::HEADLINE.iter().any(|bar| bar.row == row.name));
     }
     ensure!(!rows.is_empty(), "no row has such a name; docs/testing.md lists the cases");
     if let Some(iterations) = options.commands {
@@ -67,12 +67,15 @@ pub fn run(options: &Options) -> Result<()> {
     let (mut failures, mut ratios) = (Vec::new(), Vec::new());
     for row in &rows {
         let earlier = leftovers::list()?;
-        let figures = measure_everywhere(row, &runtimes, options.rounds);
+        let measure = |is_cold| measure_everywhere(row, is_cold, &runtimes, options.rounds);
+        let (repeated, cold) = (row.repeats().then(|| measure(false)), measure(true));
         leftovers::remove_new(&earlier, row)?;
-        table::print_row(row, &figures);
-        ratios.extend(figures.ratio().map(|ratio| (row.name.as_str(), ratio)));
-        if let [Cell::Failed(error), ..] = figures.cells {
-            failures.push(format!("{} ({}): {error:#}", row.name, row.compiler));
+        table::print_row(row, repeated.as_ref(), &cold);
+        for (is_cold, figures) in repeated.iter().map(|it| (false, it)).chain([(true, &cold)]) {
+            ratios.extend(figures.ratio().map(|ratio| (row.name.as_str(), is_cold, ratio)));
+            if let [Cell::Failed(error), ..] = &figures.cells {
+                failures.push(format!("{} ({}): {error:#}", row.name, row.compiler));
+            }
         }
     }
     ensure!(failures.is_empty(), "offload-rs failed:\n{}", failures.join("\n"));
@@ -96,6 +99,7 @@ fn print_command(row: &Row, runtime: &Runtime, iterations: u64) -> Result<()> {
 
 fn measure_everywhere(
     row: &Row,
+    is_cold: bool,
     runtimes: &[Runtime; 3],
     rounds: Option<NonZero<usize>>,
 ) -> Figures {
@@ -110,7 +114,7 @@ fn measure_everywhere(
             let index = (figures.rounds + turn) % runtimes.len();
             if let Cell::Samples(samples) = &mut figures.cells[index] {
                 let timeout = if index > 0 && rounds.is_none() { LLVM_BUDGET } else { TIMEOUT };
-                match measure(row, &runtimes[index], timeout) {
+                match measure(row, is_cold, &runtimes[index], timeout) {
                     Ok((figure, unit)) => {
                         samples.push(figure);
                         figures.unit = unit;
@@ -127,8 +131,14 @@ fn measure_everywhere(
     figures
 }
 
-fn measure(row: &Row, runtime: &Runtime, timeout: Duration) -> Result<(f64, String)> {
+fn measure(
+    row: &Row,
+    is_cold: bool,
+    runtime: &Runtime,
+    timeout: Duration,
+) -> Result<(f64, String)> {
     let run = runtime.run(&row.executable).arg(&row.name).timeout(timeout);
+    let run = if is_cold && row.repeats() { run.arg("1") } else { run };
     let outcome =
         row.library_folders().fold(run, |run, folder| run.library_path(folder)).finish()?;
     let printed = outcome.succeeds()?.stdout.trim();

@@ -16,7 +16,16 @@ pub struct Row {
     pub library: Option<PathBuf>,
 }
 
+/// The cases that do their work only once, or whose figure counts the first time.
+const ONLY_COLD: [&str; 6] =
+    ["process", "peak-memory", "register", "new-mappings", "mapping-memory", "large"];
+
 impl Row {
+    /// Whether its figure is that of repeated work, whose first use needs a figure of its own.
+    pub fn repeats(&self) -> bool {
+        !ONLY_COLD.contains(&case(&self.name))
+    }
+
     pub fn library_folders(&self) -> impl Iterator<Item = &Path> {
         self.library.iter().filter_map(|library| library.parent())
     }

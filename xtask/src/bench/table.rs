@@ -8,7 +8,7 @@ use super::programs::Row;
 #[derive(Default)]
 pub struct Figures {
     pub cells: [Cell; 3],
-    /// `bytes`, or `ns/` and what was timed.
+    /// `bytes` or `ns`, and after a `/` what they are for, unless that is the process.
     pub unit: String,
     pub rounds: usize,
 }
@@ -17,6 +17,11 @@ impl Figures {
     pub fn ratio(&self) -> Option<f64> {
         let [ours, llvm @ ..] = &self.cells;
         Some(llvm.iter().filter_map(Cell::median).min_by(f64::total_cmp)? / ours.median()?)
+    }
+
+    fn columns(&self) -> [String; 4] {
+        let [ours, llvm_19, llvm_22] = self.cells.each_ref().map(|cell| cell.show(&self.unit));
+        [ours, llvm_19, llvm_22, self.ratio().map_or("-".into(), |ratio| format!("{ratio:.2}x"))]
     }
 }
 
@@ -49,6 +54,7 @@ impl Cell {
             (Self::Failed(_), _) => "failed".into(),
             (_, None) => "-".into(),
             (_, Some(bytes)) if unit == "bytes" => format!("{:.1} MB", bytes / 1e6),
+            (_, Some(bytes)) if unit.starts_with("bytes/") => format!("{bytes:.0} B"),
             (_, Some(ns)) if ns < 1e3 => format!("{ns:.0} ns"),
             (_, Some(ns)) if ns < 1e6 => format!("{:.2} µs", ns / 1e3),
             (_, Some(ns)) => format!("{:.2} ms", ns / 1e6),
@@ -56,30 +62,30 @@ impl Cell {
     }
 }
 
-fn print_line([row, compiler, per, ours, llvm_19, llvm_22, ratio, rounds]: [&str; 8]) {
-    println!(
-        "| {row:24} | {compiler:8} | {per:7} | {ours:>10} | {llvm_19:>10} | {llvm_22:>10} \
-         | {ratio:>7} | {rounds:>6} |"
-    );
+fn print_line([row, compiler, per]: [&str; 3], halves: [[&str; 4]; 2], rounds: &str) {
+    print!("| {row:24} | {compiler:8} | {per:7} ");
+    for [ours, llvm_19, llvm_22, ratio] in halves {
+        print!("| {ours:>10} | {llvm_19:>9} | {llvm_22:>9} | {ratio:>7} ");
+    }
+    println!("| {rounds:>6} |");
 }
 
 pub fn print_heading() {
-    println!("Medians on the CPU device. The ratio is the better LLVM's figure over ours.\n");
-    print_line(["row", "compiler", "per", "offload-rs", "LLVM 19", "LLVM 22", "ratio", "rounds"]);
-    print_line(["-", "-", "-", "-:", "-:", "-:", "-:", "-:"]);
+    println!(
+        "Medians on the CPU device, for repeated work and then for its first use in a new process.\n\
+         A ratio is the better LLVM's figure over ours.\n"
+    );
+    let half = |ours| [ours, "LLVM 19", "LLVM 22", "ratio"];
+    print_line(["row", "compiler", "per"], ["offload-rs", "first use"].map(half), "rounds");
+    print_line(["-"; 3], [["-:"; 4]; 2], "-:");
 }
 
-pub fn print_row(row: &Row, figures: &Figures) {
-    let ratio = figures.ratio().map(|ratio| format!("{ratio:.2}x"));
-    let [ours, llvm_19, llvm_22] = figures.cells.each_ref().map(|cell| cell.show(&figures.unit));
-    print_line([
-        &row.name,
-        row.compiler.name(),
-        figures.unit.strip_prefix("ns/").unwrap_or("process"),
-        &ours,
-        &llvm_19,
-        &llvm_22,
-        ratio.as_deref().unwrap_or("-"),
-        &figures.rounds.to_string(),
-    ]);
+pub fn print_row(row: &Row, repeated: Option<&Figures>, cold: &Figures) {
+    let halves = [repeated.unwrap_or(&Figures::default()).columns(), cold.columns()];
+    let per = cold.unit.split_once('/').map_or("process", |(_, per)| per);
+    print_line(
+        [&row.name, row.compiler.name(), per],
+        halves.each_ref().map(|half| half.each_ref().map(String::as_str)),
+        &repeated.map_or(cold.rounds, |repeated| repeated.rounds.min(cold.rounds)).to_string(),
+    );
 }
