@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use hsa_sys::{HSA_KERNEL_DISPATCH_PACKET_SETUP_DIMENSIONS, hsa_kernel_dispatch_packet_t};
+use offload_images::code_object::KernelMetadata;
 use plugin_abi::extension::Parameter;
 use plugin_abi::{Error, Launch, Result};
 
-use crate::code_object::KernelMetadata;
 use crate::memory::Buffers;
 use crate::stream::Stream;
 

@@ -4,7 +4,6 @@
 //! `operation` is a copy or kernel with a completion signal, a `ring` a hardware queue, and a
 //! `stream` chains operations into the in-order queue that the runtime expects.
 
-mod code_object;
 mod device;
 mod fault;
 mod hsa;
@@ -15,16 +14,15 @@ mod operation;
 mod placement;
 mod ring;
 mod stream;
-mod target;
 mod timing;
 mod topology;
 mod transfer;
 
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
+use offload_images::code_object::{self, CodeObject};
 use plugin_abi::{DeviceIdentity, DeviceOptions, Error, Plugin, Result};
 
-use crate::code_object::CodeObject;
 use crate::device::AmdDevice;
 use crate::hsa::Hsa;
 use crate::operation::Operations;

@@ -4,9 +4,9 @@ use std::ffi::{CStr, CString};
 use std::ptr::{null, null_mut};
 
 use hsa_sys::*;
+use offload_images::code_object::{CodeObject, KernelMetadata};
 use plugin_abi::{Error, Global, Result};
 
-use crate::code_object::{CodeObject, KernelMetadata};
 use crate::hsa::{Attribute, Hsa, attribute, call};
 
 pub struct Module {

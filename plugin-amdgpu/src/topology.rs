@@ -1,10 +1,10 @@
 //! The machine as the runtime sees it: GPUs, and a host made of every CPU agent and its pools.
 
 use hsa_sys::*;
+use offload_images::amd::TargetId;
 use plugin_abi::{DeviceClass, DeviceFacts, DeviceIdentity, Error, Result};
 
 use crate::hsa::{Hsa, attribute};
-use crate::target::TargetId;
 
 /// Grids count work-items in 32 bits, which this many of the largest blocks cannot overflow.
 const MAX_BLOCKS_YZ: u32 = 65535;

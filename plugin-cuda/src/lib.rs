@@ -3,7 +3,6 @@
 //! Each device uses its primary context with the flags that it finds, so that it shares memory and
 //! streams with CUDA code in the same process.
 
-mod cubin;
 mod device;
 mod driver;
 mod memory;
@@ -17,9 +16,10 @@ use std::sync::OnceLock;
 
 use cudarc::driver::sys::CUdevice_attribute::{self, *};
 use cudarc::driver::sys::{CUdevice, CUuuid};
+use offload_images::cubin;
+use offload_images::nvidia::{Architecture, Reach};
 use plugin_abi::{DeviceClass, DeviceIdentity, DeviceOptions, Error, Plugin, Result};
 
-use crate::cubin::Architecture;
 use crate::device::CudaDevice;
 use crate::driver::{Driver, output};
 use crate::memory::PinnedRanges;
@@ -44,7 +44,7 @@ impl Plugin for CudaPlugin {
     const NAME: &'static str = "cuda";
 
     fn accepts(image: &[u8]) -> Result<()> {
-        Architecture::of_image(image).map(drop)
+        cubin::architecture(image).map(drop)
     }
 
     fn load() -> Result<Self> {
@@ -62,7 +62,7 @@ impl Plugin for CudaPlugin {
     }
 
     fn rank(&self, index: u32, image: &[u8]) -> Result<u32> {
-        Architecture::of_image(image)?.rank_on(self.gpu(index)?.architecture)
+        cubin::architecture(image)?.rank(self.gpu(index)?.architecture).map_err(Error::unsupported)
     }
 
     fn open(&'static self, index: u32, options: &DeviceOptions) -> Result<CudaDevice> {
@@ -87,7 +87,7 @@ impl CudaPlugin {
         let handle = unsafe { output(|handle| self.driver.cuDeviceGet(handle, ordinal)) }?;
         let major = self.attribute(handle, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
         let minor = self.attribute(handle, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
-        Ok(Gpu { handle, architecture: Architecture { major, minor, specific: false } })
+        Ok(Gpu { handle, architecture: Architecture { major, minor, reach: Reach::Any } })
     }
 
     fn identify(&self, gpu: &Gpu) -> Result<DeviceIdentity> {

@@ -7,10 +7,10 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use cudarc::driver::sys::CUfunction_attribute::*;
 use cudarc::driver::sys::CUresult::*;
 use cudarc::driver::sys::{CUfunc_st, CUfunction, CUmod_st};
+use offload_images::cubin;
 use plugin_abi::extension::Parameter;
 use plugin_abi::{Error, Global, KernelFacts, Launch, Result};
 
-use crate::cubin;
 use crate::driver::{Driver, Failure, Handle, output, unless};
 use crate::stream::Stream;
 

@@ -9,8 +9,9 @@ pub mod lookup_cache;
 pub mod memory;
 pub mod report;
 pub mod shutdown;
-pub mod source;
 pub mod span;
 pub mod streams;
 pub mod summary;
 pub mod sync;
+
+pub use offload_images::source;

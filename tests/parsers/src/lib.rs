@@ -1,33 +1,12 @@
-//! What must hold of each parser, whatever its input. The parsers are private to libraries that
-//! export only a C interface, so their files are compiled here again.
-#![allow(dead_code, reason = "the files' own crates use the rest")]
-
-#[path = "../../../offload-core/src/code/image/bitcode.rs"]
-mod bitcode;
-#[path = "../../../offload-core/src/code/image/bitstream.rs"]
-mod bitstream;
-#[path = "../../../plugin-amdgpu/src/code_object.rs"]
-mod code_object;
-#[path = "../../../offload-core/src/code/image/container.rs"]
-mod container;
-#[path = "../../../plugin-cuda/src/cubin.rs"]
-mod cubin;
-#[path = "../../../offload-core/src/code/image/elf.rs"]
-mod elf;
-#[path = "../../../offload-core/src/code/image/entries.rs"]
-mod entries;
-#[path = "../../../offload-core/src/base/source.rs"]
-mod source;
-#[path = "../../../plugin-amdgpu/src/target.rs"]
-mod target;
+//! What must hold of each parser, whatever its input.
 
 use std::ffi::CString;
 
 use goblin::elf::Elf;
+use offload_images::bitcode::Bitcode;
+use offload_images::source::{Location, Name};
+use offload_images::{code_object, container, cubin, elf, entries};
 use plugin_abi::elf::{DynamicSymbols, name_at};
-
-use crate::bitcode::Bitcode;
-use crate::source::{Location, Name};
 
 /// Panics if a parser does, or breaks a promise. Returns the names of those that took the input.
 pub fn check(bytes: &[u8]) -> Vec<&'static str> {
@@ -96,8 +75,8 @@ fn check_bitcode(image: &[u8]) -> bool {
 }
 
 fn check_cubin(image: &[u8]) -> bool {
-    let architecture = cubin::Architecture::of_image(image);
-    architecture.inspect(|&code| assert!(code.rank_on(code).is_ok())).is_ok()
+    let architecture = cubin::architecture(image);
+    architecture.inspect(|&code| assert!(code.rank(code).is_ok())).is_ok()
 }
 
 fn check_code_object(image: &[u8]) -> bool {

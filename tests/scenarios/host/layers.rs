@@ -35,7 +35,9 @@ fn each_module_uses_only_those_listed_after_it() -> Result<()> {
         let path = file.path().strip_prefix(&sources)?.with_extension("");
         let (path, source) = (path.to_string_lossy(), fs::read_to_string(file.path())?);
         // The model checker's cases are tests, and some files only list a folder's modules.
-        let only_lists = source.lines().all(|line| line.contains("mod ") || !line.contains(';'));
+        let only_lists = source.lines().all(|line| {
+            line.contains("mod ") || line.starts_with("pub use ") || !line.contains(';')
+        });
         if path.starts_with("model/") || only_lists {
             continue;
         }

@@ -5,8 +5,9 @@ use std::ffi::{CStr, CString};
 use anyhow::Result;
 use goblin::elf::{Elf, header};
 
-use super::entries::Contents;
-use super::{Bitcode, Family, container};
+use offload_images::container;
+
+use super::{Bitcode, Contents, Family};
 
 #[repr(C)]
 pub struct RawDescriptor {

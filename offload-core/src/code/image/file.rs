@@ -6,7 +6,9 @@ use anyhow::{Context, Result, ensure};
 use goblin::elf::{Elf, SectionHeader, header, program_header};
 use plugin_abi::elf::name_at;
 
-use super::{Contents, container};
+use offload_images::container;
+
+use super::Contents;
 
 const ENTRY_SECTIONS: [&str; 2] = ["llvm_offload_entries", "omp_offloading_entries"];
 

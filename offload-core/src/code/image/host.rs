@@ -4,8 +4,8 @@ use std::ops::RangeInclusive;
 
 use goblin::elf::{Elf, sym};
 
-use super::elf::{comment, symbol_table, versions_after};
 use crate::base::span::Span;
+use offload_images::elf::{comment, symbol_table, versions_after};
 
 #[derive(Default)]
 pub struct HostFile {

@@ -48,7 +48,7 @@ pub fn rank(
 ) -> plugin_abi::Result<u32> {
     match Bitcode::of(image) {
         None => Ok(native()?.saturating_add(1 << u16::BITS)),
-        Some(bitcode) => declined(bitcode.and_then(|code| code.rank(architecture))).map(u32::from),
+        Some(bitcode) => declined(bitcode.and_then(|code| code.rank(architecture))),
     }
 }
 

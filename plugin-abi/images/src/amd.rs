@@ -1,4 +1,4 @@
-//! Target IDs, such as `gfx90a:sramecc+:xnack-`, and which code runs on which GPU.
+//! AMD's target IDs, such as `gfx90a:sramecc+:xnack-`, and which code runs on which GPU.
 
 use std::fmt;
 
@@ -13,12 +13,16 @@ pub struct TargetId {
 impl TargetId {
     /// Reads the name of an instruction set, such as `amdgcn-amd-amdhsa--gfx90a:xnack+`.
     pub fn from_isa_name(name: &str) -> Option<Self> {
-        let mut parts = name[name.find("-gfx")? + 1..].split(':');
-        let processor = parts.next()?.to_owned();
+        Some(Self::parse(&name[name.find("-gfx")? + 1..]))
+    }
+
+    pub fn parse(text: &str) -> Self {
+        let mut parts = text.split(':');
+        let processor = parts.next().unwrap_or_default().to_owned();
         let setting = |feature| {
             parts.clone().find_map(|part| part.strip_prefix(feature)).map(|sign| sign == "+")
         };
-        Some(Self { processor, sramecc: setting("sramecc"), xnack: setting("xnack") })
+        Self { processor, sramecc: setting("sramecc"), xnack: setting("xnack") }
     }
 
     /// How well this code suits a GPU with the instruction sets `isas`; the error says why not.

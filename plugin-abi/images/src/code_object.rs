@@ -10,7 +10,7 @@ use plugin_abi::extension::Parameter;
 use plugin_abi::{Error, Result};
 use serde::Deserialize;
 
-use crate::target::TargetId;
+use crate::amd::TargetId;
 
 const ELFOSABI_AMDGPU_HSA: u8 = 64;
 const NT_AMDGPU_METADATA: u32 = 32;

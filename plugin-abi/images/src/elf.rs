@@ -4,7 +4,8 @@ use goblin::elf::section_header::SHT_NOBITS;
 use goblin::elf::{Elf, SectionHeader, Sym, Symtab, header};
 use goblin::strtab::Strtab;
 
-use super::Bitcode;
+use crate::bitcode::Bitcode;
+use crate::cubin;
 
 /// What an image is for, in words.
 pub fn describe(image: &[u8]) -> String {
@@ -17,11 +18,7 @@ pub fn describe(image: &[u8]) -> String {
     };
     match elf.e_machine {
         header::EM_X86_64 => "x86_64".into(),
-        header::EM_CUDA => {
-            // CUDA 13 moved the number up a byte.
-            let shift = if elf.e_ident[header::EI_ABIVERSION] >= 8 { 8 } else { 0 };
-            format!("NVIDIA sm_{}", elf.e_flags >> shift & 0xff)
-        }
+        header::EM_CUDA => format!("NVIDIA sm_{}", cubin::number(&elf)),
         header::EM_AMDGPU => {
             let target =
                 text_after(image, b"amdgcn-amd-amdhsa--", |byte| byte.is_ascii_alphanumeric());
@@ -46,13 +43,13 @@ pub fn compiler_versions(image: &[u8]) -> Vec<u32> {
 }
 
 /// The section in which each tool that made the file leaves a line.
-pub(super) fn comment<'a>(elf: &Elf, file: &'a [u8]) -> Option<&'a [u8]> {
+pub fn comment<'a>(elf: &Elf, file: &'a [u8]) -> Option<&'a [u8]> {
     let is_comment =
         |section: &&SectionHeader| elf.shdr_strtab.get_at(section.sh_name) == Some(".comment");
     file.get(elf.section_headers.iter().find(is_comment)?.file_range()?)
 }
 
-pub(super) fn versions_after(comment: &[u8], marker: &[u8]) -> impl Iterator<Item = u32> {
+pub fn versions_after(comment: &[u8], marker: &[u8]) -> impl Iterator<Item = u32> {
     let lines = comment.split(|&byte| byte == 0);
     lines.filter_map(|line| text_after(line, marker, |byte| byte.is_ascii_digit())?.parse().ok())
 }

@@ -5,7 +5,9 @@ use std::fmt;
 use anyhow::{Context, Result, bail, ensure};
 use goblin::elf::header;
 
-use super::bitstream::{Block, Item};
+use crate::amd::TargetId;
+use crate::bitstream::{Block, Item};
+use crate::nvidia::Architecture;
 
 const MAGIC: &[u8] = b"BC\xc0\xde";
 const MODULE_BLOCK: u64 = 8;
@@ -108,7 +110,7 @@ impl Bitcode {
     }
 
     /// How well it suits a device of its family, whose `architecture` is as a compiler names it.
-    pub fn rank(&self, architecture: &str) -> Result<u16> {
+    pub fn rank(&self, architecture: &str) -> Result<u32> {
         // A virtual GPU names no processor but a whole family, and takes any code for that.
         if ["nvptx64", "amdgcn"].iter().any(|family| architecture.starts_with(family)) {
             ensure!(architecture == self.family_name(), "it is for another kind of virtual GPU");
@@ -117,14 +119,19 @@ impl Bitcode {
         let rank = match self.family()? {
             _ if self.processor.is_empty() => Some(0),
             Family::X86 => Some(0),
-            Family::Nvidia => self.rank_on_nvidia(architecture),
-            Family::Amd => self.rank_on_amd(architecture),
+            Family::Nvidia => {
+                let both =
+                    Architecture::parse(&self.processor).zip(Architecture::parse(architecture));
+                both.and_then(|(code, gpu)| code.rank(gpu).ok())
+            }
+            // Only the GPU's own processor will do: the image's device libraries are tailored to it.
+            Family::Amd => self.amd_target().rank(&[TargetId::parse(architecture)]).ok(),
         };
-        ensure!(
-            rank.is_some(),
-            "it cannot be compiled for {architecture}; build with --offload-arch={architecture}"
-        );
-        Ok(rank.unwrap_or(0))
+        rank.with_context(|| {
+            format!(
+                "it cannot be compiled for {architecture}; build with --offload-arch={architecture}"
+            )
+        })
     }
 
     /// The first word of its triple and, for AMD, its number of lanes.
@@ -137,46 +144,32 @@ impl Bitcode {
         }
     }
 
-    /// Code runs on any later GPU, unless a suffix ties it to its own or to its major version.
-    fn rank_on_nvidia(&self, gpu: &str) -> Option<u16> {
-        let number =
-            |name: &str| name.strip_prefix("sm_")?.trim_end_matches(['a', 'f']).parse().ok();
-        let (code, gpu): (u16, u16) = (number(&self.processor)?, number(gpu)?);
-        let fits = match self.nvidia_suffix() {
-            "a" => code == gpu,
-            "f" => code <= gpu && code / 10 == gpu / 10,
-            _ => code <= gpu,
-        };
-        fits.then_some(code.saturating_mul(2) | u16::from(!self.nvidia_suffix().is_empty()))
-    }
-
     pub fn nvidia_suffix(&self) -> &'static str {
         ["a", "f"].into_iter().find(|suffix| self.processor.ends_with(suffix)).unwrap_or_default()
     }
 
-    /// The processor must be the same: the device libraries in the image have been tailored to it.
-    fn rank_on_amd(&self, gpu: &str) -> Option<u16> {
-        let mut parts = gpu.split(':');
-        let fits = parts.next() == Some(&self.processor)
-            && self.amd_settings().all(|setting| parts.clone().any(|part| part == setting));
-        fits.then(|| 1 + self.amd_settings().count() as u16)
-    }
-
-    /// The modes that the code relies on, such as `xnack+`.
-    fn amd_settings(&self) -> impl Iterator<Item = String> {
-        let features = self.features.iter().filter_map(|feature| feature.split_at_checked(1));
-        let modes = features.filter(|(_, name)| ["sramecc", "xnack"].contains(name));
-        modes.map(|(sign, name)| format!("{name}{sign}"))
+    /// With the modes that the code relies on, such as `xnack+`.
+    fn amd_target(&self) -> TargetId {
+        let mode = |name| {
+            let feature = self.features.iter().find(|feature| feature.get(1..) == Some(name))?;
+            Some(feature.starts_with('+'))
+        };
+        TargetId {
+            processor: self.processor.clone(),
+            sramecc: mode("sramecc"),
+            xnack: mode("xnack"),
+        }
     }
 }
 
 impl fmt::Display for Bitcode {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let is_gpu = matches!(self.family(), Ok(Family::Nvidia | Family::Amd));
-        let target =
-            if is_gpu && !self.processor.is_empty() { &self.processor } else { &self.triple };
-        write!(f, "LLVM {} bitcode for {target}", self.release)?;
-        self.amd_settings().try_for_each(|setting| write!(f, ":{setting}"))
+        let target = match self.family() {
+            Ok(Family::Nvidia) if !self.processor.is_empty() => self.processor.clone(),
+            Ok(Family::Amd) if !self.processor.is_empty() => self.amd_target().to_string(),
+            _ => self.triple.clone(),
+        };
+        write!(f, "LLVM {} bitcode for {target}", self.release)
     }
 }
 
@@ -184,7 +177,7 @@ impl fmt::Display for Bitcode {
 mod tests {
     use super::*;
 
-    fn rank(triple: &str, processor: &str, features: &str, device: &str) -> Option<u16> {
+    fn rank(triple: &str, processor: &str, features: &str, device: &str) -> Option<u32> {
         let features = features.split(',').map(String::from).collect();
         let (triple, processor) = (triple.into(), processor.into());
         Bitcode { release: 19, triple, processor, features }.rank(device).ok()
