@@ -78,7 +78,14 @@ fn image_file(image: &[u8]) -> io::Result<(File, String)> {
     let bits = 0..u64::BITS - serial.leading_zeros();
     let detour: String = bits.map(|bit| if serial >> bit & 1 == 1 { "/." } else { "/" }).collect();
     // Not `self`, which a debugger would take to mean itself.
-    let process = std::fs::read_link("/proc/self")?;
-    let path = format!("/proc/{}/fd{detour}/{}", process.display(), file.as_raw_fd());
+    let path_in = |link| {
+        let owner = std::fs::read_link(link)?;
+        io::Result::Ok(format!("/proc/{}/fd{detour}/{}", owner.display(), file.as_raw_fd()))
+    };
+    let mut path = path_in("/proc/self")?;
+    // A process's descriptors are no longer listed once its main thread has ended.
+    if std::fs::read_link(&path).is_err() {
+        path = path_in("/proc/thread-self")?;
+    }
     Ok((file, path))
 }

@@ -18,7 +18,10 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering};
 
 use libc::pthread_key_t;
 
-use super::{early_start, kmp_set_defaults, omp_get_thread_num, pause, records, tasks};
+use super::{
+    early_start, idle, kmp_set_defaults, omp_get_thread_num, pause, records, target_tasks,
+    uncounted,
+};
 use crate::base::span::Span;
 use crate::base::{config, loader, shutdown};
 
@@ -54,7 +57,7 @@ static LIBOMPS_DESTRUCTOR: AtomicUsize = AtomicUsize::new(0);
 pub fn keep_helpers_if_used(binary: usize, is_before_main: bool) {
     // Code that has a `nowait` construct imports this.
     if GUARDED.get().is_some() || loader::any_libomp_user_names(c"__kmpc_omp_target_task_alloc") {
-        tasks::watch_target_tasks(binary);
+        target_tasks::watch(binary);
         pause::soften_in(binary);
         keep_helpers();
         if is_before_main {
@@ -68,7 +71,10 @@ pub fn keep_helpers() {
     if GUARDED.get().is_none() {
         let guarded = are_enabled().then(|| {
             let found = glibcs_keys().zip(loader::object_at(super::address()));
-            if found.is_none() {
+            if found.is_some() {
+                idle::let_helpers_sleep();
+                uncounted::leave_out_new_threads();
+            } else {
                 turn_off();
             }
             found.map(|(keys, libomp)| (keys, libomp.span))

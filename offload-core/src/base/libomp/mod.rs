@@ -2,12 +2,18 @@
 //!
 //! libomp's device queries call back into this library, so they are never used here.
 
+mod chains;
 mod early_start;
+mod helper_team;
 mod helpers;
 mod icvs;
+mod idle;
 mod pause;
 mod records;
+#[expect(dead_code, reason = "no construct stays in flight yet")]
+pub mod target_tasks;
 mod tasks;
+mod uncounted;
 
 use std::ffi::{c_char, c_int, c_uint, c_void};
 use std::ptr::null;
@@ -16,7 +22,8 @@ use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 pub use self::early_start::start_helpers;
 pub use self::helpers::{keep_helpers_if_used, renew_helper_guard};
 pub use self::icvs::TaskIcvs;
-pub use self::tasks::{Dependence, UndeferredTask, current_task, parent_data, spawn_target_task};
+pub use self::target_tasks::spawn_target_task;
+pub use self::tasks::{Dependence, UndeferredTask, current_task, parent_data};
 use crate::base::config;
 use crate::base::loader::libomp::address;
 pub(crate) use crate::base::loader::libomp::{import, is_loaded};

@@ -5,7 +5,6 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::global_thread;
 use crate::base::source::Ident;
-use crate::base::{loader, shutdown};
 
 /// libomp's `kmp_depend_info`.
 #[repr(C)]
@@ -16,35 +15,25 @@ pub struct Dependence {
     flags: u8,
 }
 
-/// libomp's `kmp_task_t`, followed by the task's private data.
-#[repr(C)]
-struct Task {
-    _libomps: [usize; 5],
-    /// A boxed closure.
-    work: *mut c_void,
+impl Dependence {
+    /// Whether this orders its task after an earlier one that has the other.
+    pub(super) fn follows(&self, earlier: &Self) -> bool {
+        const OUT: u8 = 0x2;
+        self.address == earlier.address && (self.flags | earlier.flags) & OUT != 0
+    }
 }
 
-type Entry = unsafe extern "C" fn(thread: i32, task: *mut Task) -> i32;
+/// libomp's `kmp_task_t`.
+#[repr(C)]
+pub(super) struct Task {
+    pub shared: *mut c_void,
+    pub entry: usize,
+    _libomps: [usize; 3],
+}
+
+pub(super) type Entry = unsafe extern "C" fn(thread: i32, task: *mut Task) -> i32;
 
 super::import! {
-    fn __kmpc_omp_target_task_alloc(
-        ident: Option<&Ident>,
-        thread: i32,
-        flags: i32,
-        size: usize,
-        shared_size: usize,
-        entry: Entry,
-        device: i64,
-    ) -> *mut Task;
-    fn __kmpc_omp_task_with_deps(
-        ident: Option<&Ident>,
-        thread: i32,
-        task: *mut Task,
-        count: i32,
-        list: *mut Dependence,
-        unaliased_count: i32,
-        unaliased: *mut Dependence,
-    ) -> i32;
     fn __kmpc_omp_task_alloc(
         ident: Option<&Ident>,
         thread: i32,
@@ -60,50 +49,6 @@ super::import! {
     fn __kmpc_set_thread_limit(ident: Option<&Ident>, thread: i32, limit: i32);
     fn __kmpc_omp_has_task_team(thread: i32) -> bool;
     fn __kmpc_omp_get_target_async_handle_ptr(thread: i32) -> *const c_void;
-}
-
-/// Has the binary that holds a static address tell us who starts its `nowait` constructs. Helper
-/// threads run them, so the thread that starts them may never call the runtime.
-pub fn watch_target_tasks(binary: usize) {
-    unsafe extern "C" fn allocate(
-        ident: Option<&Ident>,
-        thread: i32,
-        flags: i32,
-        size: usize,
-        shared_size: usize,
-        entry: Entry,
-        device: i64,
-    ) -> *mut Task {
-        shutdown::note_thread();
-        super::renew_helper_guard();
-        // SAFETY: these are the compiler's arguments.
-        unsafe {
-            __kmpc_omp_target_task_alloc(ident, thread, flags, size, shared_size, entry, device)
-        }
-    }
-    // SAFETY: it ends by making the call that it replaces.
-    unsafe { loader::redirect_in(binary, c"__kmpc_omp_target_task_alloc", allocate as _) };
-}
-
-/// Makes `work`, which must not panic, a deferred child of the calling task. libomp reorders and
-/// merges the dependences.
-pub fn spawn_target_task<F: FnOnce() + Send + 'static>(dependences: &mut [Dependence], work: F) {
-    unsafe extern "C" fn run<F: FnOnce()>(_thread: i32, task: *mut Task) -> i32 {
-        // SAFETY: the field was written below, and libomp runs a task once.
-        unsafe { Box::from_raw((*task).work.cast::<F>())() };
-        0
-    }
-    // This comes first, since it starts libomp again after a hard pause.
-    let thread = global_thread();
-    super::helpers::keep_helpers();
-    let (count, list) = (dependences.len() as i32, dependences.as_mut_ptr());
-    // SAFETY: libomp returns a task of the size asked for, or ends the program.
-    unsafe {
-        let task =
-            __kmpc_omp_target_task_alloc(None, thread, 0, size_of::<Task>(), 0, run::<F>, -1);
-        (*task).work = Box::into_raw(Box::new(work)).cast();
-        __kmpc_omp_task_with_deps(None, thread, task, count, list, 0, std::ptr::null_mut());
-    }
 }
 
 /// Tells the calling thread's task from every other that exists.

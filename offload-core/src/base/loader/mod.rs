@@ -79,6 +79,22 @@ pub fn any_libomp_user_names(symbol: &CStr) -> bool {
     found
 }
 
+/// Whether a variable of the object that holds a static address has this value.
+pub fn has_stored(address: usize, value: usize) -> bool {
+    let mut found = false;
+    with_object_at(address, |object| {
+        let loads = object.headers.iter().filter(|header| header.p_type == libc::PT_LOAD);
+        let data =
+            loads.zip(object.segments(libc::PT_LOAD)).filter(|it| it.0.p_flags & libc::PF_W != 0);
+        let size = size_of::<usize>();
+        let mut words = data.flat_map(|(_, span)| span.start.div_ceil(size)..span.end / size);
+        // SAFETY: the word lies in a loaded segment, which other threads may be writing.
+        found =
+            words.any(|word| unsafe { ((word * size) as *const usize).read_volatile() } == value);
+    });
+    found
+}
+
 /// The file that holds a static address, and the address as that file has it.
 pub fn file_at(address: usize) -> Option<(PathBuf, usize)> {
     let mut found = None;

@@ -1,0 +1,35 @@
+//! Recognises a chain of target tasks, in which each depends on the one before.
+//!
+//! Only speed hangs on the answer. Work that runs ahead is done in one order on a device, which costs a
+//! chain nothing, but would keep independent tasks from overlapping.
+
+use std::cell::Cell;
+
+use super::tasks::Dependence;
+
+/// After a task that broke the chain, so many must continue it before it counts as one again. A
+/// pipeline is made of shorter chains that are meant to overlap.
+const LINKS_AFTER_BREAK: u32 = 16;
+/// So many of a task's dependences are compared with the next task's.
+const REMEMBERED: usize = 8;
+
+type Dependences = [Option<Dependence>; REMEMBERED];
+
+thread_local! {
+    static PREVIOUS: Cell<Dependences> = const { Cell::new([None; REMEMBERED]) };
+    static LINKS_NEEDED: Cell<u32> = const { Cell::new(0) };
+}
+
+/// Called for each target task with dependences that this thread makes.
+pub fn continues(dependences: &[Dependence]) -> bool {
+    let previous = PREVIOUS.replace(std::array::from_fn(|index| dependences.get(index).copied()));
+    let mut earlier = previous.iter().flatten();
+    let is_link = previous[0].is_none()
+        || earlier.any(|earlier| dependences.iter().any(|later| later.follows(earlier)));
+    LINKS_NEEDED.set(if is_link {
+        LINKS_NEEDED.get().saturating_sub(1)
+    } else {
+        LINKS_AFTER_BREAK
+    });
+    LINKS_NEEDED.get() == 0
+}
