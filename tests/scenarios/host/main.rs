@@ -1,5 +1,6 @@
 //! Scenarios that need only the CPU plugin.
 
+mod allocators;
 mod bitcode;
 mod command_check;
 mod command_describe;

@@ -94,6 +94,8 @@ fn command(file: &Path, options: &Options) -> Result<Command> {
     command.args(options.threads.map(|threads| format!("--threads={threads}")));
     command.args(options.device.map(|device| format!("--device={device}")));
     command.arg("--").arg(file).env("OMP_TARGET_OFFLOAD", "mandatory");
+    // The redirection library then restarts the process if the image's allocator or sanitizer needs that.
+    command.env("OFFLOAD_REPLAYING", "1");
     // It takes only the images that were recorded on it.
     virtual_gpu::offer(&mut command)?;
     if options.virtual_gpu {

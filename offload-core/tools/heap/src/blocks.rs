@@ -87,15 +87,19 @@ struct Glibc;
 static ALLOCATOR: Glibc = Glibc;
 
 unsafe extern "C" {
-    fn __libc_memalign(alignment: usize, size: usize) -> *mut u8;
+    fn __libc_malloc(size: usize) -> *mut u8;
     fn __libc_free(memory: *mut u8);
 }
 
-// SAFETY: these are glibc's `memalign` and `free`, under names that this library does not replace.
+// SAFETY: these are glibc's `malloc` and `free`, under names that neither this library nor a
+// sanitizer replaces. `malloc` aligns for any of C's types.
 unsafe impl GlobalAlloc for Glibc {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        // SAFETY: a layout's alignment is a power of two.
-        unsafe { __libc_memalign(layout.align(), layout.size()) }
+        if layout.align() > align_of::<libc::max_align_t>() {
+            return null_mut();
+        }
+        // SAFETY: any size may be asked for.
+        unsafe { __libc_malloc(layout.size()) }
     }
 
     unsafe fn dealloc(&self, memory: *mut u8, _: Layout) {

@@ -9,6 +9,7 @@
 //! library nor its listener may use any.
 
 mod blocks;
+mod sanitizers;
 
 use std::ffi::{CStr, c_int, c_void};
 use std::ptr::null_mut;

@@ -3,7 +3,12 @@
 //! `LD_LIBRARY_PATH` loses to a program's `DT_RPATH`, and `LD_PRELOAD` answers to one soname only.
 //! So `offload` also names this library in `LD_AUDIT`; see rtld-audit(7).
 
-use std::ffi::{CStr, CString, c_char, c_uint};
+mod restart;
+mod thread_storage;
+
+use std::ffi::{CStr, CString, OsStr, c_char, c_uint};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 use std::sync::LazyLock;
 
 /// The name as it was asked for, before any search.
@@ -11,14 +16,24 @@ const LA_SER_ORIG: c_uint = 1;
 
 /// The runtime's path without a version, as in `/opt/offload/lib/libomptarget.so`.
 static RUNTIME: LazyLock<CString> = LazyLock::new(|| {
-    // SAFETY: `Dl_info` is plain data, and the address lies in this library, which has a name.
-    let own_path = unsafe {
-        let mut info: libc::Dl_info = std::mem::zeroed();
-        libc::dladdr(la_version as *const _, &raw mut info);
-        CStr::from_ptr(info.dli_fname)
-    };
-    CString::new([split(own_path).0, b"libomptarget.so"].concat()).unwrap_or_default()
+    CString::new(own_file().with_file_name("libomptarget.so").as_os_str().as_bytes())
+        .unwrap_or_default()
 });
+
+fn own_file() -> &'static Path {
+    file_at(la_version as *const u8)
+}
+
+/// The library that holds an address. It must be one that is never unloaded.
+fn file_at(address: *const u8) -> &'static Path {
+    // SAFETY: `Dl_info` is plain data, and a library that is found has a name.
+    unsafe {
+        let mut info: libc::Dl_info = std::mem::zeroed();
+        let is_found = libc::dladdr(address.cast(), &raw mut info) != 0;
+        let name = if is_found { CStr::from_ptr(info.dli_fname) } else { c"" };
+        Path::new(OsStr::from_bytes(name.to_bytes()))
+    }
+}
 
 /// The folder with its last slash, and the file name.
 fn split(path: &CStr) -> (&[u8], &[u8]) {

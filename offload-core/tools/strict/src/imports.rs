@@ -50,6 +50,17 @@ pub fn own_path() -> Result<PathBuf> {
     Ok(OsStr::from_bytes(path.as_bytes()).into())
 }
 
+/// AddressSanitizer's shared library, if the program has it.
+pub fn address_sanitizer() -> Option<PathBuf> {
+    // SAFETY: it only looks the name up, and clears the message that the program must not find.
+    let function = unsafe {
+        let function = libc::dlsym(libc::RTLD_DEFAULT, c"__asan_init".as_ptr());
+        libc::dlerror();
+        function
+    };
+    Some(OsStr::from_bytes(library_at(function as Address)?.0.as_bytes()).into())
+}
+
 /// A shared library's path and where it is loaded. The executable cannot be loaded elsewhere.
 fn library_at(address: Address) -> Option<(CString, Address)> {
     const RTLD_DL_LINKMAP: libc::c_int = 2;

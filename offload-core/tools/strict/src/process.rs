@@ -14,9 +14,9 @@ use plugin_abi::strict::{Access, Verdict};
 use plugin_abi::{Error, Result};
 use rustix::io::fcntl_dupfd_cloexec;
 
-use crate::lock;
 use crate::shared::connection::Connection;
 use crate::shared::message::{Query, Reply, Work};
+use crate::{imports, lock};
 
 /// A kernel process must not inherit these, or it would run a second checker and repeat messages.
 const HIDDEN_VARIABLES: [&str; 6] =
@@ -43,6 +43,10 @@ pub fn spawn(executable: &Path, memory: &File) -> Result<(Worker, Control)> {
         let (ours, theirs) = socket_pair()?;
         let mut command = Command::new(executable);
         HIDDEN_VARIABLES.iter().for_each(|name| _ = command.env_remove(name));
+        // The images are linked against it too, and it works only if it is there from the start.
+        if let Some(sanitizer) = imports::address_sanitizer() {
+            command.env("LD_PRELOAD", sanitizer).env("LSAN_OPTIONS", "detect_leaks=0");
+        }
         let mut child =
             command.env("OMP_TOOL", "disabled").stdin(theirs).stdout(Stdio::null()).spawn()?;
         drop(command);
