@@ -4,6 +4,8 @@
 //! A file in `limits/` holds both programs, and `-DSECOND` chooses the second. Each checks its own
 //! result, and exits with 0 if it is right and with 1 if it is wrong.
 
+use std::path::PathBuf;
+
 use anyhow::Result;
 use offload_tests::{Build, Compiler, Outcome, Runtime};
 
@@ -14,11 +16,18 @@ pub fn pair(compiler: Compiler, file: &str) -> Result<Build> {
 
 /// Runs both programs, and checks that they make the same calls.
 pub fn run_with_same_calls(pair: Build) -> Result<[Outcome; 2]> {
+    run_built_with_same_calls(pair, |build| build.compile())
+}
+
+pub fn run_built_with_same_calls(
+    pair: Build,
+    compile: impl Fn(Build) -> Result<PathBuf>,
+) -> Result<[Outcome; 2]> {
     let logger = Build::new(Compiler::Clang22, "tests/scenarios/host/limits/log_calls.c");
     let logger = logger.without_openmp().shared("liblog_calls.so").compile()?;
     let runtime = Runtime::with_plugins(&["host"])?;
-    let run = |build: &Build| runtime.run(build.compile()?).env("LD_PRELOAD", &logger).finish();
-    let (first, second) = (run(&pair)?, run(&pair.flags(["-DSECOND"]))?);
+    let run = |build| runtime.run(compile(build)?).env("LD_PRELOAD", &logger).finish();
+    let (first, second) = (run(pair.clone())?, run(pair.flags(["-DSECOND"]))?);
     first.stderr_has("call: __tgt_")?;
     second.check(calls(&first) == calls(&second), format_args!("the calls of\n{first}\nfrom"))?;
     Ok([first, second])

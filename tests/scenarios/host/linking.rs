@@ -6,6 +6,8 @@ use anyhow::Result;
 use offload_tests::{Build, Compiler, Runtime};
 use offload_toolchain::workspace;
 
+use crate::limits;
+
 fn build(compiler: Compiler, file: &str) -> Build {
     Build::new(compiler, format!("tests/scenarios/host/linking/{file}")).flags(["-g"])
 }
@@ -115,4 +117,22 @@ fn what_two_copies_cannot_serve_is_refused() -> Result<()> {
         runtime.run(program).finish()?.aborts()?.stderr_has(message)?;
     }
     Ok(())
+}
+
+#[test]
+fn where_a_stored_pointer_leads_cannot_be_told_from_the_calls() -> Result<()> {
+    let pair = limits::pair(Compiler::Clang22, "stored_pointer.cpp")?;
+    let [to_another, to_the_variable] = limits::run_built_with_same_calls(pair, with_library)?;
+    to_another.succeeds()?;
+    to_the_variable.exits_with(1).map(drop)
+}
+
+#[test]
+fn a_kernel_that_uses_the_second_copy_replays() -> Result<()> {
+    let (runtime, folder) = (Runtime::with_plugins(&["host"])?, workspace::scratch()?);
+    let program = with_library(build(Compiler::Clang22, "two_copies.cpp"))?;
+    let record = runtime.offload("record")?.arg("--launch=1-3").arg("-o").arg(folder.path());
+    record.arg("--").arg(program).finish()?.succeeds()?;
+    let replayed = runtime.offload("replay")?.arg(folder.path()).finish()?;
+    replayed.succeeds()?.stdout_has("3 of 3 recordings matched").map(drop)
 }
