@@ -9,6 +9,7 @@ pub mod lookup_cache;
 pub mod memory;
 pub mod report;
 pub mod shutdown;
+pub mod sort;
 pub mod span;
 pub mod streams;
 pub mod summary;

@@ -8,6 +8,7 @@ use super::slot::{Mapping, Phase, Slot};
 use crate::base::address::HostAddress;
 use crate::base::item::HeldIndex;
 use crate::base::lookup_cache::LookupCache;
+use crate::base::sort;
 use crate::base::span::HostSpan;
 use crate::base::summary::{Lifetime, Summary};
 use crate::base::sync::{Attempt, Backoff, Claim, Claimant};
@@ -365,7 +366,7 @@ impl Claims {
             }
         };
         let mut summaries: Vec<_> = self.table.all_slots().filter_map(summarise).collect();
-        summaries.sort_by_key(|summary| summary.host.start);
+        sort::by_numbers(&mut summaries, |summary| [summary.host.start.0, 0]);
         summaries
     }
 }

@@ -17,6 +17,7 @@ use super::view::View;
 use super::{DataEnvironment, Stop};
 use crate::base::item::{HeldIndex, Item, ItemList, MapType};
 use crate::base::memory::HostMemory;
+use crate::base::sort;
 use crate::base::span::HostSpan;
 
 /// What an item of the kind `SECTION` names. Those of one item are next to each other.
@@ -298,7 +299,7 @@ fn parts_in(index: HeldIndex, list: &ItemList, sections: &[Section]) -> Result<V
             parts.push(Part { view: view.clone(), host: item.host, sent: is_guess.then(Vec::new) });
         }
     }
-    parts.sort_by_key(|part| (part.view.origin, part.sent.is_none()));
+    sort::by_numbers(&mut parts, |part| [part.view.origin.0, part.sent.is_none().into()]);
     Ok(parts)
 }
 

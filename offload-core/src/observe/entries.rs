@@ -5,6 +5,7 @@ use std::fmt::Write;
 use super::{Event, Observer, Phase};
 use crate::base::config::CONFIG;
 use crate::base::report;
+use crate::base::sort;
 
 pub static OBSERVER: Observer = Observer {
     start: || OBSERVER.listen(CONFIG.dump_entries_of.is_some()),
@@ -18,7 +19,7 @@ fn handle(device: usize, _phase: Phase, event: &Event) {
     {
         let mut entries: Vec<_> = contents.kernels.values().map(|name| ("kernel", name)).collect();
         entries.extend(contents.globals.iter().map(|entry| ("global var.", &entry.name)));
-        entries.sort();
+        sort::by_text(&mut entries, |(kind, name)| format!("{kind} {}", name.to_string_lossy()));
         let mut text = format!("Device {device} offload entries:\n");
         for (kind, name) in entries {
             let _ = writeln!(text, "  {kind:>11}: {}", name.to_string_lossy());

@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 use offload_formats::request::{File, Global, Inspection};
 
 use crate::base::libomp::{self, OffloadPolicy};
+use crate::base::sort;
 use crate::code::image::{Embedded, Entry, EntryKind};
 use crate::device::platform;
 
@@ -27,7 +28,7 @@ fn read(path: &Path) -> Result<Option<File>> {
     let Embedded { images, contents } = Embedded::read(&bytes)?;
     let mut kernels: Vec<String> =
         contents.kernels.values().map(|name| name.to_string_lossy().into()).collect();
-    kernels.sort();
+    sort::by_text(&mut kernels, String::clone);
     Ok((!images.is_empty() || !kernels.is_empty()).then(|| File {
         path: path.display().to_string(),
         images: images.into_iter().map(platform::judge).collect(),
@@ -77,7 +78,7 @@ fn problems(files: &[File]) -> Vec<String> {
         problems.push("OMP_TARGET_OFFLOAD is disabled, so target regions run on the host".into());
     }
     let mut usable: Vec<_> = files.iter().flat_map(devices).collect();
-    usable.sort();
+    sort::by_text(&mut usable, |&name| name.clone());
     usable.dedup();
     for file in files.iter().filter(|file| !file.kernels.is_empty()) {
         let lacking = usable.iter().filter(|&&device| !devices(file).any(|own| own == device));

@@ -8,6 +8,7 @@ use crate::api::items::{Arrays, Mapper, RawItem};
 use crate::base::address::{HostAddress, POINTER_SIZE};
 use crate::base::item::{Item, ItemList, MapType};
 use crate::base::memory::HostMemory;
+use crate::base::sort;
 use crate::base::source::Location;
 use crate::base::span::Span;
 use crate::device::open::ThreadContext;
@@ -351,7 +352,7 @@ fn is_stale(array: Descriptor, item: &Item) -> bool {
 /// The items are flang's.
 unsafe fn join_interleaved(list: &mut ItemList, data: &mut DataEnvironment) {
     let mut items: Vec<_> = list.items.iter().filter(|item| item.has_storage()).copied().collect();
-    items.sort_by_key(|item| item.host.start);
+    sort::by_numbers(&mut items, |item| [item.host.start.0, 0]);
     let mut rest = &items[..];
     while let [first, ..] = rest {
         let mut host = *first.host;

@@ -4,6 +4,7 @@ use std::ops::RangeInclusive;
 
 use goblin::elf::{Elf, sym};
 
+use crate::base::sort;
 use crate::base::span::Span;
 use offload_images::elf::{comment, symbol_table, versions_after};
 
@@ -25,7 +26,7 @@ impl HostFile {
             .filter(|one| one.st_type() == sym::STT_OBJECT && one.st_size > 0);
         let mut variables: Vec<_> =
             variables.map(|one| Span::new(one.st_value as usize, one.st_size as usize)).collect();
-        variables.sort_unstable_by_key(|span| (span.start, span.end));
+        sort::by_numbers(&mut variables, |span| [span.start, span.end]);
         Self { clang_releases: range_of(releases), variables }
     }
 

@@ -9,6 +9,7 @@ use plugin_abi::elf::{DynamicSymbols, name_at};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::symbol_table;
+use crate::base::sort;
 
 /// A variable that is not a constant.
 pub struct Writable {
@@ -47,7 +48,7 @@ pub fn writable(image: &[u8]) -> FxHashMap<CString, Writable> {
     let all: FxHashSet<_> = symbols.iter().filter_map(|one| names.get_at(one.st_name)).collect();
     let has_exit_handlers = all.iter().any(|name| name.contains("atexit"));
     let mut relocated: Vec<_> = elf.dynrelas.iter().map(|one| one.r_offset).collect();
-    relocated.sort_unstable();
+    sort::by_numbers(&mut relocated, |&place| [place as usize, 0]);
 
     let variable = |symbol: sym::Sym| {
         let (name, section) =

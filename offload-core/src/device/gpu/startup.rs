@@ -8,6 +8,7 @@ use plugin_abi::{Address, DeviceFacts, Launch, client};
 use super::{GpuImage, Vendor};
 use crate::base::config::CONFIG;
 use crate::base::memory::DeviceMemory;
+use crate::base::sort;
 use crate::code::release::{self, DeviceEnvironment, HEAP, HEAP_TRACKER};
 use crate::memory::pool::{Allocator, Shape, Storage};
 use crate::memory::transfer::WorkQueue;
@@ -56,7 +57,7 @@ impl Context<'_> {
 impl GpuImage {
     /// `indirect` pairs each indirect function's host address with its device address.
     pub fn start(&self, context: &mut Context, mut indirect: Vec<[Address; 2]>) -> Result<()> {
-        indirect.sort_unstable();
+        sort::by_numbers(&mut indirect, |&pair| pair);
         let facts = context.facts;
         let warps_per_unit = facts.max_threads_per_unit / facts.warp_size.max(1);
         let environment = DeviceEnvironment {

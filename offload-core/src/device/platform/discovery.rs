@@ -8,6 +8,7 @@ use anyhow::{Context, Result, ensure};
 use plugin_abi::client;
 
 use super::plugins::{Plugin, Plugins};
+use crate::base::sort;
 use crate::base::{loader, report};
 use crate::observe;
 
@@ -47,7 +48,7 @@ fn plugin_files(folder: &Path) -> Result<Vec<(String, PathBuf)>> {
         let name = file.strip_prefix("offload-plugin-").and_then(|rest| rest.strip_suffix(".so"));
         files.extend(name.map(|name| (name.to_lowercase(), entry.path())));
     }
-    files.sort();
+    sort::by_text(&mut files, |(name, path)| format!("{name}\0{}", path.display()));
     Ok(files)
 }
 
@@ -72,7 +73,7 @@ fn choose(plugins: &mut Plugins, files: &mut Vec<(String, PathBuf)>) {
         |name: &str| unwanted.contains(&name) || (!wanted.is_empty() && place(name).is_none());
     let left_out = files.extract_if(.., |(name, _)| is_left_out(name));
     plugins.disabled = left_out.map(|(name, _)| format!("{name}: left out by {CHOICE}")).collect();
-    files.sort_by_key(|(name, _)| place(name));
+    sort::by_numbers(files, |(name, _)| [place(name).unwrap_or(0), 0]);
     plugins.is_ordered = !wanted.is_empty();
 }
 

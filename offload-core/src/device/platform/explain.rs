@@ -4,6 +4,7 @@ use std::fmt::Write;
 
 use super::listings;
 use super::plugins::{self, Plugin};
+use crate::base::sort;
 use crate::code::{image, jit, registry};
 
 #[cold]
@@ -31,7 +32,7 @@ pub fn no_device() -> String {
                 reasons.extend(descriptor.images().flat_map(|image| refusals(plugin, image)))
             });
         }
-        reasons.sort();
+        sort::by_text(&mut reasons, String::clone);
         reasons.dedup();
         reasons
             .iter()

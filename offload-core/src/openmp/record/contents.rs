@@ -1,7 +1,5 @@
 //! All that a launch could use: its image, and every live run of memory on its device.
 
-use std::cmp::Reverse;
-
 use anyhow::{Context, Result};
 use offload_formats::recording::{Anchor, HostFunction, Library, Piece, Region};
 use plugin_abi::{Address, MemoryKind};
@@ -11,6 +9,7 @@ use crate::base::address::HostAddress;
 use crate::base::item::{Item, MapType};
 use crate::base::memory::{DeviceMemory, HostMemory};
 use crate::base::report;
+use crate::base::sort;
 use crate::base::span::Span;
 use crate::base::summary::Lifetime;
 use crate::code::image::EntryKind;
@@ -170,7 +169,7 @@ fn host_functions(program: &Program) -> Result<Vec<HostFunction>> {
 }
 
 fn disjoint(mut runs: Vec<Run>) -> Vec<Run> {
-    runs.sort_by_key(|run| (run.span.start, Reverse(run.span.end)));
+    sort::by_numbers(&mut runs, |run| [run.span.start, Address::MAX - run.span.end]);
     let mut covered = 0;
     runs.retain_mut(|run| {
         run.span = run.span.within(Span { start: covered, end: Address::MAX });

@@ -83,7 +83,8 @@ pub fn replay(path: &Path, options: &ReplayOptions) -> Result<Option<Replayed>> 
 
 fn outside_the_image(manifest: &Manifest) -> impl Iterator<Item = Span> {
     let anchors = manifest.all_anchors().map(|one| (one.address, Span::new(one.address, one.size)));
-    let image: BTreeMap<_, _> = anchors.collect();
+    let mut image = BTreeMap::new();
+    image.extend(anchors);
     let spans = manifest.regions.iter().map(|region| Span::new(region.address, region.size));
     spans.filter(move |&span| {
         !image.range(..=span.start).next_back().is_some_and(|(_, part)| part.contains(span))

@@ -8,6 +8,7 @@ use plugin_abi::Address;
 use super::{Loaded, Program, State, gpu_context};
 use crate::base::address::HostAddress;
 use crate::base::memory::{DeviceMemory, HostMemory};
+use crate::base::sort;
 use crate::base::source::Name;
 use crate::base::span::Span;
 use crate::base::summary::Lifetime;
@@ -87,7 +88,7 @@ impl Program {
                 image.start(&mut gpu_context(loaded, state, device, data), indirect)
             })?,
             None => {
-                indirect.sort_unstable();
+                sort::by_numbers(&mut indirect, |&pair| pair);
                 image::indirect::add(device.listing.number, &indirect);
                 state.indirect = indirect;
             }

@@ -20,6 +20,9 @@ pub struct Unfinished<'a> {
     end: Cursor,
 }
 
+/// Not generic, so that the writing is compiled in this crate, for size.
+type Reader<'a> = &'a mut dyn FnMut(Piece, &mut [u8]) -> Result<()>;
+
 impl<'a> Unfinished<'a> {
     /// `stem` is the file's path without an ending. If that is taken the process id is added.
     /// `read` fills its buffer from device memory.
@@ -27,7 +30,16 @@ impl<'a> Unfinished<'a> {
         stem: &'a Path,
         manifest: &'a Manifest,
         image: &[u8],
-        read: impl FnMut(Piece, &mut [u8]) -> Result<()>,
+        mut read: impl FnMut(Piece, &mut [u8]) -> Result<()>,
+    ) -> Result<Self> {
+        Self::write_input(stem, manifest, image, &mut read)
+    }
+
+    fn write_input(
+        stem: &'a Path,
+        manifest: &'a Manifest,
+        image: &[u8],
+        read: Reader,
     ) -> Result<Self> {
         let folder = stem.parent().context("a recording needs a name")?;
         let hidden = tempfile::Builder::new().prefix(".partial-").tempfile_in(folder)?;
@@ -47,9 +59,9 @@ impl<'a> Unfinished<'a> {
     pub fn finish(
         mut self,
         nanoseconds: u64,
-        read: impl FnMut(Piece, &mut [u8]) -> Result<()>,
+        mut read: impl FnMut(Piece, &mut [u8]) -> Result<()>,
     ) -> Result<PathBuf> {
-        self.write_memory(Some(self.input), read)?;
+        self.write_memory(Some(self.input), &mut read)?;
         self.end.write(&self.file, &serde_json::to_vec(&Trailer { nanoseconds })?)?;
         Ok(publish(&self.file, self.path, self.stem, EXTENSION)?)
     }
@@ -60,11 +72,7 @@ impl<'a> Unfinished<'a> {
     }
 
     /// A piece that equals its `earlier` self, or without one is all zeros, gets an empty frame.
-    fn write_memory(
-        &mut self,
-        mut earlier: Option<Cursor>,
-        mut read: impl FnMut(Piece, &mut [u8]) -> Result<()>,
-    ) -> Result<()> {
+    fn write_memory(&mut self, mut earlier: Option<Cursor>, read: Reader) -> Result<()> {
         self.manifest.pieces().try_for_each(|piece| {
             let (mut old, mut new) = (vec![0; piece.size], vec![0; piece.size]);
             if let Some(earlier) = &mut earlier {

@@ -5,9 +5,10 @@
 
 mod launches;
 
-use std::ffi::{CString, OsString, c_char};
+use std::ffi::{CStr, CString, OsString, c_char};
 use std::ops::Range;
 
+use anyhow::Context;
 use serde::{Deserialize, Serialize};
 
 pub use self::launches::Launches;
@@ -27,6 +28,26 @@ pub enum Request {
     Parts(OsString),
     /// Answered with a [`Replayed`], or with `None` to ask for a retry. A process can do this once.
     Replay(OsString, ReplayOptions),
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+pub enum Answer {
+    Info(Info),
+    Inspection(Inspection),
+    Parts(Parts),
+    Replayed(Option<Replayed>),
+}
+
+/// The runtime's side of [`Entry`].
+pub fn serve(
+    request: &CStr,
+    answer: fn(Request) -> anyhow::Result<Answer>,
+) -> anyhow::Result<CString> {
+    let request = serde_json::from_slice(request.to_bytes())
+        .context("the command and the runtime are from different releases");
+    let answer = request.and_then(answer).map_err(|error| format!("{error:#}"));
+    Ok(CString::new(serde_json::to_vec(&answer)?)?)
 }
 
 #[derive(Serialize, Deserialize)]
