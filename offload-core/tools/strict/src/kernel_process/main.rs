@@ -4,7 +4,6 @@
 //! The plugin starts it with a socket for standard input, on which it sends the other descriptors.
 //! The main thread then runs device code, and a second thread answers queries.
 
-mod instruction;
 mod modules;
 mod protection;
 mod signals;

@@ -17,15 +17,14 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::{LazyLock, Mutex};
 
+use offload_instruction::{Decoded, Operand, Registers};
 use plugin_abi::Address;
 use plugin_abi::strict::{Access, Action, Extent, PAGE, Plan, Tally, Verdict};
 use rangemap::RangeSet;
 use strict_plugin::shared::layout::{self, ARENA};
 
-use crate::instruction::{Decoded, Operand};
-use crate::signals::Registers;
 use crate::trampoline::Trampolines;
-use crate::{ask, fail, variables};
+use crate::{ask, fail, modules, variables};
 
 /// What one exchange with the monitor costs, in steps.
 const QUESTION_STEPS: u64 = 8;
@@ -38,9 +37,19 @@ pub static PROTECTION: LazyLock<Mutex<Protection>> = LazyLock::new(Mutex::defaul
 pub struct Protection {
     pages: Pages,
     /// The instructions that have faulted, by address.
-    code: BTreeMap<Address, Decoded>,
+    code: BTreeMap<Address, Code>,
     trampolines: Trampolines,
 }
+
+struct Code {
+    decoded: Decoded,
+    /// A copy of the instruction that uses the open view, if it can have one.
+    trampoline: Option<Address>,
+    place: Place,
+}
+
+/// The file that holds an instruction, and its address there.
+type Place = (String, Address);
 
 #[derive(Default)]
 struct Pages {
@@ -101,15 +110,19 @@ impl Protection {
         if address == Some(code) {
             refuse(access(&(code..code + 1), Action::Execute, true, &Default::default()));
         }
-        let decoded =
-            self.code.entry(code).or_insert_with(|| Decoded::new(code, &mut self.trampolines));
+        let Code { decoded, trampoline, place } = self.code.entry(code).or_insert_with(|| {
+            let place = modules::locate(code).unwrap_or_default();
+            let decoded = Decoded::new(code, !modules::is_image(&place.0));
+            Code { trampoline: self.trampolines.make(&decoded.instruction), decoded, place }
+        });
         let operand = decoded.faulting_operand(registers, address);
         let address = address.unwrap_or(operand.bytes.start);
         let pages = &mut self.pages;
         let key =
-            pages.find(address).unwrap_or_else(|| pages.request_grant(address, &operand, decoded));
-        pages.examine(key, &operand, decoded);
-        let can_step = decoded.trampoline.is_some() || decoded.is_jump();
+            pages.find(address).unwrap_or_else(|| pages.request_grant(address, &operand, place));
+        pages.examine(key, &operand, place);
+        // A jump through a pointer, as in the table of an image's imports, needs no trampoline.
+        let can_step = trampoline.is_some() || decoded.instruction.is_jmp_near_indirect();
         if !pages.keep_closed(key, address, can_step) {
             return;
         }
@@ -117,7 +130,7 @@ impl Protection {
         let target = || unsafe {
             (layout::open_view(operand.bytes.start) as *const Address).read_unaligned()
         };
-        registers.jump(decoded.trampoline.unwrap_or_else(target));
+        registers.jump(trampoline.unwrap_or_else(target));
     }
 }
 
@@ -128,11 +141,11 @@ impl Pages {
         (address < grant.valid.pages().end).then_some(key)
     }
 
-    fn request_grant(&mut self, address: Address, operand: &Operand, decoded: &Decoded) -> Address {
+    fn request_grant(&mut self, address: Address, operand: &Operand, place: &Place) -> Address {
         // An operand may begin on a page that is open.
         let bytes = address..operand.bytes.end.max(address + 1);
         let action = operand.read.filter(|_| !operand.writes).unwrap_or(Action::Write);
-        let question = access(&bytes, action, true, &decoded.place);
+        let question = access(&bytes, action, true, place);
         let Verdict::Grant { valid, watched } = ask(question.clone()) else { refuse(question) };
         let key = valid.pages().start;
         let watched: RangeSet<_> = watched.iter().map(|extent| extent.range()).collect();
@@ -163,12 +176,12 @@ impl Pages {
     }
 
     /// Reports the access if it is out of bounds or reads watched bytes.
-    fn examine(&mut self, key: Address, operand: &Operand, decoded: &Decoded) {
+    fn examine(&mut self, key: Address, operand: &Operand, place: &Place) {
         let is_watching = self.allowed_steps > 0;
         let (Some(grant), bytes) = (self.grants.get_mut(&key), &operand.bytes) else { return };
         let mut is_dismissed = |action| {
             self.steps += QUESTION_STEPS;
-            matches!(ask(access(bytes, action, false, &decoded.place)), Verdict::Dismiss)
+            matches!(ask(access(bytes, action, false, place)), Verdict::Dismiss)
         };
         // Variables have no bounds: their neighbours are other variables.
         let is_outside = bytes.start < grant.valid.start || grant.valid.end < bytes.end;
@@ -272,12 +285,7 @@ fn close(pages: Range<Address>) {
         .unwrap_or_else(|error| fail(format!("cannot close device memory: {error}")));
 }
 
-fn access(
-    bytes: &Range<Address>,
-    action: Action,
-    is_first: bool,
-    place: &(String, Address),
-) -> Access {
+fn access(bytes: &Range<Address>, action: Action, is_first: bool, place: &Place) -> Access {
     Access {
         bytes: bytes.clone().into(),
         action,

@@ -2,9 +2,9 @@
 //!
 //! A thread that is sent through one gets past a closed page, which stays closed to other threads.
 
-use iced_x86::{
-    Code, Encoder, FlowControl, IcedError, Instruction, InstructionInfo, MemoryOperand, OpKind,
-    Register,
+use offload_instruction::iced_x86::{
+    Code, Encoder, FlowControl, IcedError, Instruction, InstructionInfoFactory, MemoryOperand,
+    OpKind, Register,
 };
 use plugin_abi::Address;
 use rustix::mm::{self, MapFlags, ProtFlags};
@@ -22,7 +22,9 @@ pub struct Trampolines {
 
 impl Trampolines {
     /// `None` if the instruction cannot be moved.
-    pub fn make(&mut self, instruction: &Instruction, info: &InstructionInfo) -> Option<Address> {
+    pub fn make(&mut self, instruction: &Instruction) -> Option<Address> {
+        let mut factory = InstructionInfoFactory::new();
+        let info = factory.info(instruction);
         // These need no prefix, which would rule out the high-byte registers.
         use Register::{RAX, RBP, RBX, RCX, RDI, RDX, RSI, RSP};
         let is_free = |register: &Register| {

@@ -1,122 +1,15 @@
-//! What a faulting instruction does to memory.
-
-use std::ops::Range;
+//! What becomes of the value that an instruction loads.
 
 use iced_x86::{
-    Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfo, InstructionInfoFactory,
-    Mnemonic, OpAccess, OpKind, Register, UsedMemory,
+    FlowControl, Instruction, InstructionInfo, InstructionInfoFactory, OpAccess, OpKind, Register,
 };
 use plugin_abi::Address;
 use plugin_abi::strict::Action;
 
-use crate::modules;
-use crate::signals::Registers;
-use crate::trampoline::Trampolines;
+use crate::{is_masked, is_read, is_write};
 
 /// How many instructions are searched for the use of a loaded value.
 const LOOK_AHEAD: usize = 24;
-const LONGEST_INSTRUCTION: usize = 15;
-
-pub struct Decoded {
-    instruction: Instruction,
-    operands: Vec<UsedMemory>,
-    /// What the instructions after it do with a value that it loads.
-    read: Action,
-    /// The C library's string functions read beyond their data, within a page, and ignore that.
-    may_read_ahead: bool,
-    /// A copy of the instruction that uses the open view, if it can have one.
-    pub trampoline: Option<Address>,
-    /// The file that holds it, and its address there.
-    pub place: (String, Address),
-}
-
-/// The memory that one operand uses, in one execution of its instruction.
-pub struct Operand {
-    pub bytes: Range<Address>,
-    pub read: Option<Action>,
-    pub writes: bool,
-    /// All these bytes are used. If not, only some of them may be.
-    pub is_exact: bool,
-}
-
-impl Decoded {
-    pub fn new(code: Address, trampolines: &mut Trampolines) -> Self {
-        let instruction = decode(code);
-        let mut factory = InstructionInfoFactory::new();
-        let info = factory.info(&instruction);
-        let place = modules::locate(code).unwrap_or_default();
-        let read = follow_value(instruction, decode);
-        Self {
-            instruction,
-            operands: info.used_memory().to_vec(),
-            read,
-            may_read_ahead: !modules::is_image(&place.0) && read != Action::ReadAndCopy,
-            trampoline: trampolines.make(&instruction, info),
-            place,
-        }
-    }
-
-    /// The operand that faulted at `address`.
-    pub fn faulting_operand(&self, saved: &Registers, address: Option<Address>) -> Operand {
-        let mut operands = self.operands.iter().filter_map(|operand| self.operand(operand, saved));
-        let found = operands.find(|operand| match address {
-            Some(address) => operand.bytes.contains(&address),
-            None => operand.bytes.start >> 47 != 0,
-        });
-        found.unwrap_or_else(|| {
-            let (start, writes) = (address.unwrap_or(Address::MAX - 1), saved.was_writing());
-            let read = (!writes).then_some(Action::Read);
-            Operand { bytes: start..start + 1, read, writes, is_exact: false }
-        })
-    }
-
-    fn operand(&self, operand: &UsedMemory, saved: &Registers) -> Option<Operand> {
-        let instruction = &self.instruction;
-        let start = operand.virtual_address(0, |register, _, _| saved.get(register))? as Address;
-        let size = match instruction.is_string_instruction() && instruction.has_rep_prefix() {
-            true => instruction.memory_size().size().checked_mul(saved.get(Register::RCX)? as _)?,
-            false => operand.memory_size().size(),
-        };
-        let (reads, writes) = (is_read(operand.access()), is_write(operand.access()));
-        let is_exact = !is_masked(instruction) && (writes || size == 1 || !self.may_read_ahead);
-        Some(Operand {
-            bytes: start..start.checked_add(size)?,
-            read: reads.then_some(self.read),
-            writes,
-            is_exact,
-        })
-    }
-
-    /// Whether it is a jump through a pointer, as in the table of an image's imports.
-    pub fn is_jump(&self) -> bool {
-        self.instruction.is_jmp_near_indirect()
-    }
-}
-
-fn decode(code: Address) -> Instruction {
-    // SAFETY: it is code that a running thread has reached or can reach, and a section follows it.
-    let bytes = unsafe { std::slice::from_raw_parts(code as *const u8, LONGEST_INSTRUCTION) };
-    Decoder::with_ip(64, bytes, code as u64, DecoderOptions::NONE).decode()
-}
-
-fn is_read(access: OpAccess) -> bool {
-    use OpAccess::*;
-    matches!(access, Read | CondRead | ReadWrite | ReadCondWrite)
-}
-
-fn is_write(access: OpAccess) -> bool {
-    use OpAccess::*;
-    matches!(access, Write | CondWrite | ReadWrite | ReadCondWrite)
-}
-
-fn is_masked(instruction: &Instruction) -> bool {
-    use Mnemonic::*;
-    instruction.has_op_mask()
-        || matches!(
-            instruction.mnemonic(),
-            Vmaskmovps | Vmaskmovpd | Vpmaskmovd | Vpmaskmovq | Maskmovdqu | Vmaskmovdqu
-        )
-}
 
 /// What an instruction does with a value that it takes.
 #[derive(PartialEq)]
@@ -151,7 +44,7 @@ fn effect(instruction: &Instruction) -> Effect {
 ///
 /// Compilers load values that the source does not read: ahead of a branch, or to merge a bit-field
 /// in. So only a use before any branch or selection counts as one.
-fn follow_value(load: Instruction, decode: impl Fn(Address) -> Instruction) -> Action {
+pub fn follow_value(load: Instruction, decode: impl Fn(Address) -> Instruction) -> Action {
     let mut factory = InstructionInfoFactory::new();
     let (mut instruction, mut holders) = (load, Vec::new());
     let (mut is_used, mut has_branched) = (false, false);
@@ -229,6 +122,7 @@ fn is_argument(register: &Register) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::{LONGEST_INSTRUCTION, decode};
 
     fn action(code: &[u8]) -> Action {
         let code = [code, &[0xc3; LONGEST_INSTRUCTION]].concat();
