@@ -129,8 +129,9 @@ fn test_checked(program: &Program, compiler: Compiler) -> Result<()> {
     let (runtime, executable) = (Runtime::new()?, compile(program, compiler)?);
     for case in program.cases.iter().filter(|case| case.is_checked()) {
         let outcome = case.configure(runtime.offload("check")?.arg(&executable)).finish()?;
-        outcome.exits_with(case.exit_code)?;
-        outcome.check(case.no_launch || !outcome.stderr.contains("no kernel ran"), "a launch")?;
+        let is_empty = case.exit_code == 0 && outcome.stderr.contains("nothing was checked");
+        outcome.exits_with(if is_empty { 2 } else { case.exit_code })?;
+        outcome.check(case.no_launch || !outcome.stderr.contains(" 0 kernel runs"), "a launch")?;
         case.stdout.iter().try_for_each(|text| outcome.stdout_has(text).map(drop))?;
     }
     Ok(())

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use offload_tests::Runtime;
+use offload_tests::{Build, Compiler, Outcome, Runtime};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -46,13 +46,51 @@ fn each_rank_records_its_own_kernels_and_they_replay() -> Result<()> {
 }
 
 #[test]
-fn each_rank_is_checked_on_its_own() -> Result<()> {
+fn the_ranks_checks_give_one_report() -> Result<()> {
     let folder = job_under(&Runtime::new()?, &["check", "--json", "findings.json"])?;
-    for name in one_for_each_rank(folder.path(), "findings.rank#.json")? {
-        let report = json(&folder.path().join(name))?;
-        assert_eq!(report["findings"], serde_json::json!([]));
-        assert_eq!(report["launches"]["all"], 41);
+    assert_eq!(folder.path().read_dir()?.count(), 1);
+    let report = json(&folder.path().join("findings.json"))?;
+    assert_eq!(report["findings"], serde_json::json!([]));
+    assert_eq!(report["launches"]["all"], 41 * RANKS);
+    Ok(())
+}
+
+/// Checks a case of `causes.c` as a job, with the launcher outside the checker or inside it.
+fn check_job(case: &str, is_launcher_first: bool) -> Result<(Outcome, Value)> {
+    let (runtime, session, folder) = (Runtime::new()?, tempfile::tempdir()?, tempfile::tempdir()?);
+    // This installs the launcher.
+    mpi::halo_exchange()?;
+    let program = Build::new(Compiler::Clang22, "tests/scenarios/host/check/causes.c");
+    let options = ["check", "--fail-on-warnings", "--json", "findings.json", "--"];
+    let job = match is_launcher_first {
+        true => mpi::job(runtime.run(MPIRUN), &session).arg(runtime.command()?).args(options),
+        false => mpi::job(runtime.run(runtime.command()?).args(options).arg(MPIRUN), &session),
+    };
+    let job = job.arg(program.flags(["-g", "-O0"]).compile()?).arg(case).current_dir(&folder);
+    let outcome = job.finish()?;
+    outcome
+        .exits_with(1)?
+        .check(outcome.stderr.matches(" kernel run").count() == 1, "one summary")?;
+    outcome.check(folder.path().read_dir()?.count() == 1, "one file")?;
+    Ok((outcome, json(&folder.path().join("findings.json"))?))
+}
+
+#[test]
+fn a_jobs_findings_are_folded_whichever_command_comes_first() -> Result<()> {
+    for is_launcher_first in [true, false] {
+        let (outcome, report) = check_job("missing_update", is_launcher_first)?;
+        outcome.stderr_has("note: on ranks 0-3\n")?;
+        outcome.stderr_has("0 errors and 1 warning in 8 kernel runs, on 4 ranks")?;
+        assert_eq!(report["findings"][0]["ranks"], serde_json::json!([0, 1, 2, 3]));
     }
+    Ok(())
+}
+
+#[test]
+fn a_rank_that_is_stopped_reports_without_those_that_wait_for_it() -> Result<()> {
+    let (outcome, report) = check_job("one_rank_stops", true)?;
+    outcome.stderr_has("1 error and 0 warnings in 1 kernel run, on rank 1 of 4")?;
+    assert_eq!(report["findings"][0]["kind"], "host-memory");
     Ok(())
 }
 

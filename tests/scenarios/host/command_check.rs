@@ -21,16 +21,16 @@ fn compile(name: &str, flags: &[&str]) -> Result<PathBuf> {
 }
 
 /// The outcome and the JSON report.
-fn check(program: &Path, case: &str) -> Result<(Outcome, Value)> {
+pub fn check(program: &Path, arguments: &[&str]) -> Result<(Outcome, Value)> {
     let (runtime, folder) = (Runtime::with_plugins(&["host"])?, workspace::scratch()?);
     let json = folder.path().join("findings.json");
     let outcome =
-        runtime.offload("check")?.arg("--json").arg(&json).arg(program).arg(case).finish()?;
+        runtime.offload("check")?.arg("--json").arg(&json).arg(program).args(arguments).finish()?;
     let report = serde_json::from_slice(&fs::read(json)?).with_context(|| outcome.to_string())?;
     Ok((outcome, report))
 }
 
-fn findings(report: &Value) -> &[Value] {
+pub fn findings(report: &Value) -> &[Value] {
     report["findings"].as_array().map_or(&[], Vec::as_slice)
 }
 
@@ -61,7 +61,7 @@ fn each_bug_is_found_and_nothing_else() -> Result<()> {
                 paragraph.lines().filter_map(|line| line.strip_prefix("// FINDS: ")).collect();
             let name = paragraph.split_once("\nvoid ").and_then(|(_, rest)| rest.split('(').next());
             let Some(name) = name else { continue };
-            let (outcome, report) = check(&program, name)?;
+            let (outcome, report) = check(&program, &[name])?;
             let has = |expected: &&str| {
                 findings(&report).iter().any(|finding| is_found(finding, expected, &lines))
             };
@@ -78,7 +78,7 @@ fn each_bug_is_found_and_nothing_else() -> Result<()> {
 #[test]
 fn a_finding_reads_like_a_compilers() -> Result<()> {
     let program = compile("bugs", &["-g", "-O2", "-fno-optimize-sibling-calls"])?;
-    let (outcome, report) = check(&program, "stale_array")?;
+    let (outcome, report) = check(&program, &["stale_array"])?;
     let line = &findings(&report)[0]["construct"]["line"];
     outcome
         .stderr_has(&format!(
@@ -89,20 +89,21 @@ fn a_finding_reads_like_a_compilers() -> Result<()> {
         .stderr_has("this happened 3 times")?
         .stderr_lacks("\x1b")?
         .stderr_lacks("-g")?;
-    check(&program, "leaks")?
+    check(&program, &["leaks"])?
         .0
         .stderr_has("240 bytes in 3 blocks")?
         .stderr_has("300 bytes in 3 blocks")?;
 
     let runtime = Runtime::with_plugins(&["host"])?;
-    let strictly = runtime.offload("check")?.arg("--fail-on-warnings").arg(&program).arg("leaks");
+    let strictly =
+        runtime.offload("check")?.arg("--fail-on-warnings").arg(&program).arg("stale_array");
     strictly.finish()?.exits_with(1)?;
     Ok(())
 }
 
 #[test]
 fn without_debug_information_it_says_how_to_get_names() -> Result<()> {
-    let (outcome, _) = check(&compile("bugs", &[])?, "writes_one_past")?;
+    let (outcome, _) = check(&compile("bugs", &[])?, &["writes_one_past"])?;
     outcome
         .exits_with(1)?
         .stderr_has("past the end of a mapping of 80 bytes")?
@@ -114,7 +115,7 @@ fn without_debug_information_it_says_how_to_get_names() -> Result<()> {
 #[test]
 fn a_fortran_bug_is_found() -> Result<()> {
     let build = Build::new(Compiler::Flang22, "tests/scenarios/host/check/bug.f90").flags(["-g"]);
-    let (outcome, _) = check(&build.runtime(Runtime::built()?).compile()?, "")?;
+    let (outcome, _) = check(&build.runtime(Runtime::built()?).compile()?, &[])?;
     outcome.exits_with(1)?.stderr_has("bug.f90:9: error:")?.stderr_has("`map(tofrom: field)`")?;
     Ok(())
 }
@@ -122,18 +123,19 @@ fn a_fortran_bug_is_found() -> Result<()> {
 #[test]
 fn fortran_findings_name_the_file_and_do_not_speak_of_c() -> Result<()> {
     let build = Build::new(Compiler::Flang22, "tests/scenarios/host/check/section.f90");
-    let (outcome, _) = check(&build.flags(["-g"]).runtime(Runtime::built()?).compile()?, "")?;
+    let (outcome, _) = check(&build.flags(["-g"]).runtime(Runtime::built()?).compile()?, &[])?;
     outcome.stderr_has("widen the section")?.stderr_lacks("in C")?;
     outcome.stderr_has("section.f90:11")?.stderr_lacks("FIRModule").map(drop)
 }
 
 #[test]
-fn correct_code_is_passed_in_silence() -> Result<()> {
+fn correct_code_gets_only_the_summary() -> Result<()> {
     let runtime = Runtime::with_plugins(&["host"])?;
     for level in ["-O0", "-O2"] {
         let outcome =
             runtime.offload("check")?.arg("--exact").arg(compile("correct", &[level])?).finish()?;
-        outcome.succeeds()?.check(outcome.stderr.is_empty(), "no findings")?;
+        outcome.succeeds()?.stderr_has("offload check: 0 errors and 0 warnings in ")?;
+        outcome.check(outcome.stderr.lines().count() == 1, "no findings")?;
         outcome.check(outcome.stdout == "one\ntwo\nthree\n", "output in the program's order")?;
     }
     Ok(())
@@ -146,9 +148,9 @@ fn a_library_that_is_opened_and_closed_is_checked() -> Result<()> {
     let program =
         Build::new(Compiler::Clang22, "tests/scenarios/host/check/opener.c").without_openmp();
     let (outcome, report) =
-        check(&program.compile()?, &library.flags(["-g"]).compile()?.to_string_lossy())?;
+        check(&program.compile()?, &[&library.flags(["-g"]).compile()?.to_string_lossy()])?;
     outcome.succeeds()?.stderr_has("library.c:")?.stderr_has("`values[0:n]` is still mapped")?;
-    outcome.check(report["launches"]["all"] == 2 && report["warnings"] == 1, "one leak").map(drop)
+    outcome.check(report["launches"]["all"] == 2 && report["notes"] == 1, "one leak").map(drop)
 }
 
 #[test]
@@ -156,7 +158,7 @@ fn a_library_with_thread_local_data_can_be_closed() -> Result<()> {
     let library = Build::new(Compiler::Clang22, "tests/scenarios/host/check/thread_data.c");
     let library = library.without_openmp().shared("libthread_data.so").compile()?;
     let (outcome, report) =
-        check(&compile("closes_thread_data", &["-g"])?, &library.to_string_lossy())?;
+        check(&compile("closes_thread_data", &["-g"])?, &[&library.to_string_lossy()])?;
     let is_clean = findings(&report).is_empty() && report["launches"]["all"] == 4;
     outcome.succeeds()?.check(is_clean, "four launches, and no finding").map(drop)
 }
@@ -164,7 +166,7 @@ fn a_library_with_thread_local_data_can_be_closed() -> Result<()> {
 #[test]
 fn too_many_mappings_weaken_the_check_and_it_says_so() -> Result<()> {
     let limit: u32 = fs::read_to_string("/proc/sys/vm/max_map_count")?.trim().parse()?;
-    let (outcome, report) = check(&compile("limits", &["-g"])?, "many_mappings")?;
+    let (outcome, report) = check(&compile("limits", &["-g"])?, &["many_mappings"])?;
     outcome.exits_with(1)?.stderr_has("writes past the end of `rows[i][0:1]`")?;
     let is_told = outcome.stderr.contains("vm.max_map_count");
     outcome
@@ -174,7 +176,7 @@ fn too_many_mappings_weaken_the_check_and_it_says_so() -> Result<()> {
 
 #[test]
 fn the_kernels_process_ends_with_the_program() -> Result<()> {
-    let (outcome, _) = check(&compile("limits", &["-g"])?, "killed")?;
+    let (outcome, _) = check(&compile("limits", &["-g"])?, &["killed"])?;
     outcome.check(outcome.status.signal() == Some(libc::SIGKILL), "the program's signal")?;
     // A process that has ended has no executable, whether or not it has been reaped.
     let executable = PathBuf::from(format!("/proc/{}/exe", outcome.stdout.trim().parse::<u32>()?));
@@ -190,39 +192,23 @@ fn the_kernels_process_ends_with_the_program() -> Result<()> {
 fn binding_the_hosts_threads_does_not_confine_kernels() -> Result<()> {
     let runtime = Runtime::with_plugins(&["host"])?;
     let run = runtime.offload("check")?.env("OMP_PROC_BIND", "true");
-    run.arg(compile("limits", &["-g"])?).arg("processors").finish()?.succeeds_quietly().map(drop)
+    run.arg(compile("limits", &["-g"])?).arg("processors").finish()?.succeeds().map(drop)
 }
 
 #[test]
-fn each_rank_has_its_own_file_and_the_programs_status() -> Result<()> {
+fn a_rank_that_meets_no_other_has_its_own_file_and_the_programs_status() -> Result<()> {
     let (runtime, folder) = (Runtime::with_plugins(&["host"])?, workspace::scratch()?);
-    for rank in 0..2 {
-        let run = runtime
-            .offload("check")?
-            .env("OMPI_COMM_WORLD_RANK", rank.to_string())
-            .current_dir(&folder);
-        let outcome = run
-            .args(["--json", "f.json"])
-            .arg(compile("limits", &["-g"])?)
-            .arg("own_status")
-            .finish()?;
-        outcome.exits_with(7)?.stderr_has(&format!("rank {rank}: 0 errors and 1 warning"))?;
-        let report: Value =
-            serde_json::from_slice(&fs::read(folder.path().join(format!("f.rank{rank}.json")))?)?;
-        ensure!(findings(&report)[0]["ranks"][0] == rank, "{report}");
-    }
+    let run = runtime.offload("check")?.env("OMPI_COMM_WORLD_RANK", "1").current_dir(&folder);
+    let run = run.args(["--json", "f.json"]).arg(compile("limits", &["-g"])?).arg("own_status");
+    run.finish()?.exits_with(7)?.stderr_has("in 1 kernel run, on rank 1")?;
+    let report: Value = serde_json::from_slice(&fs::read(folder.path().join("f.rank1.json"))?)?;
+    ensure!(findings(&report)[0]["ranks"][0] == 1, "{report}");
     Ok(())
 }
 
 #[test]
-fn it_says_when_it_could_check_nothing() -> Result<()> {
+fn a_file_that_cannot_be_written_is_refused_before_the_run() -> Result<()> {
     let runtime = Runtime::with_plugins(&["host"])?;
-    runtime
-        .offload("check")?
-        .arg("true")
-        .finish()?
-        .succeeds()?
-        .stderr_has("no kernel ran on a device")?;
     let unwritable = runtime.offload("check")?.args(["--json", "missing/f.json"]);
     let outcome = unwritable.arg(build("one_region").flags(["-g"]).compile()?).finish()?;
     outcome.exits_with(2)?.stderr_has("cannot write missing/f.json")?;
@@ -252,27 +238,20 @@ fn json_replaces_only_earlier_findings() -> Result<()> {
         ensure!(serde_json::from_str::<Value>(&read("f.json")?)?["exit_code"] == code);
     }
     ensure!(folder.path().read_dir()?.count() == 3, "a temporary file was left");
-    run("/dev/stdout", "echo ran")?.succeeds()?.stdout_has("ran\n{")?;
+    run("/dev/stdout", "echo ran")?.stdout_has("ran\n{")?;
     Ok(())
 }
 
 #[test]
-fn the_build_is_blamed_only_after_a_clean_exit() -> Result<()> {
-    let (runtime, program) = (Runtime::with_plugins(&["host"])?, compile("limits", &["-g"])?);
-    let (outcome, report) = check(&program, "aborts")?;
-    outcome.aborts()?.stderr_has("killed by signal 6 (Aborted)")?.stderr_lacks("no kernel ran")?;
+fn a_killed_program_is_not_blamed_on_its_build() -> Result<()> {
+    let (outcome, report) = check(&compile("limits", &["-g"])?, &["aborts"])?;
+    outcome.aborts()?.stderr_has("killed by signal 6 (Aborted)")?.stderr_lacks("help")?;
     ensure!(report["signal"] == libc::SIGABRT && report["exit_code"].is_null(), "{report}");
-
-    let hint = "-fopenmp-targets";
-    check(&program, "no such case")?.0.stderr_has("exited with status 99")?.stderr_lacks(hint)?;
-    let disabled = runtime.offload("check")?.env("OMP_TARGET_OFFLOAD", "Disabled");
-    let outcome = disabled.arg(&program).arg("processors").finish()?;
-    outcome.stderr_has("OMP_TARGET_OFFLOAD=disabled")?.stderr_lacks(hint)?;
-    runtime.offload("check")?.arg("true").finish()?.stderr_has(hint).map(drop)
+    Ok(())
 }
 
 #[test]
 fn a_crash_in_a_copy_is_explained() -> Result<()> {
-    let (outcome, _) = check(&compile("limits", &["-g"])?, "unreadable")?;
+    let (outcome, _) = check(&compile("limits", &["-g"])?, &["unreadable"])?;
     outcome.stderr_has("not readable, for `p[0:4096]`")?.stderr_has("killed by signal 11").map(drop)
 }

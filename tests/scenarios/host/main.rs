@@ -2,6 +2,8 @@
 
 mod allocators;
 mod bitcode;
+mod check_advice;
+mod check_report;
 mod command_check;
 mod command_describe;
 mod command_profile;
@@ -21,6 +23,7 @@ mod limits;
 mod limits_of_device_code;
 mod linking;
 mod mixed;
+mod other_compilers;
 mod plugin_failures;
 mod plugin_test;
 #[path = "../record/cpu.rs"]

@@ -1,14 +1,16 @@
 //! `offload inspect`.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::fmt::{self, Formatter};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, ExitCode};
+use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use offload_formats::request::{File, Image, Inspection, Request};
 
+use crate::binaries::Libraries;
+use crate::compilers::Foreign;
 use crate::style::{self, BAD, DOUBTFUL, GOOD, HEADING, bytes, count, plain};
 use crate::{installation, runtime, virtual_gpu};
 
@@ -56,8 +58,19 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     if options.virtual_gpu {
         virtual_gpu::use_here()?;
     }
-    let files = [program].into_iter().chain(found).map(OsString::from).collect();
+    let (mut files, mut foreign) = (Vec::new(), Vec::new());
+    for file in [program].into_iter().chain(found) {
+        match Foreign::of(&file) {
+            Some(problem) => foreign.push(problem.to_string()),
+            None => files.push(OsString::from(file)),
+        }
+    }
     let mut inspection: Inspection = runtime::ask(&Request::Inspect(files))?;
+    if !foreign.is_empty() && inspection.files.is_empty() {
+        // The runtime would only say that there is no device code.
+        inspection.problems.clear();
+    }
+    inspection.problems.extend(foreign);
     let missing = missing.iter().filter(|name| !is_runtime(name));
     inspection
         .problems
@@ -72,34 +85,6 @@ pub fn run(options: &Options) -> Result<ExitCode> {
         false => style::print(fmt::from_fn(|f| show(f, &report)))?,
     }
     Ok(ExitCode::from(u8::from(!report.inspection.problems.is_empty())))
-}
-
-#[derive(Default)]
-struct Libraries {
-    found: Vec<PathBuf>,
-    missing: Vec<PathBuf>,
-}
-
-impl Libraries {
-    /// Asks the system's loader, which lists none for a file that is not a dynamic ELF file.
-    fn of(program: &Path) -> Result<Self> {
-        let listing = Command::new("ldd").arg(program).env("LC_ALL", "C").output();
-        let listing = listing.context("cannot run ldd")?.stdout;
-        let mut libraries = Self::default();
-        let path = |bytes: &[u8]| PathBuf::from(OsStr::from_bytes(bytes.trim_ascii()));
-        for line in listing.split(|&byte| byte == b'\n').filter(|line| line.starts_with(b"\t")) {
-            let find = |text: &[u8]| line.windows(text.len()).rposition(|window| window == text);
-            if let Some(name) = line.strip_suffix(b" => not found") {
-                libraries.missing.push(path(name));
-            } else if let Some(file) =
-                find(b" (0x").and_then(|end| line.get(find(b" => ").map_or(0, |at| at + 4)..end))
-            {
-                // The kernel's own library has a name and no file.
-                libraries.found.extend(Some(path(file)).filter(|file| file.is_file()));
-            }
-        }
-        Ok(libraries)
-    }
 }
 
 fn show(f: &mut Formatter, report: &Report) -> fmt::Result {

@@ -9,10 +9,10 @@ use std::{env, fmt, mem, ptr};
 
 use anyhow::{Context, Error, Result};
 
-use crate::{installation, virtual_gpu};
+use crate::{compilers, installation, virtual_gpu};
 
 /// The arguments of every subcommand that runs a program.
-#[derive(clap::Args)]
+#[derive(clap::Args, Clone)]
 pub struct Program {
     /// Give each MPI or Slurm rank one device, chosen by its rank on its machine
     #[arg(long)]
@@ -23,12 +23,13 @@ pub struct Program {
     /// The program and its arguments
     #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
     #[arg(value_hint = clap::ValueHint::CommandWithArguments)]
-    words: Vec<OsString>,
+    pub words: Vec<OsString>,
 }
 
 impl Program {
     /// Ready for more variables, and then for [`exec`] or [`supervise`].
     pub fn command(&self) -> Result<Command> {
+        compilers::check_command(&self.words)?;
         let mut command = on_runtime(&self.words[0])?;
         command.args(&self.words[1..]).envs(self.bind_ranks.then_some(("OFFLOAD_BIND_RANKS", "1")));
         if self.virtual_gpu {

@@ -1,6 +1,8 @@
 //! The `offload` command. Each subcommand is a module with its `Options` and a `run` function.
 
+mod binaries;
 mod check;
+mod compilers;
 mod info;
 mod inspect;
 mod installation;

@@ -112,11 +112,15 @@ kinds! {
     RuntimeError, "runtime-error", "The runtime could not carry out a construct or a call";
 }
 
-#[derive(Serialize, Deserialize, Clone, Copy, PartialEq, Eq, Hash)]
+/// The gravest comes first.
+#[derive(Serialize, Deserialize, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[serde(rename_all = "kebab-case")]
 pub enum Severity {
     Error,
+    /// It is a bug unless the program means to do it.
     Warning,
+    /// It is untidy, but did no harm in this run.
+    Note,
 }
 
 #[derive(Serialize, Deserialize, Clone)]

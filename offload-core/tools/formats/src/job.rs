@@ -22,6 +22,16 @@ pub const LOCAL_RANK_VARIABLES: [&str; 6] = [
     "SLURM_LOCALID",
 ];
 
+const SIZE_VARIABLES: [&str; 4] =
+    ["OMPI_COMM_WORLD_SIZE", "MV2_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"];
+
+const LOCAL_SIZE_VARIABLES: [&str; 4] = [
+    "OMPI_COMM_WORLD_LOCAL_SIZE",
+    "MV2_COMM_WORLD_LOCAL_SIZE",
+    "MPI_LOCALNRANKS",
+    "PMI_LOCAL_SIZE",
+];
+
 /// This process's number in the whole job, if a launcher started it.
 pub fn rank() -> Option<usize> {
     first_number(&RANK_VARIABLES)
@@ -30,6 +40,16 @@ pub fn rank() -> Option<usize> {
 /// Its number among the job's processes on this machine.
 pub fn local_rank() -> Option<usize> {
     first_number(&LOCAL_RANK_VARIABLES)
+}
+
+/// The number of processes in the whole job.
+pub fn size() -> Option<usize> {
+    first_number(&SIZE_VARIABLES)
+}
+
+/// The number of those on this machine.
+pub fn local_size() -> Option<usize> {
+    first_number(&LOCAL_SIZE_VARIABLES)
 }
 
 fn first_number(variables: &[&str]) -> Option<usize> {

@@ -46,7 +46,13 @@ pub fn place_of(location: Location) -> Option<Place> {
 
 pub fn spelling_of(name: Name) -> Option<Spelling> {
     // SAFETY: the tools look a name up only before the construct that reported it has ended.
-    unsafe { (table().spelling_of)(name) }.into()
+    let mut spelling = unsafe { (table().spelling_of)(name) }.into_option()?;
+    // A `declare target` variable is known by its symbol.
+    if ["_Z", "_Q"].iter().any(|start| spelling.text.starts_with(start)) {
+        spelling.is_fortran |= spelling.text.starts_with("_Q");
+        spelling.text = offload_symbols::names::readable(&spelling.text).into();
+    }
+    Some(spelling)
 }
 
 /// A list item as the source spells it.

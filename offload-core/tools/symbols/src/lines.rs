@@ -31,13 +31,13 @@ impl Objects {
         let outermost = object.find_symbol(address).map(readable);
         let (mut calls, mut frames) = (Vec::new(), object.find_frames(address).ok());
         while let Some(frame) = frames.as_mut().and_then(|frames| frames.next().ok()?) {
-            let Some(place) = frame.location.filter(|place| place.line > Some(0)) else { continue };
+            let place = frame.location.filter(|place| place.line > Some(0));
             let name = frame.function.and_then(|name| Some(readable(&name.raw_name().ok()?)));
             calls.push(Call {
                 function: name.or_else(|| outermost.clone()),
-                file: place.file.map(String::from),
-                line: place.line,
-                column: place.column.filter(|&column| column > 0),
+                file: place.as_ref().and_then(|place| place.file.map(String::from)),
+                line: place.as_ref().and_then(|place| place.line),
+                column: place.and_then(|place| place.column).filter(|&column| column > 0),
             });
         }
         if calls.is_empty() && outermost.is_some() {

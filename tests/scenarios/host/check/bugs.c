@@ -181,7 +181,7 @@ void double_free(void) {
   omp_target_free(d, 0);
 }
 
-// FINDS: warning freed-while-mapped p[0:10] map(delete: p[0:10])
+// FINDS: note freed-while-mapped p[0:10] map(delete: p[0:10])
 void freed_while_mapped(void) {
   double *p = ones(small);
 #pragma omp target enter data map(to : p[0 : 10])
@@ -190,7 +190,6 @@ void freed_while_mapped(void) {
   sink = 0;
 }
 
-// FINDS: warning freed-while-mapped p[0:10] map(delete: p[0:10])
 // FINDS: error freed-while-mapped p[0:10] free it after
 void copied_back_after_free(void) {
   double *p = ones(small);
@@ -281,8 +280,8 @@ void to_for_tofrom(void) {
   p[n - 1] = 2;
 }
 
-// FINDS: warning leak p[0:10] exit data
-// FINDS: warning leak - omp_target_free
+// FINDS: note leak p[0:10] exit data
+// FINDS: note leak - omp_target_free
 void leaks(void) {
   for (int i = 0; i < 3; i++) {
     double *p = ones(small);
@@ -291,7 +290,7 @@ void leaks(void) {
   }
 }
 
-// FINDS: error host-memory rows[0:2] map(tofrom: rows[i][0:N])
+// FINDS: error host-memory rows[0:2] map(to: rows[i][0:N])
 void array_of_pointers(void) {
   double **rows = malloc(2 * sizeof *rows);
   rows[0] = ones(small), rows[1] = ones(small);
@@ -348,7 +347,6 @@ void update_in_the_wrong_direction(void) {
 }
 
 // FINDS: warning lost-result p[0:n] map(from: p[0:n])
-// FINDS: warning leak p[0:n] map(from: p[0:n])
 void result_left_at_exit(void) {
   int n = small;
   double *p = ones(n);

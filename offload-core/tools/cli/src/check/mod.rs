@@ -1,19 +1,25 @@
 //! `offload check`: runs the program with the checker on, and shows what that logged.
 
-mod json;
+mod causes;
+mod debugger;
+mod job;
+mod nothing;
+mod output;
+mod publish;
 mod render;
 mod report;
+mod sarif;
+mod suppressions;
 mod symbols;
 
-use std::io::Write;
-use std::os::unix::process::ExitStatusExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result, ensure};
 use offload_formats::findings::{EXACT_VARIABLE, HEAP_LIBRARY, SUPPORT_FOLDER};
 use offload_formats::observer::CHECK_VARIABLE;
 
+use self::publish::Publisher;
 use self::report::Report;
 use crate::installation;
 use crate::launch::{self, Program};
@@ -25,21 +31,21 @@ use crate::launch::{self, Program};
 /// stale, results that are thrown away, and leaks.
 ///
 /// Build the program with -g -fopenmp -fopenmp-targets=x86_64-pc-linux-gnu. The exit status is 1
-/// after an error, and otherwise the program's own.
+/// after an error, 2 if nothing ran on a device, and otherwise the program's own.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   offload check -- ./solver input.dat
+  offload check --fail-on warnings --suppressions known.toml --sarif findings.sarif -- ./solver
   mpirun -n 4 offload check --json findings.json -- ./solver")]
 pub struct Options {
-    /// Also write the findings to this file; under MPI, to one for each rank
-    #[arg(long, value_name = "FILE")]
-    json: Option<PathBuf>,
     /// Examine every launch to the byte, however slow that is
     #[arg(long)]
     exact: bool,
-    /// Exit with status 1 after a warning too
+    /// Run the program in gdb, and stop at each new finding
     #[arg(long)]
-    fail_on_warnings: bool,
+    gdb: bool,
+    #[command(flatten)]
+    report: publish::Options,
     #[command(flatten)]
     program: Program,
 }
@@ -51,24 +57,22 @@ pub fn run(options: &Options) -> Result<ExitCode> {
          help: build the program with -fopenmp-targets=x86_64-pc-linux-gnu, and leave out --virtual-gpu"
     );
     let lib = installation::lib()?;
-    let json = options.json.as_deref().map(json::Output::prepare).transpose()?;
+    let publisher = Publisher::prepare(&options.report, &options.program)?;
     let folder = tempfile::Builder::new().prefix("offload-check-").tempdir();
     let folder = folder.context("cannot make a temporary folder")?;
 
-    let mut command = options.program.command()?;
+    let mut command = match options.gdb {
+        true => debugger::command(&options.program)?,
+        false => options.program.command()?,
+    };
     command.env(CHECK_VARIABLE, std::path::absolute(folder.path())?);
     command.env(EXACT_VARIABLE, options.exact.to_string());
     add_support(&mut command, &lib)?;
     let status = launch::supervise(command)?;
 
-    let mut report = Report::collect(folder.path(), &lib)?;
-    (report.exit_code, report.signal) = (status.code(), status.signal());
+    let report = Report::collect(folder.path(), &lib, status)?;
     drop(folder);
-    // There is nobody to tell if standard error has gone, and the status still counts.
-    let _ = anstream::stderr().write_all(render::report(&report).as_bytes());
-    json.map(|json| json.write(&report)).transpose()?;
-    let has_failed = report.errors > 0 || options.fail_on_warnings && report.warnings > 0;
-    Ok(if has_failed { ExitCode::FAILURE } else { launch::end_like(status) })
+    publisher.finish(report, status)
 }
 
 /// Shows the runtime the strict plugin, and lets it hear of the program's calls of `malloc` and `free`.

@@ -1,9 +1,11 @@
 //! Shows findings as a compiler would.
 
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
 use std::ffi::CStr;
 use std::fmt::Write as _;
 use std::fs::File;
-use std::io::{BufRead, BufReader, IsTerminal, Read};
+use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 
 use clap::builder::styling::{AnsiColor, Style};
@@ -17,14 +19,14 @@ const MARGIN: Style = AnsiColor::Blue.on_default().bold();
 const MOST_SHOWN: usize = 100;
 const LONGEST_LINE: usize = 200;
 const LARGEST_SOURCE: u64 = 64 << 20;
+const LONGEST_LIST: usize = 8;
+const ME: &str = "offload check";
 
-pub fn report(report: &Report) -> String {
-    // Every rank's lines go to one terminal.
-    let me = offload_formats::job::rank()
-        .map_or("offload check".into(), |rank| format!("offload check, rank {rank}"));
+/// `why_unchecked` is given if nothing was checked.
+pub fn report(report: &Report, more_notes: &[String], why_unchecked: Option<&str>) -> String {
     let mut shown: Vec<_> = report.findings.iter().collect();
     // An error that ended the program is then the last thing on the screen.
-    shown.sort_by_key(|folded| folded.finding.severity == Severity::Error);
+    shown.sort_by_key(|folded| (Reverse(folded.finding.severity), folded.finding.is_fatal));
     let hidden = shown.len().saturating_sub(MOST_SHOWN);
     let mut text: String = shown[hidden..].iter().map(|folded| finding(folded)).collect();
 
@@ -33,7 +35,7 @@ pub fn report(report: &Report) -> String {
     if hidden > 0 {
         notes.push(format!("{hidden} more are not shown; --json lists them all"));
     }
-    let lacks_file = |folded: &&Folded| sites(folded).iter().all(|site| site.file.is_none());
+    let lacks_file = |folded: &&Folded| folded.sites().iter().all(|site| site.file.is_none());
     if shown.iter().any(lacks_file) {
         notes.push("compile with -g to see source lines and variable names".into());
     }
@@ -42,30 +44,65 @@ pub fn report(report: &Report) -> String {
             "the program was killed by signal {signal} ({}), so the check is incomplete",
             signal_name(signal)
         ));
-    } else if report.launches.all == 0 && shown.is_empty() {
-        notes.push(format!("no kernel ran on a device; {}", why_no_kernel(report)));
+    } else if report.is_checked && report.launches.all == 0 && shown.is_empty() {
+        notes.push("no kernel ran on a device, so only copies and allocations were checked".into());
     }
-    notes.iter().for_each(|note| _ = writeln!(text, "{me}: {HEADING}note:{HEADING:#} {note}"));
+    for note in notes.iter().chain(more_notes) {
+        let _ = writeln!(text, "{ME}: {HEADING}note:{HEADING:#} {note}");
+    }
+    if let Some(reason) = why_unchecked {
+        let _ = writeln!(text, "{ME}: {BAD}error:{BAD:#} nothing was checked: {reason}");
+    }
+    text + &summary(report)
+}
 
-    if !shown.is_empty() || std::io::stderr().is_terminal() {
-        let (errors, warnings) = (count(report.errors, "error"), count(report.warnings, "warning"));
-        let _ = write!(
-            text,
-            "{me}: {errors} and {warnings} in {}{}",
-            // A process logs its exact count only when it exits.
-            if report.signal.is_some() { "at least " } else { "" },
-            count(report.launches.all as usize, "kernel run")
-        );
-        if (1..report.launches.all).contains(&report.launches.examined) {
-            let _ = write!(
-                text,
-                ", {} of them examined to the byte (--exact for all)",
-                report.launches.examined
-            );
-        }
-        text.push('\n');
+fn summary(report: &Report) -> String {
+    let mut text = format!(
+        "{ME}: {} and {} in {}{}",
+        count(report.errors, "error"),
+        count(report.warnings, "warning"),
+        // A process logs its exact count only when it exits.
+        if report.signal.is_some() && report.is_checked { "at least " } else { "" },
+        count(report.launches.all as usize, "kernel run")
+    );
+    if (1..report.launches.all).contains(&report.launches.examined) {
+        let examined = report.launches.examined;
+        let _ = write!(text, ", {examined} of them examined to the byte (--exact for all)");
     }
-    text
+    match (report.ranks.len(), report.job_size) {
+        (0, _) => {}
+        (checked, Some(size)) if checked >= size => _ = write!(text, ", on {size} ranks"),
+        (_, size) => {
+            let whole = size.map(|size| format!(" of {size}")).unwrap_or_default();
+            let _ = write!(text, ", on {}{whole}", ranks(&report.ranks));
+        }
+    }
+    if report.notes > 0 {
+        let _ = write!(text, "; {}", count(report.notes, "note"));
+    }
+    if report.suppressed > 0 {
+        let _ = write!(text, "; {} suppressed", report.suppressed);
+    }
+    text + "\n"
+}
+
+/// As in `ranks 0-3, 7`.
+fn ranks(ranks: &BTreeSet<usize>) -> String {
+    let all = Vec::from_iter(ranks.iter().copied());
+    let runs = all.chunk_by(|rank, next| rank + 1 == *next).map(|run| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => run[0].to_string(),
+    });
+    format!("rank{} {}", if all.len() > 1 { "s" } else { "" }, some_of(&Vec::from_iter(runs)))
+}
+
+/// A list that stays short.
+pub fn some_of(items: &[impl AsRef<str>]) -> String {
+    let shown: Vec<_> = items.iter().take(LONGEST_LIST).map(AsRef::as_ref).collect();
+    match items.len() - shown.len() {
+        0 => shown.join(", "),
+        more => format!("{} and {more} more", shown.join(", ")),
+    }
 }
 
 fn signal_name(signal: i32) -> String {
@@ -73,41 +110,24 @@ fn signal_name(signal: i32) -> String {
     unsafe { CStr::from_ptr(libc::strsignal(signal)) }.to_string_lossy().into_owned()
 }
 
-fn why_no_kernel(report: &Report) -> String {
-    let policy = std::env::var("OMP_TARGET_OFFLOAD").unwrap_or_default();
-    match report.exit_code {
-        _ if policy.trim().eq_ignore_ascii_case("disabled") => {
-            "OMP_TARGET_OFFLOAD=disabled keeps them on the host".into()
-        }
-        Some(code @ 1..) => format!("the program exited with status {code}"),
-        _ => "to check one, build it with -fopenmp-targets=x86_64-pc-linux-gnu".into(),
-    }
-}
-
-fn sites(folded: &Folded) -> Vec<&Site> {
-    let sites = &folded.finding.sites;
-    let order = match (&sites.construct, &sites.access) {
-        (None, None) => [&sites.release, &sites.mapping, &None, &None, &None],
-        _ => [&sites.construct, &sites.access, &sites.other_access, &sites.mapping, &sites.release],
-    };
-    order.into_iter().flatten().collect()
-}
-
 fn finding(folded: &Folded) -> String {
-    let (finding, sites) = (&folded.finding, sites(folded));
+    let (finding, mut sites) = (&folded.finding, folded.sites());
     let (style, severity) = match finding.severity {
         Severity::Error => (BAD, "error"),
         Severity::Warning => (DOUBTFUL, "warning"),
+        Severity::Note => (HEADING, "note"),
     };
-    let start = sites
-        .first()
-        .filter(|site| site.file.is_some())
-        .map_or("offload check".into(), |site| place(site));
+    let start =
+        sites.first().filter(|site| site.file.is_some()).map_or(ME.into(), |site| place(site));
     let mut text = format!(
         "{HEADING}{start}:{HEADING:#} {style}{severity}:{style:#} {HEADING}{}{HEADING:#} [{}]\n",
         plain(&finding.message),
         finding.kind.name()
     );
+    // What did no harm must not bury what did.
+    if finding.severity == Severity::Note {
+        sites.retain(|site| site.file.is_none());
+    }
     let mut shown_lines = Vec::new();
     for site in &sites {
         let same_line: Vec<_> =
@@ -120,8 +140,41 @@ fn finding(folded: &Folded) -> String {
             text += &excerpt(site).unwrap_or_default();
         }
     }
+    if finding.severity != Severity::Note {
+        text += &stack(&folded.stack);
+    }
+    for (title, line) in remarks(folded) {
+        let _ = writeln!(text, "  {HEADING}{title}:{HEADING:#} {}", plain(&line));
+    }
+    text + "\n"
+}
 
-    let mut notes = finding.notes.clone();
+fn stack(calls: &[Site]) -> String {
+    let mut text = String::new();
+    for (depth, call) in calls.iter().enumerate().take(LONGEST_LIST + 1) {
+        let function = call.function.as_deref().filter(|_| call.file.is_some());
+        let function = function.map(|name| format!("{} at ", plain(name))).unwrap_or_default();
+        let place = place(&Site { column: None, ..call.clone() });
+        let _ = match depth {
+            0 => writeln!(text, "  {HEADING}stack:{HEADING:#} {function}{place}"),
+            LONGEST_LIST => writeln!(text, "{:9}and {} more", "", calls.len() - depth),
+            _ => writeln!(text, "{:9}{function}{place}", ""),
+        };
+    }
+    text
+}
+
+/// A finding's notes and advice, each with its title.
+pub fn remarks(folded: &Folded) -> Vec<(&'static str, String)> {
+    let (finding, mut notes) = (&folded.finding, folded.finding.notes.clone());
+    if !folded.other_variables.is_empty() {
+        let names: Vec<_> = folded.other_variables.iter().map(|name| format!("`{name}`")).collect();
+        notes.push(format!("the same goes for {}", some_of(&names)));
+    }
+    if !folded.other_places.is_empty() && finding.severity != Severity::Note {
+        let places: Vec<_> = folded.other_places.iter().map(place).collect();
+        notes.push(format!("it also shows at {}", some_of(&places)));
+    }
     match finding.kind {
         Kind::Leak => notes.push(format!(
             "{} in {}",
@@ -132,15 +185,10 @@ fn finding(folded: &Folded) -> String {
         _ => {}
     }
     if !folded.ranks.is_empty() {
-        let ranks: Vec<_> = folded.ranks.iter().map(usize::to_string).collect();
-        notes.push(format!("on rank {}", ranks.join(", ")));
+        notes.push(format!("on {}", ranks(&folded.ranks)));
     }
-    for (title, lines) in [("note", &notes), ("help", &finding.help)] {
-        lines
-            .iter()
-            .for_each(|line| _ = writeln!(text, "  {HEADING}{title}:{HEADING:#} {}", plain(line)));
-    }
-    text + "\n"
+    let help = finding.help.iter().map(|line| ("help", line.clone()));
+    notes.into_iter().map(|line| ("note", line)).chain(help).collect()
 }
 
 fn line_of(site: &Site) -> (Option<&std::ffi::OsStr>, Option<u32>, Option<&String>) {
@@ -150,9 +198,8 @@ fn line_of(site: &Site) -> (Option<&std::ffi::OsStr>, Option<u32>, Option<&Strin
 
 fn place(site: &Site) -> String {
     let Some(file) = &site.file else {
-        let function =
-            offload_symbols::names::readable(site.function.as_deref().unwrap_or_default());
-        return plain(&function)
+        let function = site.function.as_deref().unwrap_or_default();
+        return plain(function)
             + &site.line.map(|line| format!(", line {line}")).unwrap_or_default();
     };
     let here = std::env::current_dir().unwrap_or_default();

@@ -6,6 +6,21 @@ use offload_formats::findings::{Site, Sites, StackFrame};
 use offload_symbols::lines::{Call, Objects};
 use offload_symbols::names::readable;
 
+/// How their names start. Their frames would only lengthen a stack.
+const SYSTEM_LIBRARIES: [&str; 11] = [
+    "ld-linux",
+    "libc.so",
+    "libpthread",
+    "libomp.so",
+    "libstdc++.so",
+    "libc++",
+    "libflang_rt",
+    "libmpi.so",
+    "libmpi_",
+    "libopen-pal",
+    "mca_",
+];
+
 pub struct Symbols {
     own_folder: PathBuf,
     objects: Objects,
@@ -20,7 +35,8 @@ impl Symbols {
     pub fn resolve(&mut self, sites: &mut Sites) {
         for site in sites.iter_mut() {
             let frames = std::mem::take(&mut site.frames);
-            let innermost = self.calls(&frames).next();
+            // A library without debug information says less than the line that called it.
+            let innermost = self.calls(&frames).min_by_key(|call| call.line.is_none());
             match innermost {
                 // A kernel's name gives its line, but not its file.
                 Some(found) if site.line.is_some() => site.file = site.file.take().or(found.file),
@@ -37,8 +53,15 @@ impl Symbols {
     }
 
     /// The program's own calls, innermost first.
-    pub fn stack(&mut self, frames: &[StackFrame]) -> Vec<Site> {
+    pub fn stack(&mut self, frames: &[StackFrame], construct: Option<&Site>) -> Vec<Site> {
         let mut stack: Vec<_> = self.calls(frames).collect();
+        // The optimiser may leave the runtime's call without a line.
+        if let (Some(call), Some(construct)) = (stack.first_mut(), construct)
+            && call.line.is_none()
+            && call.function == construct.function
+        {
+            *call = Site { label: String::new(), ..construct.clone() };
+        }
         // The compiler wraps a construct's body in functions of its own.
         stack.dedup_by(|outer, inner| {
             (&outer.function, outer.line) == (&inner.function, inner.line)
@@ -60,9 +83,7 @@ impl Symbols {
 
 fn is_system_library(object: &Path) -> bool {
     let name = object.file_name().unwrap_or_default().to_string_lossy();
-    ["ld-linux", "libc.so", "libpthread", "libomp.so", "libstdc++.so", "libc++", "libflang_rt"]
-        .iter()
-        .any(|library| name.starts_with(library))
+    SYSTEM_LIBRARIES.iter().any(|library| name.starts_with(library))
 }
 
 fn is_system_code(call: &Call) -> bool {

@@ -13,7 +13,7 @@
 use std::collections::BTreeMap;
 use std::time::Instant;
 
-use offload_formats::findings::Kind;
+use offload_formats::findings::{Kind, Severity};
 use plugin_abi::strict::{Access, Action, Extent, Plan, Tally, Verdict};
 
 use super::Checker;
@@ -87,7 +87,7 @@ impl Checker {
         let (mut watched, bytes) = (Vec::new(), buffer.bytes());
         if let Some(construct) = self.constructs.get_mut(&this_thread()) {
             construct.used.push(key);
-            buffer.last_kernel = Some(construct.site.clone());
+            buffer.note_kernel(&construct.site);
             if construct
                 .launch
                 .as_mut()
@@ -117,9 +117,13 @@ impl Checker {
             buffer.has_reported_overrun |= access.action == Action::Write;
             Some(out_of_bounds(buffer, &format!("a kernel {}", verb(access).0), &bytes))
         } else {
-            let unwritten = uninitialized(buffer, &inside, access.action);
-            buffer.has_reported_unwritten_read |= unwritten.is_some();
-            unwritten.or_else(|| stale(buffer, &inside))
+            let construct = self.constructs.get(&this_thread());
+            let item = || construct.map_or_else(|| buffer.item().into(), |it| buffer.item_in(it));
+            let unwritten = uninitialized(buffer, &inside, access.action, item);
+            let stale = unwritten.is_none().then(|| stale(buffer, &inside, item)).flatten();
+            buffer.has_reported_unwritten_read |=
+                unwritten.as_ref().is_some_and(|it| it.0.severity != Severity::Note);
+            unwritten.or(stale)
         };
         let Some(finding) = finding else { return Verdict::Proceed };
         self.log.report(finding.construct(&site, IN_KERNEL).kernel_access(access, verb(access).1));
@@ -148,7 +152,7 @@ impl Checker {
             if let Some(buffer) =
                 self.buffers.get_mut(&key).filter(|buffer| buffer.contents.is_poisoned)
             {
-                buffer.last_kernel = Some(site.clone());
+                buffer.note_kernel(&site);
             }
             self.check_redzones(key);
         }
@@ -207,7 +211,13 @@ fn overrun(buffer: &Buffer, message: String) -> FindingBuilder {
     FindingBuilder::about(Kind::OutOfBounds, buffer, message).help(help)
 }
 
-fn uninitialized(buffer: &Buffer, bytes: &Bytes, action: Action) -> Option<FindingBuilder> {
+/// `item` gives the kernel's name for the buffer, here and below.
+fn uninitialized(
+    buffer: &Buffer,
+    bytes: &Bytes,
+    action: Action,
+    item: impl Fn() -> String,
+) -> Option<FindingBuilder> {
     if bytes.is_empty() || !buffer.is_unwritten(bytes) {
         return None;
     }
@@ -223,16 +233,22 @@ fn uninitialized(buffer: &Buffer, bytes: &Bytes, action: Action) -> Option<Findi
         Action::ReadAndCopy => is_all_unwritten,
         _ => false,
     };
-    let item = buffer.item();
+    // A kernel that mirrors a boundary often moves a few corner cells that no kernel sets or uses.
+    let is_harmless =
+        action == Action::ReadAndCopy && !is_certain && buffer.contents.synced.is_empty();
     let help = if buffer.is_allocation() {
         "fill it first, with `omp_target_memcpy` or in a kernel".into()
     } else if buffer.map_type.to {
         "only a part of it was copied in: name the other members or elements in `map(to: ...)`"
             .into()
     } else if buffer.map_type.from {
-        format!("to copy the host's value in, use `map(tofrom: {item})`")
+        format!("to copy the host's value in, {}", buffer.advice_to_copy_in())
     } else {
-        format!("to copy the host's value in, use `map(to: {item})`, or `target update to({item})`")
+        format!(
+            "to copy the host's value in, {}, or add `target update to({})` before the kernel",
+            buffer.advice_to_copy_in(),
+            item()
+        )
     };
     let what = if is_all_unwritten {
         format!("{buffer}, which")
@@ -245,6 +261,7 @@ fn uninitialized(buffer: &Buffer, bytes: &Bytes, action: Action) -> Option<Findi
         format!("a kernel reads {what} was never copied in or written"),
     )
     .warning_if(!is_certain)
+    .harmless_if(is_harmless)
     .note(format!(
         "the read is at byte {} of {}",
         bytes.start - buffer.span.start,
@@ -253,8 +270,8 @@ fn uninitialized(buffer: &Buffer, bytes: &Bytes, action: Action) -> Option<Findi
     Some(finding.help(help))
 }
 
-fn stale(buffer: &Buffer, bytes: &Bytes) -> Option<FindingBuilder> {
-    let (offset, item) = (buffer.first_stale(bytes)? - buffer.span.start, buffer.item());
+fn stale(buffer: &Buffer, bytes: &Bytes, item: impl Fn() -> String) -> Option<FindingBuilder> {
+    let (offset, item) = (buffer.first_stale(bytes)? - buffer.span.start, item());
     let finding = FindingBuilder::about(
         Kind::StaleCopy,
         buffer,
@@ -264,6 +281,6 @@ fn stale(buffer: &Buffer, bytes: &Bytes) -> Option<FindingBuilder> {
     .note(format!("the host has changed byte {offset} of {} since the last copy", buffer.span.size))
     .note("a `map` clause copies nothing if the data is already on the device");
     Some(finding.help(format!(
-        "add `target update to({item})` before the kernel, or use `map(always, to: {item})`"
+        "add `target update to({item})` before the kernel, or use `map(always, to: {item})` on the kernel"
     )))
 }

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use offload_formats::findings::Site;
+use offload_formats::findings::{Site, StackFrame};
 use offload_formats::observer::{ListItem, MapType, Span};
 use plugin_abi::Address;
 use plugin_abi::strict::Extent;
@@ -53,11 +53,18 @@ pub struct Buffer {
     /// The map types of the items that created it.
     pub map_type: MapType,
     pub created_at: Arc<Site>,
+    /// The host's calls at that time, if it may outlive its construct, and the launches before it.
+    pub created_in: Arc<[StackFrame]>,
+    pub created_after: u64,
     pub freed_at: Option<Arc<Site>>,
     /// Where the program freed the original, if it did so while the buffer was mapped.
     pub host_freed_at: Option<Arc<Site>>,
     /// The last kernel that is known to have used it.
     pub last_kernel: Option<Arc<Site>>,
+    /// Another kernel has used it before that one.
+    pub has_several_kernels: bool,
+    /// Some of it has been copied back.
+    pub was_copied_back: bool,
     pub contents: Contents,
     /// A write outside it has been reported, so damage to its redzones needs no second finding.
     pub has_reported_overrun: bool,
@@ -88,9 +95,13 @@ impl Buffer {
             is_fortran: false,
             map_type: MapType::default(),
             created_at,
+            created_in: Arc::default(),
+            created_after: 0,
             freed_at: None,
             host_freed_at: None,
             last_kernel: None,
+            has_several_kernels: false,
+            was_copied_back: false,
             contents: Contents::default(),
             has_reported_overrun: false,
             has_reported_unwritten_read: false,
@@ -109,6 +120,11 @@ impl Buffer {
         self.host
             .filter(|_| self.host_freed_at.is_none())
             .map(|host| host + (address - self.span.start))
+    }
+
+    pub fn note_kernel(&mut self, site: &Arc<Site>) {
+        let last = self.last_kernel.replace(site.clone());
+        self.has_several_kernels |= last.is_some_and(|last| last.line != site.line);
     }
 
     pub fn is_usable_on(&self, device: usize) -> bool {
@@ -144,15 +160,19 @@ impl Buffer {
         }
     }
 
-    /// The clause that created it.
-    pub fn clause(&self) -> String {
-        let map_type = match (self.map_type.to, self.map_type.from) {
+    /// The map type that created it.
+    pub fn map_type_name(&self) -> &'static str {
+        match (self.map_type.to, self.map_type.from) {
             (true, true) => "tofrom",
             (true, false) => "to",
             (false, true) => "from",
             (false, false) => "alloc",
-        };
-        format!("`map({map_type}: {})`", self.item())
+        }
+    }
+
+    /// The clause that created it.
+    pub fn clause(&self) -> String {
+        format!("`map({}: {})`", self.map_type_name(), self.item())
     }
 
     /// What a finding says beside the line that created it.

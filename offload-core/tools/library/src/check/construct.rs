@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use offload_formats::findings::Site;
-use offload_formats::observer::Location;
+use offload_formats::findings::{Site, StackFrame};
+use offload_formats::observer::{Directive, ListItem, Location};
 use plugin_abi::Address;
 use rangemap::RangeSet;
 
@@ -15,6 +15,11 @@ use crate::runtime;
 
 pub struct Construct {
     pub site: Arc<Site>,
+    pub directive: Directive,
+    /// The host's calls, once something has needed them.
+    pub frames: Option<Arc<[StackFrame]>>,
+    /// Its list items that have a copy, each with its buffer.
+    pub named: Vec<(BufferKey, ListItem)>,
     /// The buffers that it has allocated.
     pub created: Vec<BufferKey>,
     /// The buffers that its items name, and those that its kernel has been granted.
@@ -56,7 +61,7 @@ impl LaunchWork {
 }
 
 impl Construct {
-    pub fn new(location: Location) -> Self {
+    pub fn new(directive: Directive, location: Location) -> Self {
         let site = runtime::place_of(location).map_or_else(host::call_site, |place| {
             // flang may give its module's name for the file's, which the stack then has to supply.
             let start = match place.file.as_str() {
@@ -67,7 +72,24 @@ impl Construct {
             Site { function: Some(place.function.into()), line, column, ..start }
         });
         let (created, used, untranslated, kernel, launch, copied_back) = Default::default();
-        Self { site: site.into(), created, used, untranslated, kernel, launch, copied_back }
+        let (site, frames, named) = (site.into(), None, Vec::new());
+        Self {
+            site,
+            directive,
+            frames,
+            named,
+            created,
+            used,
+            untranslated,
+            kernel,
+            launch,
+            copied_back,
+        }
+    }
+
+    pub fn is_fortran(&self) -> bool {
+        let is_fortran = |name| runtime::spelling_of(name).is_some_and(|it| it.is_fortran);
+        self.named.iter().any(|(_, item)| is_fortran(item.name))
     }
 }
 
@@ -81,6 +103,17 @@ impl Checker {
         self.constructs.get_mut(&this_thread())
     }
 
+    /// The host's calls, for a buffer that may be left at exit. Walking the stack takes a few
+    /// microseconds, which a `target` construct is spared.
+    pub(super) fn lasting_frames(&mut self, site: &Site) -> Arc<[StackFrame]> {
+        match self.current_construct() {
+            Some(construct) if construct.directive == Directive::EnterData => {
+                construct.frames.get_or_insert_with(|| host::call_site().frames.into()).clone()
+            }
+            _ => site.frames[..].into(),
+        }
+    }
+
     /// Where this thread's construct is, or else the call of the routine that it is in.
     pub(super) fn site(&self) -> Arc<Site> {
         self.constructs
@@ -89,10 +122,7 @@ impl Checker {
     }
 }
 
-/// Even without `-g` a kernel's name has its place: `__omp_offloading_1a_2b_main_l12`.
 pub fn site_of_kernel(name: &str) -> Option<Site> {
-    let (function, line) =
-        name.strip_prefix("__omp_offloading_")?.splitn(3, '_').nth(2)?.rsplit_once("_l")?;
-    let line = line.split('_').next()?.parse().ok()?;
-    Some(Site { function: Some(function.into()), line: Some(line), ..Site::default() })
+    let (function, line) = offload_symbols::names::origin_of_kernel(name)?;
+    Some(Site { function: Some(function), line: Some(line), ..Site::default() })
 }

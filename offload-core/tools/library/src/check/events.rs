@@ -21,8 +21,8 @@ use crate::runtime;
 #[inline(never)]
 pub fn handle(device: usize, phase: Phase, event: &Event) {
     match (phase, event) {
-        (Phase::Begin, &Event::Construct { location, .. }) => {
-            let construct = Construct::new(location);
+        (Phase::Begin, &Event::Construct { directive, location, .. }) => {
+            let construct = Construct::new(directive, location);
             with(|checker| _ = checker.constructs.insert(this_thread(), construct));
         }
         (Phase::End, Event::Construct { .. }) => {
@@ -68,6 +68,9 @@ impl Checker {
             _ => Role::Temporary,
         };
         let mut buffer = Buffer::new(device, role, Span { start, ..host }, None, self.site());
+        buffer.created_in = self.lasting_frames(&buffer.created_at);
+        buffer.created_after = self.log.launches();
+        self.log.note_memory_use();
         if !is_shared {
             buffer.contents.unwritten.insert(buffer.bytes());
         }
@@ -91,6 +94,7 @@ impl Checker {
     }
 
     fn mapped(&mut self, mapping: &Mapping) {
+        self.warn_of_freed_originals();
         let Some(buffer) = self.buffer_of(mapping) else { return };
         (buffer.role, buffer.host) = (Role::Mapping, Some(mapping.host.start));
         buffer.name = runtime::text_of(mapping.name);
@@ -106,7 +110,10 @@ impl Checker {
         let site = self.site();
         let Some(buffer) = self.buffer_of(mapping) else { return };
         heap::lock_mappings().remove(&(mapping.host.start, mapping.device));
-        lost_at_unmap(buffer, &site).into_iter().for_each(|finding| self.log.report(finding));
+        let Some(finding) = lost_at_unmap(buffer, &site) else { return };
+        let finding =
+            self.scratch.judge(&self.buffers[&BufferKey::allocated(mapping.device)], finding);
+        self.log.report(finding);
     }
 
     fn entered(&mut self, device: usize, items: &[ListItem]) {
@@ -118,7 +125,7 @@ impl Checker {
             match runtime::spelling_of(item.name) {
                 Some(_) => last_name = Some(item.name),
                 None if item.is_pointee => item.name = last_name.unwrap_or(item.name),
-                None => {}
+                None => last_name = None,
             }
             let start = match item.passed {
                 Passed::Copy(start) => start,
@@ -132,6 +139,7 @@ impl Checker {
             let Some((key, _)) = self.nearest(device, start) else { continue };
             let Some(buffer) = self.buffers.get_mut(&key) else { continue };
             construct.used.push(key);
+            construct.named.push((key, item));
             if construct.created.binary_search(&key).is_ok() {
                 let is_whole = item.has_storage && item.host.size == buffer.span.size;
                 buffer.map_type.to |= item.map_type.to;
@@ -231,7 +239,7 @@ fn mapped_after_free(buffer: &mut Buffer, item: &ListItem, site: &Site) -> Optio
     .construct(site, "this finds the old mapping, and copies nothing")
     .release(freed, "freed here");
     Some(finding.help(format!(
-        "unmap it before it is freed: `target exit data map(delete: {})`",
+        "after its last use on the device, add `target exit data map(delete: {})`",
         buffer.item()
     )))
 }

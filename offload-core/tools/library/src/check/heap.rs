@@ -79,7 +79,7 @@ impl Checker {
             return;
         };
         let site = host::call_site();
-        let finding = FindingBuilder::about(
+        let mut finding = FindingBuilder::about(
             Kind::FreedWhileMapped,
             buffer,
             format!("{buffer} is freed on the host while it is still mapped"),
@@ -87,8 +87,19 @@ impl Checker {
         .warning()
         .release(&site, "freed here")
         .note("the mapping stays, and will be mistaken for whatever is allocated there next")
-        .help(format!("unmap it first: `target exit data map(delete: {})`", buffer.item()));
+        .help(format!(
+            "after its last use on the device, add `target exit data map(delete: {})`",
+            buffer.item()
+        ));
+        finding.0.frames = site.frames.clone();
         buffer.host_freed_at = Some(site.into());
-        self.log.report(finding);
+        self.log.report(finding.clone().harmless_if(true));
+        self.freed_originals.push(finding);
+    }
+
+    /// Many programs free their arrays at the end without unmapping them, which does no harm. It
+    /// becomes a danger only if the program goes on to map something, as it is doing now.
+    pub(super) fn warn_of_freed_originals(&mut self) {
+        self.freed_originals.drain(..).for_each(|finding| self.log.report(finding));
     }
 }

@@ -1,9 +1,7 @@
 //! Reports device memory that is left at exit, and kernels' results that never reach the host.
 
-use std::collections::BTreeSet;
-
-use offload_formats::findings::{Kind, Site};
-use rustc_hash::FxHashMap;
+use offload_formats::findings::{Kind, Site, StackFrame};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Checker;
 use super::buffer::{Buffer, Role};
@@ -24,19 +22,33 @@ impl Checker {
             .map(|(&key, _)| key)
             .collect();
         left.iter().for_each(|&key| self.check_redzones(key));
-        let mut by_site = FxHashMap::<_, Vec<_>>::default();
-        for buffer in left.iter().map(|key| &self.buffers[key]) {
-            by_site.entry(&buffer.created_at).or_default().push(buffer);
-        }
-        let mut groups: Vec<_> = by_site.into_values().collect();
-        groups.sort_by_key(|buffers| {
-            (&buffers[0].created_at.file, buffers[0].created_at.line, buffers[0].span.start)
+        let mut left: Vec<_> = left.iter().map(|key| &self.buffers[key]).collect();
+        left.sort_by_key(|it| {
+            (&it.created_at.file, it.created_at.line, &it.name, it.created_after)
         });
-        for buffers in groups {
-            let lost: Vec<_> = buffers.iter().filter_map(|buffer| lost_at_exit(buffer)).collect();
-            let leak = leak(&buffers, !lost.is_empty());
-            lost.into_iter().chain([leak]).for_each(|finding| self.log.report(finding));
+        // A leak does harm if it grows: if the same calls leave more behind after a kernel has run.
+        let (mut first_leaks, mut growing) = (FxHashMap::default(), FxHashSet::default());
+        fn origin(buffer: &Buffer) -> (&[StackFrame], &Option<String>) {
+            (&buffer.created_in, &buffer.name)
         }
+        for &buffer in &left {
+            if *first_leaks.entry(origin(buffer)).or_insert(buffer.created_after)
+                != buffer.created_after
+            {
+                growing.insert(origin(buffer));
+            }
+        }
+        for buffer in left {
+            let leak = leak(buffer).harmless_if(!growing.contains(&origin(buffer)));
+            // The stack at exit would say nothing.
+            let [lost, leak] = [lost_at_exit(buffer), Some(leak)].map(|mut finding| {
+                finding.iter_mut().for_each(|it| it.0.frames = buffer.created_in.to_vec());
+                finding
+            });
+            let lost = lost.map(|finding| self.scratch.judge(buffer, finding));
+            lost.into_iter().chain(leak).for_each(|finding| self.log.report(finding));
+        }
+        self.scratch.unconfirmed().into_iter().for_each(|finding| self.log.report(finding));
         self.log.write_totals();
     }
 }
@@ -58,48 +70,33 @@ pub fn lost_result(buffer: &Buffer, bytes: &Bytes, fate: &str) -> Option<Finding
 }
 
 fn lost_at_exit(buffer: &Buffer) -> Option<FindingBuilder> {
-    Some(
-        lost_result(buffer, &buffer.bytes(), "never copied back")?.help(format!(
-            "to keep the result, add `target exit data map(from: {})`",
-            buffer.item()
-        )),
-    )
+    Some(lost_result(buffer, &buffer.bytes(), "never copied back")?.help(format!(
+        "to keep the result, add `target exit data map(from: {})` after its last use on the device",
+        buffer.item()
+    )))
 }
 
 pub fn lost_at_unmap(buffer: &Buffer, site: &Site) -> Option<FindingBuilder> {
     let finding = lost_result(buffer, &buffer.bytes(), "thrown away")?;
-    let item = buffer.item();
-    let help = match buffer.last_kernel.as_deref() == Some(site) {
-        true => format!("to keep the result, use `map(tofrom: {item})`"),
-        false => format!(
-            "to keep the result, use `map(tofrom: {item})` on `target data`, or \
-             `map(from: {item})` on `target exit data`"
-        ),
-    };
+    let help = format!("to keep the result, {}", buffer.advice_to_copy_back(site));
     Some(finding.release(site, "unmapped here, and not copied back").help(help))
 }
 
-/// One finding for leaked buffers that were all created at one place.
-fn leak(buffers: &[&Buffer], has_results: bool) -> FindingBuilder {
-    let names: BTreeSet<_> = buffers.iter().filter_map(|buffer| buffer.name.as_deref()).collect();
-    let list = Vec::from_iter(names.iter().copied()).join(", ");
-    let message = match names.len() {
-        _ if buffers[0].is_allocation() => "device memory is still allocated at exit".into(),
-        0 => "data is still mapped at exit".into(),
-        1 => format!("`{list}` is still mapped at exit"),
-        _ => format!("`{list}` are still mapped at exit"),
+fn leak(buffer: &Buffer) -> FindingBuilder {
+    let (message, help) = match buffer.is_allocation() {
+        true => (
+            "device memory is still allocated at exit".into(),
+            "free it with `omp_target_free`".into(),
+        ),
+        false => (
+            format!("{buffer} is still mapped at exit"),
+            format!(
+                "after its last use on the device, add `target exit data map(delete: {})`",
+                buffer.item()
+            ),
+        ),
     };
-    let help = match if list.is_empty() { "..." } else { &list } {
-        _ if buffers[0].is_allocation() => "free it with `omp_target_free`".into(),
-        list if has_results => format!("add `target exit data map(from: {list})`"),
-        list => format!("add `target exit data map(delete: {list})`, or `from` to copy it back"),
-    };
-    let mut finding = FindingBuilder::about(Kind::Leak, buffers[0], message).warning().help(help);
-    finding.0.count = buffers.len() as u64;
-    finding.0.bytes = buffers.iter().map(|buffer| buffer.span.size as u64).sum();
-    if names.len() > 1 {
-        finding.0.sites.iter_mut().for_each(|site| site.label = "mapped here".into());
-        finding.0.variable = Some(list);
-    }
+    let mut finding = FindingBuilder::about(Kind::Leak, buffer, message).warning().help(help);
+    finding.0.bytes = buffer.span.size as u64;
     finding
 }

@@ -17,6 +17,7 @@ use super::{host, settings};
 use crate::runtime;
 
 /// A finding while it is put together. It is an error unless it is made a warning.
+#[derive(Clone)]
 pub struct FindingBuilder(pub Finding);
 
 impl FindingBuilder {
@@ -41,6 +42,11 @@ impl FindingBuilder {
 
     pub fn warning(self) -> Self {
         self.warning_if(true)
+    }
+
+    pub fn harmless_if(mut self, is_harmless: bool) -> Self {
+        self.0.severity = if is_harmless { Severity::Note } else { self.0.severity };
+        self
     }
 
     pub fn construct(mut self, site: &Site, label: &str) -> Self {
@@ -95,6 +101,7 @@ pub struct Log {
     images: FxHashMap<PathBuf, PathBuf>,
     launches: Launches,
     has_many_mappings: bool,
+    has_used_memory: bool,
 }
 
 impl Log {
@@ -115,12 +122,12 @@ impl Log {
                 host::locate(frame);
                 self.keep_image(frame);
             }
-            let headline = format!("{} [{}]", finding.message, finding.kind.name());
+            let (severity, kind) = (finding.severity, finding.kind);
+            let headline = format!("{} [{}]", finding.message, kind.name());
             self.write(&Record::Finding(finding.into()));
-            if std::env::var_os(DEBUGGER_VARIABLE).is_some() {
-                print(&format!("\noffload check: {headline}\n"));
+            if severity != Severity::Note {
+                show_to_debugger(&headline);
             }
-            offload_check_finding(&headline);
         } else if repeats.count.is_power_of_two() {
             let record = repeats.record();
             self.write(&record);
@@ -141,6 +148,16 @@ impl Log {
         self.launches.examined += u64::from(is_examined);
         if self.launches.all.is_power_of_two() {
             self.write(&Record::Launches(self.launches));
+        }
+    }
+
+    pub fn launches(&self) -> u64 {
+        self.launches.all
+    }
+
+    pub fn note_memory_use(&mut self) {
+        if !std::mem::replace(&mut self.has_used_memory, true) {
+            self.write(&Record::UsedMemory);
         }
     }
 
@@ -176,6 +193,7 @@ impl Log {
         if self.path.is_none() {
             self.path = create(&format!("process.{LOG_EXTENSION}"));
             self.append(&Record::Process { rank: offload_formats::job::rank() });
+            offload_formats::job::size().inspect(|&size| self.append(&Record::JobSize(size)));
         }
         self.append(record);
     }
@@ -198,6 +216,13 @@ impl Repeats {
     fn record(&self) -> Record {
         Record::Repeats { position: self.position, count: self.count, bytes: self.bytes }
     }
+}
+
+fn show_to_debugger(headline: &str) {
+    if std::env::var_os(DEBUGGER_VARIABLE).is_some() {
+        print(&format!("\noffload check: {headline}\n"));
+    }
+    offload_check_finding(headline);
 }
 
 /// A debugger's breakpoint goes here; [`offload_formats::findings::BREAKPOINT`] has the name.

@@ -10,6 +10,7 @@
 //! All three work under one lock, through [`with`]. Findings go to a log, which the command shows.
 
 mod accesses;
+mod advice;
 mod budget;
 mod buffer;
 mod busy;
@@ -22,6 +23,7 @@ mod host;
 mod leaks;
 mod log;
 mod monitor;
+mod scratch;
 mod transfers;
 mod wild_accesses;
 mod write_conflicts;
@@ -40,7 +42,8 @@ use self::budget::Budget;
 use self::buffer::{Buffer, BufferKey};
 use self::busy::{is_busy, set_busy};
 use self::construct::Construct;
-use self::log::Log;
+use self::log::{FindingBuilder, Log};
+use self::scratch::Scratch;
 use crate::runtime;
 
 struct Settings {
@@ -64,6 +67,9 @@ struct Checker {
     constructs: FxHashMap<libc::pthread_t, Construct>,
     budget: Budget,
     unexamined_launches: u64,
+    /// Mappings that the host has freed, since the program last mapped anything.
+    freed_originals: Vec<FindingBuilder>,
+    scratch: Scratch,
     log: Log,
 }
 

@@ -1,7 +1,7 @@
 //! Checks each copy before it is made, and notes what it changes.
 
 use offload_formats::findings::{Kind, Site};
-use offload_formats::observer::Span;
+use offload_formats::observer::{Directive, Span};
 use plugin_abi::{Address, Direction, Transfer};
 use rangemap::RangeSet;
 
@@ -134,8 +134,8 @@ impl Checker {
                 && let Some(finding) = lost_result(buffer, &bytes, "overwritten")
             {
                 self.log.report(finding.release(&site, "the host's data is copied over them here").help(format!(
-                    "to keep the result, fetch it first with `target update from({})`, or send only what the host changed",
-                    buffer.item()
+                    "to keep the result, add `target update from({})` before that copy, or send only what the host changed",
+                    buffer.item_at(&site)
                 )));
             }
             if !buffer.sync(bytes, true) {
@@ -166,12 +166,10 @@ impl Checker {
                     format!("{buffer} is copied back to host memory that has been freed"),
                 )
                 .release(freed, "freed here")
-                .help(format!(
-                    "free it after the mapping ends, or end that with `map(delete: {})`",
-                    buffer.item()
-                ));
+                .help("free it after the mapping ends");
                 self.log.stop(finding.construct(&site, "copied back here"));
             }
+            self.scratch.note_copy_back(buffer, self.log.launches());
             self.constructs.entry(this_thread()).and_modify(|construct| {
                 match &mut construct.copied_back {
                     Some((_, copied)) => copied.insert(bytes.clone()),
@@ -197,7 +195,7 @@ impl Checker {
             return;
         };
         copied.iter().for_each(|bytes| buffer.find_writes(bytes));
-        if let Some(finding) = unwritten_copy(buffer, &copied) {
+        if let Some(finding) = unwritten_copy(buffer, &copied, construct.directive) {
             self.log.report(finding.construct(&construct.site, "copied back here"));
         }
     }
@@ -225,7 +223,11 @@ fn host_overrun(device: usize, bytes: &Bytes, what_happened: &str) -> Option<Fin
 
 /// The finding for unwritten bytes among those copied back, unless they look like a struct's
 /// padding.
-fn unwritten_copy(buffer: &Buffer, copied: &RangeSet<Address>) -> Option<FindingBuilder> {
+fn unwritten_copy(
+    buffer: &Buffer,
+    copied: &RangeSet<Address>,
+    directive: Directive,
+) -> Option<FindingBuilder> {
     let runs: Vec<_> = buffer.contents.unwritten.intersection(copied).collect();
     let size: usize = copied.iter().map(|run| run.len()).sum();
     let (first, total) = (runs.first()?, runs.iter().map(|run| run.len()).sum::<usize>());
@@ -238,18 +240,24 @@ fn unwritten_copy(buffer: &Buffer, copied: &RangeSet<Address>) -> Option<Finding
     if total < size && !is_one_element && runs.iter().all(|run| run.len() <= LONGEST_PADDING) {
         return None;
     }
+    // A buffer for messages is often packed with gaps, and the host keeps nothing of its own there.
+    let is_staging = directive == Directive::Update && buffer.map_type_name() == "alloc";
     let finding = FindingBuilder::about(
         Kind::Uninitialized,
         buffer,
         format!("copying {buffer} back overwrites the host's data with bytes that nothing wrote"),
     )
     .warning()
+    .harmless_if(is_staging && 2 * total <= size)
     .note(format!(
         "{total} of {size} bytes were never written, the first at byte {}",
         first.start - buffer.span.start
     ));
-    Some(
-        finding
-            .help(format!("to keep the host's values there, use `map(tofrom: {})`", buffer.item())),
-    )
+    Some(finding.help(match buffer.map_type.to {
+        true => "copy back only the members or elements that were copied in or written".into(),
+        false => format!(
+            "to keep the host's values there, {}; or copy back only what the kernels write",
+            buffer.advice_to_copy_in()
+        ),
+    }))
 }

@@ -7,6 +7,7 @@ use plugin_abi::Address;
 use plugin_abi::strict::{Access, Action};
 
 use super::accesses::{out_of_bounds, verb};
+use super::advice::{deep_copy, pointee_clause};
 use super::buffer::{Buffer, Role, is_in_device_range};
 use super::construct::{Construct, this_thread};
 use super::contents::{Bytes, is_poison};
@@ -27,9 +28,12 @@ impl Checker {
         let invalid = |what| {
             FindingBuilder::new(Kind::InvalidAddress, device, format!("{what_happened} {what}"))
         };
+        let is_fortran = construct.is_some_and(Construct::is_fortran);
+        let member =
+            |map_type| pointee_clause(map_type, if is_fortran { "s%p" } else { "s.p" }, is_fortran);
         if address < NULL_PAGES {
             return invalid("through a null pointer")
-                .help("a pointer in a struct or a `declare target` variable needs its data mapped: `map(s.p[0:N])`");
+                .help(format!("a pointer in a struct or a `declare target` variable needs its data mapped, as in {}", member("tofrom")));
         }
         if is_poison(address) {
             return FindingBuilder::new(
@@ -37,7 +41,7 @@ impl Checker {
                 device,
                 format!("{what_happened} through a pointer that was never copied in or written"),
             )
-            .help("map the data that it points to, as in `map(to: s.p[0:N])`");
+            .help(format!("map the data that it points to, as in {}", member("to")));
         }
         // An index far out of range may land beside another buffer.
         let used = construct
@@ -104,6 +108,7 @@ impl Checker {
             Some((near, buffer, start - buffer.span.start + 8 * index))
         });
         let stored = stored.min_by_key(|found| found.0);
+        let is_fortran = construct.is_some_and(Construct::is_fortran);
         let message = |through: &str| format!("{what_happened} host memory{through}");
 
         if let Some((_, buffer, offset)) =
@@ -116,7 +121,10 @@ impl Checker {
                     buffer,
                     message(&format!(" through {buffer}")),
                 )
-                .help(format!("map what it points to: `map(tofrom: {name}[0:N])`"));
+                .help(format!(
+                    "map what it points to: add {} on the kernel",
+                    pointee_clause("tofrom", name, is_fortran)
+                ));
             }
             return FindingBuilder::about(Kind::HostMemory, buffer, message(&format!(" through a pointer inside {buffer}")))
                 .note(format!("the pointer is at byte {offset}; mapping copies a pointer, but not what it points to"))
@@ -127,15 +135,15 @@ impl Checker {
         let mut finding = FindingBuilder::new(Kind::HostMemory, device, message(&through));
         let pointer =
             name.as_deref().map_or("POINTER", |name| name.split('[').next().unwrap_or(name));
-        let map = format!("`map(tofrom: {pointer}[0:N])`");
+        let map = pointee_clause("tofrom", pointer, is_fortran);
         finding = match passed {
             Some((_, value)) if value.is_literal => finding
                 .note("it is passed as it is, as `is_device_ptr` and `firstprivate` ask, but holds a host address")
                 .help(format!("use {map} instead, or get a device address from `use_device_ptr` or `omp_target_alloc`")),
             Some(_) => finding
                 .note("a pointer is translated only if it points into something that is mapped")
-                .help(format!("map what it points to: {map}")),
-            None => finding.help(format!("map the data: {map}")),
+                .help(format!("map what it points to: add {map} on the kernel")),
+            None => finding.help(format!("map the data: add {map} on the kernel")),
         };
         finding.0.variable = name;
         finding
@@ -167,20 +175,6 @@ impl Checker {
             host_misuse(buffer, what_happened, &(address..address + 1)).access(&site, label);
         self.log.stop(finding);
     }
-}
-
-/// How to map what a pointer inside the buffer points to. Its type is not known.
-fn deep_copy(buffer: &Buffer) -> String {
-    let item = buffer.item();
-    let clause = match item.rsplit_once('[').filter(|(_, last)| last.contains(':')) {
-        Some((array, _)) => format!(
-            "`map(tofrom: {array}[i][0:N])` for each pointer or \
-             `map(tofrom: {array}[i].MEMBER[0:N])` for each struct"
-        ),
-        None if buffer.is_fortran => format!("`map(tofrom: {item}%MEMBER)`"),
-        None => format!("`map(tofrom: {item}.MEMBER[0:N])`"),
-    };
-    format!("map that too, as in {clause}, or write a `declare mapper`")
 }
 
 /// Why `device` cannot use these bytes, which are in or near the buffer.

@@ -1,4 +1,4 @@
-//! The file that `--json` names.
+//! The files that `--json` and `--sarif` name.
 
 use std::collections::BTreeMap;
 use std::fs::{File, Permissions};
@@ -11,8 +11,16 @@ use serde::de::IgnoredAny;
 use tempfile::NamedTempFile;
 
 use super::report::Report;
+use super::sarif;
+
+#[derive(Clone, Copy)]
+pub enum Format {
+    Json,
+    Sarif,
+}
 
 pub struct Output {
+    format: Format,
     path: PathBuf,
     /// A pipe, a terminal or an inherited descriptor, which is written to and not replaced.
     stream: Option<File>,
@@ -20,30 +28,32 @@ pub struct Output {
 
 impl Output {
     /// Before the run, so that a bad name does not waste it.
-    pub fn prepare(path: &Path) -> Result<Self> {
-        if is_stream(path) {
-            let stream = File::options().append(true).open(path).with_context(|| failed(path))?;
-            return Ok(Self { path: path.into(), stream: Some(stream) });
-        }
-        let own = offload_formats::job::rank()
-            .and_then(|rank| offload_formats::job::names(path, Some(rank)).next());
-        let path = own.unwrap_or_else(|| path.into());
-        stage(&path).with_context(|| failed(&path))?;
-        Ok(Self { path, stream: None })
+    pub fn prepare(format: Format, path: &Path) -> Result<Self> {
+        let stream = match is_stream(path) {
+            true => File::options().append(true).open(path).map(Some).map_err(Into::into),
+            false => stage(format, path).map(|_| None),
+        };
+        Ok(Self { format, path: path.into(), stream: stream.with_context(|| failed(path))? })
     }
 
-    pub fn write(self, report: &Report) -> Result<()> {
-        let text = serde_json::to_string_pretty(report)? + "\n";
+    /// With a `rank`, the report is of a part of a job, and the file's name gets that number.
+    pub fn write(&self, report: &Report, rank: Option<usize>) -> Result<()> {
+        let text = match self.format {
+            Format::Json => serde_json::to_string_pretty(report),
+            Format::Sarif => serde_json::to_string_pretty(&sarif::log(report)),
+        }? + "\n";
+        let own = rank.and_then(|_| offload_formats::job::names(&self.path, rank).next());
+        let path = own.as_ref().unwrap_or(&self.path);
         let write = || -> Result<()> {
-            if let Some(mut stream) = self.stream {
+            if let Some(mut stream) = self.stream.as_ref() {
                 return Ok(stream.write_all(text.as_bytes())?);
             }
-            let (mut staged, target) = stage(&self.path)?;
+            let (mut staged, target) = stage(self.format, path)?;
             staged.write_all(text.as_bytes())?;
             staged.persist(target)?;
             Ok(())
         };
-        write().with_context(|| failed(&self.path))
+        write().with_context(|| failed(path))
     }
 }
 
@@ -59,12 +69,16 @@ fn is_stream(path: &Path) -> bool {
 }
 
 /// A new file, and the path beside it that it may replace.
-fn stage(path: &Path) -> Result<(NamedTempFile, PathBuf)> {
+fn stage(format: Format, path: &Path) -> Result<(NamedTempFile, PathBuf)> {
     let target = path.canonicalize().or_else(|_| std::path::absolute(path))?;
+    let (option, fields) = match format {
+        Format::Json => ("json", &["errors", "warnings", "launches", "findings"][..]),
+        Format::Sarif => ("sarif", &["version", "runs"][..]),
+    };
     ensure!(
-        !target.exists() || is_replaceable(&target)?,
+        !target.exists() || is_replaceable(&target, fields)?,
         "it exists, and is not a findings file\n  \
-         help: --json takes the name of the file to write: --json findings.json -- PROGRAM"
+         help: --{option} takes the name of the file to write: --{option} findings.{option} -- PROGRAM"
     );
     let staged = tempfile::Builder::new()
         .permissions(Permissions::from_mode(0o666))
@@ -73,12 +87,12 @@ fn stage(path: &Path) -> Result<(NamedTempFile, PathBuf)> {
 }
 
 /// Whether it holds earlier findings, or nothing, as after `mktemp`.
-fn is_replaceable(path: &Path) -> Result<bool> {
+fn is_replaceable(path: &Path, expected: &[&str]) -> Result<bool> {
     let metadata = path.metadata()?;
     if !metadata.is_file() || metadata.len() == 0 {
         return Ok(metadata.is_file());
     }
     let fields: BTreeMap<String, IgnoredAny> =
         serde_json::from_reader(BufReader::new(File::open(path)?)).unwrap_or_default();
-    Ok(["errors", "warnings", "launches", "findings"].iter().all(|&key| fields.contains_key(key)))
+    Ok(expected.iter().all(|&key| fields.contains_key(key)))
 }
