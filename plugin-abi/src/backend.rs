@@ -4,6 +4,7 @@ use std::ffi::{CStr, OsString};
 
 use crate::extension::{Interval, LaunchContract, NativeHandles, Parameter};
 use crate::strict::{InspectorBox, MonitorBox};
+use crate::threads::ThreadMonitorBox;
 use crate::{
     Address, DeviceFacts, DeviceIdentity, DeviceOptions, Error, Global, KernelFacts, Launch,
     MemoryKind, Result, Transfer,
@@ -259,5 +260,10 @@ pub trait Device: Sized + Send + Sync + 'static {
     /// Only for a [strict](crate::strict) device, before its first use. Both sides call it `number`.
     fn attach_monitor(&'static self, _number: usize, _monitor: MonitorBox) -> Result<InspectorBox> {
         Err(Error::unsupported("not a strict device"))
+    }
+
+    /// Follows `attach_monitor`, for a strict device that [checks its threads](crate::threads).
+    fn attach_thread_monitor(&self, _monitor: ThreadMonitorBox) -> Result<()> {
+        Err(Error::unsupported("the device does not check its threads"))
     }
 }

@@ -13,6 +13,7 @@ use abi_stable::std_types::{ROk, ROption, RSlice, RStr, RVec, Tuple2};
 use crate::extension::*;
 use crate::strict::{InspectorBox, MonitorBox, StrictTable};
 use crate::table::{Handle, Object, Outcome, Root, RootRef, Table};
+use crate::threads::{ThreadMonitorBox, ThreadsTable};
 use crate::{
     Address, Device, DeviceFacts, DeviceIdentity, DeviceOptions, Error, ErrorKind, Global,
     KernelFacts, Launch, MemoryKind, Plugin, Result, Transfer,
@@ -154,6 +155,9 @@ impl<P: Plugin> Exported<P> {
         take_timing: Self::take_timing,
     };
 
+    const THREADS: &'static ThreadsTable =
+        &ThreadsTable { attach_thread_monitor: Self::attach_thread_monitor };
+
     extern "C" fn extension(id: u32) -> *const () {
         match id {
             NATIVE_HANDLES => std::ptr::from_ref(Self::NATIVE).cast(),
@@ -165,6 +169,7 @@ impl<P: Plugin> Exported<P> {
             PAGES => std::ptr::from_ref(Self::PAGES).cast(),
             FORK => std::ptr::from_ref(Self::FORK).cast(),
             TIMING => std::ptr::from_ref(Self::TIMING).cast(),
+            THREADS => std::ptr::from_ref(Self::THREADS).cast(),
             _ => std::ptr::null(),
         }
     }
@@ -231,6 +236,8 @@ impl<P: Plugin> Exported<P> {
             device.parameters(kernel.get()).map(RVec::from);
         fn attach_monitor(number: usize, monitor: MonitorBox) -> InspectorBox =
             device.attach_monitor(number, monitor);
+        fn attach_thread_monitor(monitor: ThreadMonitorBox) -> () =
+            device.attach_thread_monitor(monitor);
         fn native_handles(queue: Handle) -> NativeHandles = device.native_handles(queue.get());
         fn allocate_at(address: Address, size: usize) -> () = device.allocate_at(address, size);
         fn memory_calls_wait() -> bool = Ok(device.memory_calls_wait());

@@ -37,6 +37,7 @@ identify! {
     PagesTable = PAGES;
     ForkTable = FORK;
     TimingTable = TIMING;
+    crate::threads::ThreadsTable = THREADS;
 }
 
 impl Table {
@@ -199,3 +200,6 @@ impl Interval {
         Self { start: self.start.min(other.start), end: self.end.max(other.end) }
     }
 }
+
+/// The id of [`crate::threads::ThreadsTable`].
+pub const THREADS: u32 = 12;

@@ -27,6 +27,7 @@ fn extensions() -> Vec<(u32, String)> {
         (PAGES, describe::<PagesTable>("")),
         (FORK, describe::<ForkTable>("")),
         (TIMING, describe::<TimingTable>("")),
+        (THREADS, describe::<crate::threads::ThreadsTable>("")),
     ]
 }
 

@@ -26,6 +26,7 @@ pub mod strict;
 pub mod table;
 #[cfg(test)]
 mod tests;
+pub mod threads;
 mod types;
 
 pub use backend::{Device, Plugin};

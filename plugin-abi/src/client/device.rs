@@ -8,6 +8,7 @@ use crate::extension::{
 };
 use crate::strict::{InspectorBox, MonitorBox, StrictTable};
 use crate::table::{Handle, Object, Table};
+use crate::threads::{ThreadMonitorBox, ThreadsTable};
 use crate::{
     Address, DeviceFacts, Error, Global, KernelFacts, Launch, MemoryKind, Result, Transfer,
 };
@@ -117,6 +118,10 @@ impl Device {
 
     pub fn attach_monitor(&self, number: usize, monitor: MonitorBox) -> Result<InspectorBox> {
         call!(self, StrictTable::attach_monitor(number, monitor))
+    }
+
+    pub fn attach_thread_monitor(&self, monitor: ThreadMonitorBox) -> Result<()> {
+        call!(self, ThreadsTable::attach_thread_monitor(monitor))
     }
 
     /// An object of another device would be read as the wrong type, or in the wrong context.

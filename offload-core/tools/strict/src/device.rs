@@ -1,27 +1,33 @@
 //! One strict device. It finishes all work in the call that asks for it.
 
-use std::ffi::CStr;
+use std::ffi::{CStr, CString};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, Ordering};
 use std::sync::{Mutex, OnceLock};
 
 use host_loader::machine;
+use plugin_abi::extension::Parameter;
 use plugin_abi::strict::{Access, Extent, InspectorBox, MonitorBox, PAGE, TD_Opaque, Verdict};
+use plugin_abi::threads::{Hazard, ThreadMonitorBox};
 use plugin_abi::{
     Address, Device, DeviceFacts, Direction, Error, Global, KernelFacts, Launch, MemoryKind,
     Result, Transfer,
 };
+use virtual_gpu_engine::{Description, Model};
 
 use crate::inspector::StrictInspector;
 use crate::pins::Pins;
 use crate::process::{self, Control, Worker};
 use crate::shared::layout::{ARENA, open_view};
 use crate::shared::message::{ByteBuf, Query, Reply, Work};
-use crate::{StrictPlugin, host_faults, imports, lock};
+use crate::{StrictPlugin, gpu, host_faults, imports, lock};
 
 /// The locks are taken in the order of the fields, and the arena's after them.
 pub struct StrictDevice {
     plugin: &'static StrictPlugin,
+    /// Set for a virtual GPU.
+    model: Option<Model>,
     number: OnceLock<usize>,
+    thread_monitor: OnceLock<ThreadMonitorBox>,
     /// Held while device code runs. It is `None` until the first module starts the kernel process.
     pub worker: Mutex<Option<Worker>>,
     pub pins: Mutex<Pins>,
@@ -39,17 +45,27 @@ pub struct Module {
     is_started: AtomicBool,
 }
 
+pub enum Kernel {
+    Cpu(Address),
+    Gpu { module: u64, name: CString, description: Description },
+}
+
 impl Drop for Module {
     fn drop(&mut self) {
+        let (module, is_started) = (self.id, self.is_started.load(Ordering::Relaxed));
+        let work = match self.device.model {
+            Some(_) if is_started => Work::UnloadGpu { module },
+            _ => Work::Unload { module },
+        };
         // It fails only if the process has gone, and the module with it.
-        let _ = self.device.run(&mut lock(&self.device.worker), &Work::Unload { module: self.id });
+        let _ = self.device.run(&mut lock(&self.device.worker), &work);
     }
 }
 
 impl StrictDevice {
-    pub fn new(plugin: &'static StrictPlugin) -> Self {
-        let (number, worker, pins, control, modules) = Default::default();
-        Self { plugin, number, worker, pins, control, modules }
+    pub fn new(plugin: &'static StrictPlugin, model: Option<Model>) -> Self {
+        let (number, thread_monitor, worker, pins, control, modules) = Default::default();
+        Self { plugin, model, number, thread_monitor, worker, pins, control, modules }
     }
 
     fn number(&self) -> usize {
@@ -73,12 +89,14 @@ impl StrictDevice {
     /// Has the kernel process do some work, and takes each of its faults to the monitor.
     pub fn run(&self, worker: &mut Option<Worker>, work: &Work) -> Result<Reply> {
         let monitor = self.plugin.monitor()?;
-        worker.as_mut().ok_or_else(no_process)?.run(work, |access: &Access| {
-            match self.unadopted(access.bytes.start) {
-                Some(valid) => Verdict::Grant { valid, watched: Default::default() },
-                None => monitor.kernel_fault(self.number(), access),
-            }
-        })
+        let judge = |access: &Access| match self.unadopted(access.bytes.start) {
+            Some(valid) => Verdict::Grant { valid, watched: Default::default() },
+            None => monitor.kernel_fault(self.number(), access),
+        };
+        let hear = |hazard: &Hazard| {
+            self.thread_monitor.get().inspect(|monitor| monitor.hazard(self.number(), hazard));
+        };
+        worker.as_mut().ok_or_else(no_process)?.run(work, judge, hear)
     }
 
     /// # Safety
@@ -124,10 +142,12 @@ impl Device for StrictDevice {
     type Queue = ();
     type Event = ();
     type Module = Module;
-    type Kernel = Address;
+    type Kernel = Kernel;
 
     fn facts(&self) -> DeviceFacts {
-        DeviceFacts { immediate: true, total_memory: machine::total_memory(), ..Default::default() }
+        let total_memory = machine::total_memory();
+        let cpu = DeviceFacts { immediate: true, total_memory, ..Default::default() };
+        self.model.map_or(cpu, gpu::facts)
     }
 
     fn attach_monitor(&'static self, number: usize, monitor: MonitorBox) -> Result<InspectorBox> {
@@ -137,6 +157,12 @@ impl Device for StrictDevice {
         place.get_or_init(|| self);
         host_faults::watch(self.plugin.monitor.get_or_init(|| monitor));
         Ok(InspectorBox::from_value(StrictInspector(self.plugin), TD_Opaque))
+    }
+
+    fn attach_thread_monitor(&self, monitor: ThreadMonitorBox) -> Result<()> {
+        self.model.ok_or_else(|| Error::unsupported("a CPU device does not check its threads"))?;
+        self.thread_monitor.get_or_init(|| monitor);
+        Ok(())
     }
 
     fn allocate(&self, kind: MemoryKind, size: usize) -> Result<Address> {
@@ -193,15 +219,22 @@ impl Device for StrictDevice {
         })
     }
 
-    unsafe fn launch(&self, _queue: &(), &kernel: &Address, launch: &Launch) -> Result<()> {
+    unsafe fn launch(&self, _queue: &(), kernel: &Kernel, launch: &Launch) -> Result<()> {
         let (monitor, number) = (self.plugin.monitor()?, self.number());
         let mut worker = lock(&self.worker);
         let freed = self.plugin.arena()?.take_freed(number);
         let sent = lock(&self.pins).send();
         let (arguments, plan) = (launch.arguments.to_vec(), monitor.plan(number));
-        if let Reply::Launched(tally) =
-            self.run(&mut worker, &Work::Launch { kernel, arguments, plan, freed })?
-        {
+        let work = match kernel {
+            &Kernel::Cpu(kernel) => Work::Launch { kernel, arguments, plan, freed },
+            Kernel::Gpu { module, name, .. } => {
+                let concurrency = self.thread_monitor.get().map(|it| it.concurrency(number));
+                let (grid, concurrency) =
+                    (gpu::grid(*module, name, launch), concurrency.unwrap_or_default());
+                Work::LaunchGrid { grid, arguments, plan, freed, concurrency }
+            }
+        };
+        if let Reply::Launched(tally) = self.run(&mut worker, &work)? {
             monitor.kernel_ended(number, &tally);
         }
         lock(&self.pins).bring_back(&sent);
@@ -214,7 +247,10 @@ impl Device for StrictDevice {
     }
 
     fn start_module(&self, module: &Module) -> Result<()> {
-        let imports = imports::of(&module.image, self.plugin.monitor()?.wrapper())?;
+        let imports = match self.model {
+            None => Some(imports::of(&module.image, self.plugin.monitor()?.wrapper())?),
+            Some(_) => None,
+        };
         let mut worker = lock(&self.worker);
         if worker.is_none() {
             let (started, control) =
@@ -224,7 +260,11 @@ impl Device for StrictDevice {
         }
         if !module.is_started.load(Ordering::Relaxed) {
             let image = ByteBuf::from(module.image.clone());
-            self.run(&mut worker, &Work::Load { module: module.id, image, imports })?;
+            let work = match imports {
+                Some(imports) => Work::Load { module: module.id, image, imports },
+                None => Work::LoadGpu { module: module.id, image },
+            };
+            self.run(&mut worker, &work)?;
             module.is_started.store(true, Ordering::Relaxed);
         }
         Ok(())
@@ -241,8 +281,35 @@ impl Device for StrictDevice {
         &'static self,
         module: &Module,
         name: &CStr,
-    ) -> Result<Option<(Address, KernelFacts)>> {
-        Ok(self.global(module, name)?.map(|symbol| (symbol.address, KernelFacts::default())))
+    ) -> Result<Option<(Kernel, KernelFacts)>> {
+        let Some(Global { address, .. }) = self.global(module, name)? else { return Ok(None) };
+        if self.model.is_none() {
+            return Ok(Some((Kernel::Cpu(address), KernelFacts::default())));
+        }
+        let contents = |name: &CStr| {
+            let Global { address, size } = self.global(module, name).ok()??;
+            let mut bytes = vec![0; size];
+            // SAFETY: the vector has that size.
+            unsafe { self.read(address, bytes.as_mut_ptr(), size) }.ok().map(|()| bytes)
+        };
+        let found = Description::read(name, address, contents).map(Description::with_limits);
+        Ok(found.map(|(description, limits)| {
+            (Kernel::Gpu { module: module.id, name: name.into(), description }, limits)
+        }))
+    }
+
+    fn static_shared_bytes(&self, kernel: &Kernel) -> u32 {
+        match kernel {
+            Kernel::Cpu(_) => 0,
+            Kernel::Gpu { description, .. } => description.facts.static_shared_bytes,
+        }
+    }
+
+    fn parameters(&self, kernel: &Kernel) -> Result<Vec<Parameter>> {
+        match kernel {
+            Kernel::Cpu(_) => Err(Error::unsupported("a CPU's image does not list them")),
+            Kernel::Gpu { description, .. } => description.parameters(),
+        }
     }
 
     host_loader::immediate_queues!();

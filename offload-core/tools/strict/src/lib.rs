@@ -12,9 +12,12 @@
 //!    sends it here, the monitor gives a verdict, and the kernel goes on (`kernel_process/protection`).
 //! 5. When the program forks, the memory file and each kernel process are copied for the child
 //!    (`inspector`). A kernel process ends when the program's end of its sockets closes.
+//!
+//! Under `--virtual-gpu` the devices are virtual GPUs instead, which differ in step 4 (`gpu`).
 
 mod arena;
 mod device;
+mod gpu;
 mod host_faults;
 mod imports;
 mod inspector;
@@ -22,12 +25,15 @@ mod pins;
 mod process;
 pub mod shared;
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use host_loader::machine;
+use plugin_abi::extension::LaunchContract;
 use plugin_abi::strict::MonitorBox;
 use plugin_abi::{DeviceIdentity, DeviceOptions, Error, Plugin, Result};
+use virtual_gpu_engine::listing;
 
 use self::arena::Arena;
 use self::device::StrictDevice;
@@ -39,6 +45,7 @@ const KERNEL_PROCESS: &str = "offload-kernels";
 
 pub struct StrictPlugin {
     executable: PathBuf,
+    has_gpus: bool,
     arena: OnceLock<Result<Mutex<Arena>>>,
     monitor: OnceLock<MonitorBox>,
     /// The devices that have been given a monitor, by the number that it knows them by.
@@ -49,14 +56,16 @@ impl Plugin for StrictPlugin {
     type Device = StrictDevice;
 
     const NAME: &'static str = "strict";
+    const SURVIVES_FORK: bool = true;
 
     fn accepts(image: &[u8]) -> Result<()> {
-        machine::accepts(image)
+        if gpu::is_wanted() { listing::accepts(image) } else { machine::accepts(image) }
     }
 
     fn load() -> Result<Self> {
         Ok(Self {
             executable: imports::own_path()?.with_file_name(KERNEL_PROCESS),
+            has_gpus: gpu::is_wanted(),
             arena: OnceLock::new(),
             monitor: OnceLock::new(),
             devices: [const { OnceLock::new() }; _],
@@ -64,15 +73,25 @@ impl Plugin for StrictPlugin {
     }
 
     fn devices(&self) -> Result<Vec<DeviceIdentity>> {
-        machine::devices("strict CPU")
+        if self.has_gpus { listing::devices() } else { machine::devices("strict CPU") }
     }
 
-    fn rank(&self, _index: u32, _image: &[u8]) -> Result<u32> {
-        Ok(0)
+    fn rank(&self, index: u32, image: &[u8]) -> Result<u32> {
+        if self.has_gpus { listing::rank(index, image) } else { Ok(0) }
     }
 
-    fn open(&'static self, _index: u32, _options: &DeviceOptions) -> Result<StrictDevice> {
-        self.arena().map(|_| StrictDevice::new(self))
+    fn open(&'static self, index: u32, _options: &DeviceOptions) -> Result<StrictDevice> {
+        let model = self.has_gpus.then(|| listing::model_of(index));
+        self.arena().map(|_| StrictDevice::new(self, model))
+    }
+
+    /// The runtime asks only about the images of GPUs.
+    fn launch_contract(image: &[u8]) -> LaunchContract {
+        listing::launch_contract(image)
+    }
+
+    fn bitcode_translator(&self) -> Option<Vec<OsString>> {
+        self.has_gpus.then(|| gpu::translator(&self.executable.with_file_name("")))
     }
 }
 

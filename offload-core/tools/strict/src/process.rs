@@ -11,6 +11,7 @@ use std::sync::Mutex;
 
 use host_loader::module::memory_file;
 use plugin_abi::strict::{Access, Verdict};
+use plugin_abi::threads::Hazard;
 use plugin_abi::{Error, Result};
 use rustix::io::fcntl_dupfd_cloexec;
 
@@ -88,15 +89,26 @@ fn socket_pair() -> io::Result<(OwnedFd, OwnedFd)> {
 
 impl Worker {
     /// Sends work, and answers each fault with the verdict of `judge`, until the work is done.
-    pub fn run(&mut self, work: &Work, judge: impl Fn(&Access) -> Verdict) -> Result<Reply> {
+    pub fn run(
+        &mut self,
+        work: &Work,
+        judge: impl Fn(&Access) -> Verdict,
+        hear: impl Fn(&Hazard),
+    ) -> Result<Reply> {
         let mut reply = exchange(&mut self.connection, work);
         loop {
-            let Ok(Reply::Fault(access)) = &reply else {
-                return self.pass_on_output(true).map_err(Error::failed).and(reply);
+            // The monitor may end the program.
+            let is_done = !matches!(reply, Ok(Reply::Fault(_) | Reply::Hazard(_)));
+            self.pass_on_output(is_done).map_err(Error::failed)?;
+            let verdict = match &reply {
+                Ok(Reply::Fault(access)) => judge(access),
+                Ok(Reply::Hazard(hazard)) => {
+                    hear(hazard);
+                    Verdict::Proceed
+                }
+                _ => return reply,
             };
-            // The verdict may end the program.
-            self.pass_on_output(false).map_err(Error::failed)?;
-            reply = exchange(&mut self.connection, &Work::Resume(judge(access)));
+            reply = exchange(&mut self.connection, &Work::Resume(verdict));
         }
     }
 

@@ -4,6 +4,7 @@
 //! a variable that the first one then changes, with no barrier between. On a GPU the readers win.
 
 use std::ffi::CStr;
+use std::marker::PhantomData;
 use std::ops::Range;
 use std::{mem, ptr};
 
@@ -11,6 +12,7 @@ use crate::fiber::{self, Fiber, Stacks};
 use crate::grid::Grid;
 use crate::interface::{self, PATH_LENGTH, Request, Thread};
 use crate::warp::{Warp, lanes_in};
+use crate::watcher::Watcher;
 
 /// After this many turns in which threads only slept on their own shared memory, none will wake.
 const HOPELESS_TURNS: u32 = 10_000;
@@ -36,7 +38,7 @@ pub enum Turn {
 }
 
 /// Room for one block at a time. Device code holds pointers to its parts, so they are on the heap.
-pub struct Block {
+pub struct Block<W> {
     fibers: Vec<Fiber>,
     threads: Vec<Thread>,
     warps: Vec<Warp>,
@@ -46,6 +48,7 @@ pub struct Block {
     lanes: usize,
     has_partial_teams: bool,
     hopeless_turns: u32,
+    watcher: PhantomData<W>,
 }
 
 /// The kinds of request that were made in one pass over the warps, one bit each.
@@ -64,7 +67,7 @@ impl Seen {
     }
 }
 
-impl Block {
+impl<W: Watcher> Block<W> {
     pub fn new(grid: &Grid) -> Self {
         let shared_bytes = grid.kernel.facts.shared_bytes.saturating_add(grid.dynamic_shared_bytes);
         // As on a GPU it starts with no particular value, and so costs nothing until it is used.
@@ -109,16 +112,18 @@ impl Block {
             lanes,
             has_partial_teams: grid.kernel.facts.has_partial_teams != 0,
             hopeless_turns: 0,
+            watcher: PhantomData,
         }
     }
 
     /// Makes this the grid's block `number`. Any earlier one has finished.
-    pub fn start(&mut self, number: u64) {
+    pub fn start(&mut self, grid: &Grid, number: u64) {
         self.common[0].index = coordinates(number, self.common[0].grid);
         for warp in 0..self.warps.len() {
             self.warps[warp] = Warp::new(self.threads_of(warp).len());
         }
         self.threads.iter_mut().for_each(|thread| (thread.last_read, thread.polls) = ([0; 2], 0));
+        W::block_starts(&self.common[0], number, &grid.arguments);
     }
 
     fn threads_of(&self, warp: usize) -> Range<usize> {
@@ -130,6 +135,7 @@ impl Block {
     /// # Safety
     /// `grid` is the one that it was made for, and is still running.
     pub unsafe fn take_turn(&mut self, grid: &Grid, stacks: &mut Stacks) -> Result<Turn, String> {
+        W::turn(&self.common[0]);
         let mut seen = Seen::default();
         for barriers in 0.. {
             for warp in (0..self.warps.len()).rev() {
@@ -174,6 +180,7 @@ impl Block {
         loop {
             for lane in lanes_in(mem::take(&mut self.warps[warp].ready)) {
                 let number = threads.start + lane;
+                W::thread_runs(number);
                 // SAFETY: the thread exists and outlives its fiber, and the caller answers for the grid.
                 let request = unsafe {
                     let thread = self.threads.as_mut_ptr().add(number);
@@ -190,6 +197,7 @@ impl Block {
             if !self.warps[warp].complete_exchanges(&mut self.threads[threads.clone()], expected) {
                 return Ok(());
             }
+            W::exchange(warp, self.warps[warp].ready);
         }
     }
 
@@ -225,6 +233,7 @@ impl Block {
                 let released = warp.at_barrier & !u64::MAX.unbounded_shl(lanes);
                 warp.at_barrier ^= released;
                 warp.ready |= released;
+                W::barrier(index, released);
             }
             return Ok(true);
         }
@@ -243,11 +252,11 @@ impl Block {
             votes += u64::from(thread.value != 0);
         }
         if present < all && !(self.has_partial_teams && present == end) {
-            return Err(format!(
+            return Err(self.divergence(format!(
                 "divergent barrier: only {present} of the {all} threads of block {} reached it\n  \
                  help: every thread of a team must reach the same barriers, in the same order",
                 self.name()
-            ));
+            )));
         }
         self.threads[..present].iter_mut().for_each(|thread| thread.value = votes);
         Ok(present)
@@ -271,13 +280,19 @@ impl Block {
             0 => ("barrier", "every thread of a team must reach the same barriers"),
             _ => ("shuffle or vote", "every lane in its mask must reach it, with the same mask"),
         };
-        format!(
+        self.divergence(format!(
             "divergent {what}: {} of the {} threads of block {} wait for others that never come\n  \
              help: {rule}",
             self.live_threads().count(),
             self.threads.len(),
             self.name()
-        )
+        ))
+    }
+
+    #[cold]
+    fn divergence(&self, explanation: String) -> String {
+        W::divergence(&explanation, &mut self.live_threads().map(|thread| thread.number as usize));
+        explanation
     }
 
     #[cold]

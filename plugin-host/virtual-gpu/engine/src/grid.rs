@@ -18,11 +18,13 @@ use crate::block::{Block, Turn};
 use crate::fiber::Stacks;
 use crate::interface::Entry;
 use crate::signals::Handlers;
-use crate::{Kernel, cores};
+use crate::{Kernel, Watcher, cores};
 
 /// How long a worker's blocks may spin, or do only atomic operations, before it takes on another.
 const SPIN_TIME: Duration = Duration::from_micros(500);
 const WORK_TIME: Duration = Duration::from_millis(50);
+/// The same for either, where the order of threads must not depend on time.
+const REPEATABLE_TURNS: u32 = 64;
 /// As on a GPU, only so many threads can be under way at once.
 const MAX_RESIDENT_THREADS: usize = (crate::COMPUTE_UNITS * crate::THREADS_PER_UNIT) as usize;
 
@@ -31,7 +33,7 @@ pub struct Grid {
     pub blocks: [u32; 3],
     pub threads: [u32; 3],
     pub dynamic_shared_bytes: u32,
-    arguments: Vec<u64>,
+    pub arguments: Vec<u64>,
     count: u64,
     next: AtomicU64,
     resident_threads: AtomicUsize,
@@ -50,7 +52,7 @@ struct State {
 
 /// # Safety
 /// As for [`Kernel::run`].
-pub unsafe fn run(kernel: &Kernel, launch: &Launch) -> Result<(), String> {
+pub unsafe fn run<W: Watcher>(kernel: &Kernel, launch: &Launch) -> Result<(), String> {
     let count = launch.blocks.iter().fold(1u64, |count, &size| count.saturating_mul(size.into()));
     let grid = Arc::new(Grid {
         kernel: *kernel,
@@ -61,13 +63,14 @@ pub unsafe fn run(kernel: &Kernel, launch: &Launch) -> Result<(), String> {
         count,
         next: 0.into(),
         resident_threads: 0.into(),
-        idle_cores: if count > 1 { cores::worker_count() - 1 } else { 0 }.into(),
+        idle_cores: if count > 1 && !W::IS_REPEATABLE { cores::worker_count() - 1 } else { 0 }
+            .into(),
         has_failed: false.into(),
         state: Mutex::default(),
         worker_left: Condvar::new(),
     });
     let _handlers = Handlers::install();
-    grid.work();
+    grid.work::<W>();
     let state = grid.worker_left.wait_while(grid.state(), |state| state.workers > 0);
     state.unwrap_or_else(PoisonError::into_inner).failure.take().map_or(Ok(()), Err)
 }
@@ -90,15 +93,16 @@ impl Grid {
         (number < self.count && !self.has_failed.load(Relaxed)).then_some(number)
     }
 
-    fn work(self: &Arc<Self>) {
+    fn work<W: Watcher>(self: &Arc<Self>) {
         // Under the lock, so that the launch cannot end between taking a block and being counted.
         let mut state = self.state();
         let Some(first) = self.take_block() else { return };
         state.workers += 1;
         drop(state);
-        self.start_workers();
-        let result =
-            with_default_rounding(|| catch_unwind(AssertUnwindSafe(|| self.run_blocks(first))));
+        self.start_workers::<W>();
+        let result = with_default_rounding(|| {
+            catch_unwind(AssertUnwindSafe(|| self.run_blocks::<W>(first)))
+        });
         let mut state = self.state();
         if let Err(failure) = result.unwrap_or_else(|_| Err("the virtual GPU panicked".into())) {
             self.has_failed.store(true, Relaxed);
@@ -108,10 +112,10 @@ impl Grid {
         self.worker_left.notify_all();
     }
 
-    fn run_blocks(&self, first: u64) -> Result<(), String> {
+    fn run_blocks<W: Watcher>(&self, first: u64) -> Result<(), String> {
         let mut stacks = Stacks::borrow();
-        let mut resident = vec![self.new_block(first)];
-        let mut waiting_since = None;
+        let mut resident = vec![self.new_block::<W>(first)];
+        let mut waiting = None;
         while !resident.is_empty() {
             let mut best = Turn::Spinning;
             for position in (0..resident.len()).rev() {
@@ -122,8 +126,9 @@ impl Grid {
                     continue;
                 }
                 if let Some(next) = (resident.len() == 1).then(|| self.take_block()).flatten() {
-                    resident[position].start(next);
+                    resident[position].start(self, next);
                 } else {
+                    W::record_dropped();
                     resident.swap_remove(position);
                     self.resident_threads.fetch_sub(self.threads_per_block(), Relaxed);
                 }
@@ -135,12 +140,18 @@ impl Grid {
                 Turn::Spinning => SPIN_TIME,
                 Turn::Working => WORK_TIME,
                 Turn::Advanced | Turn::Finished => {
-                    waiting_since = None;
+                    waiting = None;
                     continue;
                 }
             };
-            if waiting_since.get_or_insert_with(Instant::now).elapsed() >= patience {
-                waiting_since = None;
+            let (since, turns) = waiting.get_or_insert_with(|| (Instant::now(), 0));
+            *turns += 1;
+            let is_overdue = match W::IS_REPEATABLE {
+                true => *turns >= REPEATABLE_TURNS,
+                false => since.elapsed() >= patience,
+            };
+            if is_overdue {
+                waiting = None;
                 if self.resident_threads.load(Relaxed) < MAX_RESIDENT_THREADS {
                     resident.extend(self.take_block().map(|next| self.new_block(next)));
                 }
@@ -152,19 +163,19 @@ impl Grid {
         Ok(())
     }
 
-    fn new_block(&self, number: u64) -> Block {
+    fn new_block<W: Watcher>(&self, number: u64) -> Block<W> {
         self.resident_threads.fetch_add(self.threads_per_block(), Relaxed);
         let mut block = Block::new(self);
-        block.start(number);
+        block.start(self, number);
         block
     }
 
     /// Failing to start one is harmless.
-    fn start_workers(self: &Arc<Self>) {
-        extern "C" fn worker(grid: *mut c_void) -> *mut c_void {
+    fn start_workers<W: Watcher>(self: &Arc<Self>) {
+        extern "C" fn worker<W: Watcher>(grid: *mut c_void) -> *mut c_void {
             // SAFETY: the pointer is the reference that was made for this thread.
             let grid = unsafe { Arc::from_raw(grid.cast::<Grid>()) };
-            grid.work();
+            grid.work::<W>();
             ptr::null_mut()
         }
         let take_core =
@@ -172,7 +183,7 @@ impl Grid {
         for _ in (0..2).take_while(|_| self.next.load(Relaxed) < self.count && take_core().is_ok())
         {
             let grid = Arc::into_raw(Arc::clone(self)).cast_mut();
-            if !cores::spawn(worker, grid.cast()) {
+            if !cores::spawn(worker::<W>, grid.cast()) {
                 // SAFETY: no thread has taken over the reference.
                 drop(unsafe { Arc::from_raw(grid) });
             }

@@ -4,7 +4,7 @@
 
 use std::ffi::c_void;
 
-pub const VERSION: u8 = 1;
+pub const VERSION: u8 = 2;
 
 /// Each fiber's stack lies in an aligned slot of this size, so that an image can find the running
 /// [`Thread`] from the stack pointer alone. See [`thread_pointer_in`].
@@ -38,10 +38,12 @@ pub struct KernelFacts {
     pub lanes: u32,
     pub max_threads: u32,
     pub argument_bytes: u32,
-    /// A block's variables in shared memory. Its dynamic shared memory follows them.
+    /// The room for all the image's shared variables. A block's dynamic shared memory follows it.
     pub shared_bytes: u32,
     /// Nonzero if a block's first threads may work without the rest, barriers and shuffles included.
     pub has_partial_teams: u32,
+    /// The shared variables that this kernel can use, which is what a GPU would give it. Since version 2.
+    pub static_shared_bytes: u32,
 }
 
 #[repr(C)]

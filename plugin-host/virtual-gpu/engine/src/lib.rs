@@ -12,23 +12,29 @@
 
 mod block;
 mod cores;
+mod description;
 mod fiber;
 mod grid;
 pub mod interface;
+pub mod listing;
 mod model;
 mod per_process;
 mod signals;
 mod warp;
+mod watcher;
 
-use std::ffi::{CStr, CString};
+use std::ffi::CStr;
 
 use host_loader::module::Module;
-use plugin_abi::extension::Parameter;
-use plugin_abi::{Error, Global, Launch, Result};
+use plugin_abi::{Error, Launch, Result};
 
 pub use self::cores::remember_cores;
-use self::interface::{Entry, FACTS_SUFFIX, KernelFacts, PARAMETERS_SUFFIX};
+pub use self::description::Description;
+use self::interface::{Entry, KernelFacts};
 pub use self::model::Model;
+pub use self::warp::lanes_in;
+use self::watcher::Unwatched;
+pub use self::watcher::Watcher;
 
 /// The GPU's size. It is the same on every machine, so that launches get the same grids.
 pub const COMPUTE_UNITS: u32 = 64;
@@ -40,30 +46,20 @@ pub const MAX_THREADS_PER_BLOCK: u32 = 1024;
 pub struct Kernel {
     entry: Entry,
     pub facts: KernelFacts,
-    parameters: Option<Global>,
+}
+
+impl From<&Description> for Kernel {
+    fn from(description: &Description) -> Self {
+        // SAFETY: in an image, a symbol that has facts beside it is a kernel's entry.
+        let entry = unsafe { std::mem::transmute::<usize, Entry>(description.entry) };
+        Self { entry, facts: description.facts }
+    }
 }
 
 impl Kernel {
-    /// `module` holds an image for which [`Model::of`] gave a model.
+    /// See [`Description::find`].
     pub fn find(module: &Module, name: &CStr) -> Option<Self> {
-        let beside = |suffix: &str| {
-            module.symbol(&CString::new([name.to_bytes(), suffix.as_bytes()].concat()).ok()?)
-        };
-        let (entry, facts) = (module.symbol(name)?.address, beside(FACTS_SUFFIX)?.address);
-        let parameters = beside(PARAMETERS_SUFFIX);
-        // SAFETY: in an image, a symbol that has facts beside it is a kernel's entry.
-        unsafe {
-            let entry = std::mem::transmute::<usize, Entry>(entry);
-            Some(Self { entry, facts: *(facts as *const KernelFacts), parameters })
-        }
-    }
-
-    pub fn parameters(&self) -> Result<Vec<Parameter>> {
-        let list = self.parameters.ok_or_else(|| Error::unsupported("the image lists none"))?;
-        let first = list.address as *const Parameter;
-        // SAFETY: the module is loaded, and the list has that many.
-        let nth = |index| unsafe { first.add(index).read_unaligned() };
-        Ok((0..list.size / size_of::<Parameter>()).map(nth).collect())
+        Description::find(module, name).as_ref().map(Self::from)
     }
 
     /// Runs every block, and returns when all have ended or one has failed.
@@ -71,6 +67,13 @@ impl Kernel {
     /// # Safety
     /// The module is loaded, and the arguments' values are those that the kernel expects.
     pub unsafe fn run(&self, launch: &Launch) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.run_watched::<Unwatched>(launch) }
+    }
+
+    /// # Safety
+    /// As for [`Self::run`].
+    pub unsafe fn run_watched<W: Watcher>(&self, launch: &Launch) -> Result<()> {
         let (given, wanted) = (launch.argument_bytes, self.facts.argument_bytes as usize);
         if given < wanted {
             return Err(Error::failed(format_args!(
@@ -85,6 +88,6 @@ impl Kernel {
             )));
         }
         // SAFETY: the caller's promise.
-        unsafe { grid::run(self, launch) }.map_err(Error::failed)
+        unsafe { grid::run::<W>(self, launch) }.map_err(Error::failed)
     }
 }

@@ -28,7 +28,7 @@ INTRINSIC("wavefrontsize", u32, LANES, void)
 INTRINSIC("is.shared", bool, is_shared(address), void *address)
 INTRINSIC("is.private", bool, (u64)address - SLOT_START < STACK_SLOT, void *address)
 INTRINSIC("s.memrealtime", u64, nanoseconds(), void)
-INTRINSIC("s.memtime", u64, nanoseconds(), void)
+INTRINSIC("s.memtime", u64, cycles(), void)
 
 REPLACE("llvm.amdgcn.s.sendmsg.rtn.i64", u64, u32 message) {
   enum { GET_REAL_TIME = 0x83 };

@@ -82,6 +82,14 @@ static u64 nanoseconds(void) {
   return now.seconds * 1000000000 + now.nanoseconds;
 }
 
+// Locks back off by this counter. In a checked image it must not make one run differ from the next.
+static u64 cycles(void) {
+  static u64 count;
+  if (!CHECKED) return nanoseconds();
+  poll();
+  return count += 1000;
+}
+
 REPLACE("llvm.readsteadycounter", u64, void) { return nanoseconds(); }
 REPLACE("llvm.trap", void, void) { fail("trapped"); }
 REPLACE("llvm.debugtrap", void, void) {}

@@ -72,6 +72,11 @@ impl Module {
         LLVMABISizeOfType(LLVMGetModuleDataLayout(self), of)
     }
 
+    /// Without the padding that follows it in an array.
+    pub fn stored_size_of(self, of: Type) -> u64 {
+        LLVMStoreSizeOfType(LLVMGetModuleDataLayout(self), of)
+    }
+
     pub fn alignment_of(self, of: Type) -> u64 {
         LLVMABIAlignmentOfType(LLVMGetModuleDataLayout(self), of).into()
     }
@@ -88,6 +93,13 @@ impl Module {
 impl Type {
     pub fn kind(self) -> u32 {
         LLVMGetTypeKind(self)
+    }
+
+    /// Empty if it is not a struct.
+    pub fn fields(self) -> Vec<Type> {
+        let is_struct = self.kind() == type_kind::STRUCT;
+        let count = if is_struct { LLVMCountStructElementTypes(self) } else { 0 };
+        (0..count).map(|index| LLVMStructGetTypeAtIndex(self, index)).collect()
     }
 
     /// `None` if it is not a pointer.
@@ -259,6 +271,12 @@ impl Editor {
         LLVMAddFunction(self.module, text(name), signature)
     }
 
+    pub fn add_variable(self, name: &str, value: Value) -> Value {
+        let variable = LLVMAddGlobal(self.module, value.ty(), text(name));
+        LLVMSetInitializer(variable, value);
+        variable
+    }
+
     pub fn add_attribute(self, function: Value, name: &str, value: u64) {
         let attribute = LLVMCreateEnumAttribute(self.context, attribute_kind(name), value);
         LLVMAddAttributeAtIndex(function, FUNCTION_ATTRIBUTES, attribute);
@@ -274,6 +292,18 @@ impl Editor {
 
     pub fn integer(self, bits: u32, value: u64) -> Value {
         LLVMConstInt(self.integer_type(bits), value, 0)
+    }
+
+    pub fn bytes_type(self, count: u64) -> Type {
+        LLVMArrayType2(self.integer_type(8), count)
+    }
+
+    pub fn structure(self, fields: &[Value]) -> Value {
+        LLVMConstStructInContext(self.context, fields.as_ptr(), fields.len() as u32, 0)
+    }
+
+    pub fn string(self, text: &str) -> Value {
+        LLVMConstStringInContext2(self.context, text.as_ptr(), text.len(), 0)
     }
 
     /// Calls a function, converting each argument to its parameter's type.

@@ -7,6 +7,7 @@ use virtual_gpu_engine::{MAX_THREADS_PER_BLOCK, Model};
 use crate::ir::{Editor, NO_NAME, attribute_kind};
 use crate::library::Library;
 use crate::llvm::*;
+use crate::memory::SharedUse;
 use crate::prepare::Gpu;
 
 /// `ptx_kernel` and `amdgpu_kernel`.
@@ -15,6 +16,7 @@ const KERNEL_CONVENTIONS: [u32; 2] = [71, 91];
 pub struct Kernel {
     name: String,
     function: Value,
+    shared_bytes: u32,
 }
 
 /// Makes them ordinary functions.
@@ -31,6 +33,7 @@ pub fn find(editor: Editor, gpu: Gpu) -> Vec<Kernel> {
             || routines.contains(&Some(function))
     };
     let functions = editor.module.functions().into_iter().filter(|it| !it.is_declaration());
+    let mut shared_use = SharedUse::new(editor.module);
     let kernels = functions.filter(is_kernel).map(|function| {
         LLVMSetFunctionCallConv(function, 0);
         // It reads AMD's launch data as constants, so it must not be mixed with what writes them.
@@ -40,7 +43,7 @@ pub fn find(editor: Editor, gpu: Gpu) -> Vec<Kernel> {
             attribute_kind("alwaysinline"),
         );
         editor.add_attribute(function, "noinline", 0);
-        Kernel { name: function.name(), function }
+        Kernel { name: function.name(), function, shared_bytes: shared_use.of(function) }
     });
     kernels.collect()
 }
@@ -64,9 +67,9 @@ fn call_routines(editor: Editor, list_name: &str, name: &str) -> Option<Value> {
 }
 
 /// The entry has the kernel's name, and unpacks its arguments.
-pub fn add_entries(library: &Library, gpu: Gpu, kernels: &[Kernel], shared_bytes: u32) {
+pub fn add_entries(library: &Library, gpu: Gpu, kernels: &[Kernel], shared_room: u32) {
     let (editor, module) = (library.editor, library.editor.module);
-    for &Kernel { ref name, function } in kernels {
+    for &Kernel { ref name, function, shared_bytes } in kernels {
         let entry = editor.add_procedure(name, &[editor.pointer_type()]);
         let builder = editor.define(entry).builder;
         library.call("begin", &[amd_kernel_id(editor, function)]);
@@ -99,13 +102,11 @@ pub fn add_entries(library: &Library, gpu: Gpu, kernels: &[Kernel], shared_bytes
         let max_threads = limit.unwrap_or(u32::MAX).min(MAX_THREADS_PER_BLOCK);
         // In the order of `KernelFacts`.
         let is_partial = has_partial_teams(module, name).into();
-        let fields = [gpu.model.lanes(), max_threads, end as u32, shared_bytes, is_partial];
+        let fields =
+            [gpu.model.lanes(), max_threads, end as u32, shared_room, is_partial, shared_bytes];
         let fields = fields.map(|field| editor.integer(32, field.into()));
         for (suffix, fields) in [(FACTS_SUFFIX, &fields[..]), (PARAMETERS_SUFFIX, &places)] {
-            let value =
-                LLVMConstStructInContext(editor.context, fields.as_ptr(), fields.len() as u32, 0);
-            let variable = LLVMAddGlobal(module, value.ty(), text(&format!("{name}{suffix}")));
-            LLVMSetInitializer(variable, value);
+            editor.add_variable(&format!("{name}{suffix}"), editor.structure(fields));
         }
     }
 }

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Result, ensure};
+use offload_symbols::names::readable;
 use virtual_gpu_engine::Model;
 use virtual_gpu_engine::interface::{PATH_LENGTH, STACK_LIMIT, STACK_SLOT};
 
@@ -21,13 +22,17 @@ const REPLACEMENT: &str = "gpu.";
 const HELPER: &str = "engine.";
 
 /// Returns a file of bitcode in `folder`.
-pub fn compile(mut clang: Command, gpu: Gpu, folder: &Path) -> Result<PathBuf> {
+pub fn compile(mut clang: Command, gpu: Gpu, is_checked: bool, folder: &Path) -> Result<PathBuf> {
     let vendor = match gpu.model {
         Model::Nvidia => sources!("nvptx.c", "nvptx_math.c"),
         Model::AmdWave64 | Model::AmdWave32 => sources!("amdgcn.c"),
     };
     let [source, bitcode] = ["library.c", "library.bc"].map(|name| folder.join(name));
-    fs::write(&source, [sources!("threads.h", "threads.c", "services.c"), vendor].concat())?;
+    let checks = if is_checked { sources!("checks.c") } else { "" };
+    fs::write(
+        &source,
+        [sources!("threads.h", "threads.c", "services.c"), vendor, checks].concat(),
+    )?;
     let settings = [
         format!("-DSTACK_SLOT={STACK_SLOT}"),
         format!("-DSTACK_LIMIT={STACK_LIMIT}"),
@@ -35,6 +40,7 @@ pub fn compile(mut clang: Command, gpu: Gpu, folder: &Path) -> Result<PathBuf> {
         format!("-DPATH_LENGTH={PATH_LENGTH}"),
         format!("-DLANES={}", gpu.model.lanes()),
         format!("-DLOCKSTEP={}", u8::from(gpu.in_lockstep)),
+        format!("-DCHECKED={}", u8::from(is_checked)),
     ];
     // Most of it is never used, so it is optimised only once that has been removed.
     clang.args(["-O1", "-Xclang", "-disable-llvm-passes", "-fPIC", "-c", "-emit-llvm", "-w"]);
@@ -118,8 +124,9 @@ impl Library {
             let parameters = function.parameters();
             let result = LLVMGetReturnType(LLVMGlobalGetValueType(function));
             let lack = format!(
-                "called `{name}`, which its image does not define\n  \
-                 help: define it inside `declare target`, in the same executable or library"
+                "called `{}`, which its image does not define\n  \
+                 help: define it inside `declare target`, in the same executable or library",
+                readable(&name)
             );
             let builder = self.editor.define(function).builder;
             let value = self.call_or_fail(

@@ -104,12 +104,18 @@ functions! {
     LLVMSetModuleDataLayout(module: Module, layout: Layout);
     LLVMSetModuleInlineAsm2(module: Module, text: Text, length: usize);
     LLVMABISizeOfType(layout: Layout, of: Type) -> u64;
+    LLVMStoreSizeOfType(layout: Layout, of: Type) -> u64;
+    LLVMOffsetOfElement(layout: Layout, of: Type, index: u32) -> u64;
     LLVMABIAlignmentOfType(layout: Layout, of: Type) -> u32;
 
     LLVMVoidTypeInContext(context: Context) -> Type;
     LLVMIntTypeInContext(context: Context, bits: u32) -> Type;
     LLVMPointerTypeInContext(context: Context, space: u32) -> Type;
     LLVMFunctionType(result: Type, parameters: *const Type, count: u32, variadic: Flag) -> Type;
+    LLVMArrayType2(element: Type, count: u64) -> Type;
+    LLVMCountStructElementTypes(of: Type) -> u32;
+    LLVMStructGetTypeAtIndex(of: Type, index: u32) -> Type;
+    LLVMPrintTypeToString(of: Type) -> Text;
     LLVMGetTypeKind(of: Type) -> u32;
     LLVMGetPointerAddressSpace(of: Type) -> u32;
     LLVMGetReturnType(of: Type) -> Type;
@@ -132,6 +138,7 @@ functions! {
     LLVMIsAConstantVector(value: Value) -> Value;
     LLVMIsAFunction(value: Value) -> Value;
     LLVMIsAGlobalValue(value: Value) -> Value;
+    LLVMIsAGlobalVariable(value: Value) -> Value;
     LLVMIsAInlineAsm(value: Value) -> Value;
     LLVMIsAInstruction(value: Value) -> Value;
     LLVMGetInlineAsmAsmString(value: Value, length: *mut usize) -> *const u8;
@@ -140,6 +147,8 @@ functions! {
     LLVMConstIntGetZExtValue(value: Value) -> u64;
     LLVMConstIntToPtr(value: Value, to: Type) -> Value;
     LLVMConstStructInContext(context: Context, fields: *const Value, count: u32, packed: Flag) -> Value;
+    LLVMConstStringInContext2(context: Context, text: *const u8, length: usize, unterminated: Flag) -> Value;
+    LLVMIsNull(value: Value) -> Flag;
     LLVMGetPoison(of: Type) -> Value;
     LLVMConstNull(of: Type) -> Value;
     LLVMGetConstOpcode(value: Value) -> u32;
@@ -154,6 +163,8 @@ functions! {
     LLVMDeleteGlobal(global: Value);
     LLVMGetInitializer(global: Value) -> Value;
     LLVMSetInitializer(global: Value, value: Value);
+    LLVMSetSection(global: Value, section: Text);
+    LLVMIsGlobalConstant(global: Value) -> Flag;
     LLVMSetGlobalConstant(global: Value, constant: Flag);
     LLVMGlobalGetValueType(global: Value) -> Type;
     LLVMIsDeclaration(global: Value) -> Flag;
@@ -204,6 +215,8 @@ functions! {
     LLVMGetAllocatedType(alloca: Value) -> Type;
     LLVMGetVolatile(access: Value) -> Flag;
     LLVMGetOrdering(access: Value) -> u32;
+    LLVMGetCmpXchgSuccessOrdering(access: Value) -> u32;
+    LLVMGetAtomicRMWBinOp(access: Value) -> u32;
     LLVMSetAtomicSingleThread(access: Value, single: Flag);
 
     LLVMCreateBuilderInContext(context: Context) -> Builder;
@@ -236,6 +249,7 @@ functions! {
     LLVMReplaceMDNodeOperandWith(node: Value, index: u32, replacement: Metadata);
     LLVMGetSubprogram(function: Value) -> Metadata;
     LLVMInstructionGetDebugLoc(instruction: Value) -> Metadata;
+    LLVMGetDebugLocLine(instruction: Value) -> u32;
     LLVMDILocationGetScope(location: Metadata) -> Metadata;
     LLVMDILocationGetInlinedAt(location: Metadata) -> Metadata;
     LLVMDIScopeGetFile(scope: Metadata) -> Metadata;
@@ -249,21 +263,29 @@ functions! {
 }
 
 pub mod opcode {
+    pub const RETURN: u32 = 1;
     pub const ADD: u32 = 8;
     pub const MULTIPLY: u32 = 12;
+    pub const AND: u32 = 23;
     pub const XOR: u32 = 25;
     pub const ALLOCA: u32 = 26;
     pub const LOAD: u32 = 27;
     pub const STORE: u32 = 28;
     pub const ELEMENT_POINTER: u32 = 29;
+    pub const FIRST_CAST: u32 = 30;
     pub const POINTER_TO_INTEGER: u32 = 39;
     pub const INTEGER_TO_POINTER: u32 = 40;
     pub const BIT_CAST: u32 = 41;
     pub const PHI: u32 = 44;
     pub const CALL: u32 = 45;
+    pub const SELECT: u32 = 46;
+    pub const EXTRACT_ELEMENT: u32 = 50;
+    pub const INSERT_VALUE: u32 = 54;
     pub const FENCE: u32 = 55;
     pub const COMPARE_EXCHANGE: u32 = 56;
     pub const READ_MODIFY_WRITE: u32 = 57;
+    pub const ADDRESS_SPACE_CAST: u32 = 60;
+    pub const FREEZE: u32 = 68;
 }
 
 pub mod type_kind {
@@ -271,6 +293,8 @@ pub mod type_kind {
     pub const FLOAT: u32 = 2;
     pub const DOUBLE: u32 = 3;
     pub const INTEGER: u32 = 8;
+    pub const STRUCT: u32 = 10;
+    pub const ARRAY: u32 = 11;
     pub const POINTER: u32 = 12;
 }
 

@@ -3,6 +3,7 @@
 //! The bitcode already holds LLVM's device runtime and the vendor's math library, and those run as
 //! they are. Only what the hardware itself would do is replaced, by the C library in `library/`.
 
+mod checks;
 mod debug_info;
 mod ir;
 mod kernels;
@@ -20,6 +21,7 @@ use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
+use virtual_gpu_sanitizer::interface::GAP;
 
 use self::ir::{Editor, NO_NAME, checked};
 use self::library::Library;
@@ -39,6 +41,9 @@ struct Options {
     /// The processor to compile for, as clang's -march names it
     #[arg(long, default_value = "x86-64")]
     cpu: String,
+    /// Make an image for `offload check`, which sees each of its memory accesses
+    #[arg(long)]
+    check: bool,
     input: PathBuf,
     #[arg(short)]
     output: PathBuf,
@@ -51,7 +56,7 @@ fn main() -> ExitCode {
 }
 
 fn retarget(options: &Options) -> Result<()> {
-    let Options { clang, cpu, input, output } = options;
+    let Options { clang, cpu, check, input, output } = options;
     let scratch = tempfile::tempdir()?;
     let version = run(compiler(clang).arg("-dumpversion"))?;
     let release = version.split('.').next().and_then(|major| major.parse().ok());
@@ -62,9 +67,10 @@ fn retarget(options: &Options) -> Result<()> {
     let context = LLVMContextCreate();
     let editor = Editor::new(context, Module::read(context, input)?);
     let gpu = Gpu::of(editor.module)?;
-    let library = Module::read(context, &library::compile(compiler(clang), gpu, scratch.path())?)?;
+    let library = library::compile(compiler(clang), gpu, *check, scratch.path())?;
+    let library = Module::read(context, &library)?;
     let machine = target_machine(LLVMGetTarget(library), cpu)?;
-    rewrite(editor, gpu, library, machine)?;
+    rewrite(editor, gpu, *check, library, machine)?;
 
     const OBJECT_FILE: u32 = 1;
     let object = scratch.path().join("image.o");
@@ -80,16 +86,27 @@ fn retarget(options: &Options) -> Result<()> {
     fs::write(output, image).with_context(|| format!("cannot write {}", output.display()))
 }
 
-fn rewrite(editor: Editor, gpu: Gpu, library: Module, machine: Machine) -> Result<()> {
+fn rewrite(
+    editor: Editor,
+    gpu: Gpu,
+    is_checked: bool,
+    library: Module,
+    machine: Machine,
+) -> Result<()> {
     let module = editor.module;
     prepare::lower_variadic_functions(module)?;
     let kernels = kernels::find(editor, gpu);
     let functions = prepare::for_host(editor, library)?;
     debug_info::keep_line_tables(editor, &functions);
+    let variables = module.variables();
     let library = Library::link(editor, library)?;
 
+    if is_checked {
+        checks::add(&library, gpu, &functions, &variables);
+    }
     library.replace_calls(&functions);
-    let shared_bytes = memory::place_shared_variables(&library, gpu, &functions)?;
+    let gap = if is_checked { GAP as u64 } else { 0 };
+    let shared_bytes = memory::place_shared_variables(&library, gpu, &functions, gap)?;
     waiting::notice_spinning(&library, gpu, &functions);
     waiting::number_calls(&library, &functions);
     kernels::add_entries(&library, gpu, &kernels, shared_bytes);

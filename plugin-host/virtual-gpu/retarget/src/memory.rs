@@ -13,24 +13,64 @@ use crate::llvm::*;
 use crate::prepare::Gpu;
 
 pub const SHARED: u32 = 3;
-const STACK: u32 = 5;
+pub const STACK: u32 = 5;
 /// The alignment of a block's shared memory, and so of its dynamic part.
 const MAX_ALIGNMENT: u64 = 1024;
 
+/// Finds how much shared memory a GPU would give each kernel: that of the variables which it can reach.
+pub struct SharedUse {
+    module: Module,
+    /// The functions and variables that each function, or constant, names.
+    named: HashMap<Value, Vec<Value>>,
+}
+
+impl SharedUse {
+    pub fn new(module: Module) -> Self {
+        Self { module, named: HashMap::new() }
+    }
+
+    pub fn of(&mut self, kernel: Value) -> u32 {
+        let (mut pending, mut seen, mut bytes) = (vec![kernel], HashSet::new(), 0u64);
+        while let Some(value) = pending.pop() {
+            if !seen.insert(value) {
+                continue;
+            }
+            if !value.is(LLVMIsAGlobalVariable) {
+                pending.extend(&*self.named.entry(value).or_insert_with(|| constants_in(value)));
+            } else if value.ty().address_space() == Some(SHARED) && !value.is_declaration() {
+                bytes += self.module.size_of(LLVMGlobalGetValueType(value));
+            }
+        }
+        bytes.try_into().unwrap_or(u32::MAX)
+    }
+}
+
+fn constants_in(value: Value) -> Vec<Value> {
+    let users = if value.is(LLVMIsAFunction) { value.instructions() } else { vec![value] };
+    let is_wanted = |it: &Value| it.is(LLVMIsAGlobalValue) || it.is(LLVMIsAConstantExpr);
+    users.into_iter().flat_map(Value::operands).filter(is_wanted).collect()
+}
+
 /// Turns each shared variable into an offset from the running block's shared memory, and returns
 /// the bytes that they take. Those that are only declared all name the dynamic part, which follows.
-pub fn place_shared_variables(library: &Library, gpu: Gpu, functions: &[Value]) -> Result<u32> {
+/// `gap` unused bytes lie between them.
+pub fn place_shared_variables(
+    library: &Library,
+    gpu: Gpu,
+    functions: &[Value],
+    gap: u64,
+) -> Result<u32> {
     let module = library.editor.module;
     let is_shared = |variable: &Value| variable.ty().address_space() == Some(SHARED);
     let (dynamic, fixed): (Vec<_>, Vec<_>) =
         module.variables().into_iter().filter(is_shared).partition(|it| it.is_declaration());
-    let (mut offsets, mut end) = (HashMap::new(), 0u64);
+    let (mut offsets, mut end) = (HashMap::new(), gap);
     for variable in fixed {
         let contents = LLVMGlobalGetValueType(variable);
         let alignment = module.alignment_of(contents).max(LLVMGetAlignment(variable).into());
         let offset = end.next_multiple_of(alignment);
         offsets.insert(variable, offset);
-        end = offset + module.size_of(contents);
+        end = offset + module.size_of(contents) + gap;
     }
     end = end.next_multiple_of(MAX_ALIGNMENT);
     offsets.extend(dynamic.into_iter().map(|variable| (variable, end)));

@@ -1,6 +1,7 @@
 //! Takes from a module what ties it to its GPU: the target, calling conventions and attributes.
 
 use anyhow::{Result, bail};
+use offload_symbols::names::readable;
 use virtual_gpu_engine::Model;
 
 use crate::ir::{Editor, attribute_kind, c_string};
@@ -111,8 +112,9 @@ fn export_or_refuse(variable: Value) -> Result<()> {
         LLVMDeleteGlobal(variable);
     } else {
         bail!(
-            "device code uses the variable `{name}`, which its image does not define\n  \
-             help: define it inside `declare target`, in the same executable or library"
+            "device code uses the variable `{}`, which its image does not define\n  \
+             help: define it inside `declare target`, in the same executable or library",
+            readable(&name)
         );
     }
     Ok(())

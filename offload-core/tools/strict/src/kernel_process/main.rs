@@ -4,6 +4,7 @@
 //! The plugin starts it with a socket for standard input, on which it sends the other descriptors.
 //! The main thread then runs device code, and a second thread answers queries.
 
+mod grids;
 mod modules;
 mod protection;
 mod signals;
@@ -22,6 +23,7 @@ use plugin_abi::strict::{Access, Plan, Verdict};
 use strict_plugin::shared::connection::{Connection, Descriptors};
 use strict_plugin::shared::layout;
 use strict_plugin::shared::message::{Query, Reply, Work};
+use virtual_gpu_sanitizer::Briefing;
 
 use self::protection::PROTECTION;
 
@@ -44,8 +46,9 @@ fn main() -> io::Result<()> {
     let mut control = connect(descriptors, false)?;
     loop {
         let reply = match with_plugin(Connection::receive) {
-            Work::Load { module, image, imports } => modules::load(module, image, &imports)
-                .map_or_else(|error| Reply::Failed(error.to_string()), |()| Reply::Done),
+            Work::Load { module, image, imports } => {
+                modules::load(module, image, &imports).map_or_else(failed, |()| Reply::Done)
+            }
             Work::Unload { module } => {
                 modules::unload(module);
                 lock(&PROTECTION).forget_code();
@@ -53,6 +56,18 @@ fn main() -> io::Result<()> {
             }
             Work::Launch { kernel, arguments, plan, freed } => {
                 launch(kernel, &arguments, &plan, &freed)
+            }
+            Work::LoadGpu { module, image } => {
+                grids::load(module, &image).map_or_else(failed, |()| Reply::Done)
+            }
+            Work::UnloadGpu { module } => {
+                grids::unload(module);
+                modules::unload(module);
+                Reply::Done
+            }
+            Work::LaunchGrid { grid, arguments, plan, freed, concurrency } => {
+                let briefing = Briefing { plan: &plan, concurrency: &concurrency, freed: &freed };
+                grids::launch(&grid, &arguments, &briefing).unwrap_or_else(failed)
             }
             Work::Fork => {
                 control = fork(control)?;
@@ -64,6 +79,10 @@ fn main() -> io::Result<()> {
         unsafe { libc::fflush(stdout) };
         with_plugin(|plugin| plugin.send(&reply));
     }
+}
+
+fn failed(error: plugin_abi::Error) -> Reply {
+    Reply::Failed(error.to_string())
 }
 
 /// Becomes a daemon, so that the program's `wait` does not see this process, and the terminal's

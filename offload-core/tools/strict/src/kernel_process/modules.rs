@@ -26,7 +26,12 @@ pub fn load(id: u64, mut image: ByteBuf, imports: &Imports) -> Result<()> {
     WRAPPER.get_or_init(|| unsafe {
         std::mem::transmute::<Address, Wrapper>(address(imports.wrapper))
     });
-    let module = Module::new(&image)?;
+    start(id, &image)
+}
+
+/// For an image that needs nothing more.
+pub fn start(id: u64, image: &[u8]) -> Result<()> {
+    let module = Module::new(image)?;
     module.start()?;
     lock(&MODULES).insert(id, module);
     Ok(())
@@ -46,6 +51,10 @@ fn open_for_good(path: &CString) -> Result<Address> {
 pub fn unload(id: u64) {
     // Its destructors run after the lock is released.
     let _module = lock(&MODULES).remove(&id);
+}
+
+pub fn with<T>(id: u64, work: impl FnOnce(&Module) -> T) -> Option<T> {
+    lock(&MODULES).get(&id).map(work)
 }
 
 pub fn symbol(id: u64, name: &CStr) -> Option<(Address, usize)> {

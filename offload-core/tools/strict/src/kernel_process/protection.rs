@@ -297,7 +297,7 @@ fn access(bytes: &Range<Address>, action: Action, is_first: bool, place: &Place)
 
 /// Reports an access that cannot be made. The monitor normally ends the program, and otherwise this
 /// process ends.
-fn refuse(access: Access) -> ! {
+pub fn refuse(access: Access) -> ! {
     let address = access.bytes.start;
     ask(access);
     fail(format!("device code used {address:#x}, which is not in this device's memory"))

@@ -7,11 +7,12 @@ use std::ffi::CString;
 
 use plugin_abi::Address;
 use plugin_abi::strict::{Access, Plan, Tally, Verdict};
+use plugin_abi::threads::{Concurrency, Hazard};
 use serde::{Deserialize, Serialize};
 pub use serde_bytes::ByteBuf;
 
-/// Before its reply, the process may send any number of [`Reply::Fault`], each of which gets a
-/// [`Work::Resume`].
+/// Before its reply, the process may send any number of [`Reply::Fault`] and [`Reply::Hazard`], each
+/// of which gets a [`Work::Resume`].
 #[derive(Serialize, Deserialize)]
 pub enum Work {
     Load {
@@ -29,12 +30,37 @@ pub enum Work {
         /// The allocations that have been freed since the last launch, whose pages must be closed.
         freed: Vec<Address>,
     },
+    /// The same three for a virtual GPU.
+    LoadGpu {
+        module: u64,
+        image: ByteBuf,
+    },
+    UnloadGpu {
+        module: u64,
+    },
+    LaunchGrid {
+        grid: Grid,
+        arguments: Vec<u64>,
+        plan: Plan,
+        freed: Vec<Address>,
+        concurrency: Concurrency,
+    },
     /// Answers a fault.
     Resume(Verdict),
     /// Makes a copy of the process. After the reply, the copy's descriptors are sent.
     Fork,
     /// Runs the destructors of device code and ends the process, with no reply.
     Exit,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Grid {
+    pub module: u64,
+    pub kernel: CString,
+    pub blocks: [u32; 3],
+    pub threads: [u32; 3],
+    pub dynamic_shared_bytes: u32,
+    pub argument_bytes: usize,
 }
 
 /// It is answered at any time, even while a kernel runs.
@@ -50,6 +76,7 @@ pub enum Reply {
     Done,
     Failed(String),
     Fault(Access),
+    Hazard(Box<Hazard>),
     Launched(Tally),
     Symbol(Option<(Address, usize)>),
     Bytes(ByteBuf),
