@@ -79,6 +79,51 @@ fn pointers_survive_and_the_program_is_not_needed() -> Result<()> {
     Ok(())
 }
 
+fn edited(compiler: Compiler, edit: u32) -> Result<String> {
+    let program = build(compiler, "edited.c").flags([format!("-DEDIT={edit}")]).compile()?;
+    Ok(program.display().to_string())
+}
+
+#[test]
+fn a_rebuilt_kernel_gets_the_recorded_variables_and_arguments() -> Result<()> {
+    for compiler in Compiler::CLANGS {
+        if !compiler.install()? {
+            continue;
+        }
+        let desk = Desk::new()?;
+        desk.record("", edited(compiler, 0)?.as_ref())?.finish()?.succeeds()?;
+        let options = format!("saved --program {}", edited(compiler, 1)?);
+        desk.check_matches(&options, "2 of 2 recordings matched")?;
+    }
+    Ok(())
+}
+
+#[test]
+fn a_rebuilt_kernel_is_judged_with_a_tolerance_or_refused_with_the_reason() -> Result<()> {
+    let desk = Desk::new()?;
+    desk.record("--kernel l30", edited(Compiler::Clang22, 0)?.as_ref())?.finish()?.succeeds()?;
+    let replay = |edit, options: &str| {
+        desk.replay(&format!("saved --program {} {options}", edited(Compiler::Clang22, edit)?))
+    };
+    replay(2, "")?
+        .exits_with(1)?
+        .stdout_has("as rebuilt: main, line 121")?
+        .stdout_has("`out`: ")?;
+    for options in ["--tolerance 1e-14", "--absolute-tolerance 1D-14 --precision DOUBLE"] {
+        let outcome = replay(2, options)?;
+        outcome.succeeds()?.stdout_has("`out`, read in double precision: the largest")?;
+    }
+    replay(2, "--tolerance 1e-17")?.exits_with(1)?.stdout_has("of 100 beyond the tolerance")?;
+    replay(2, "--tolerance nan")?.exits_with(2)?.stderr_has("such as 1e-12")?;
+
+    replay(3, "")?.exits_with(2)?.stderr_has("uses `argc`, which the recorded one did not")?;
+    replay(4, "")?.exits_with(2)?.stderr_has("at these lines: 115, 118, 121")?;
+    replay(4, "--line 121")?.succeeds()?;
+    let other = program(Compiler::Clang22, "pointers.c")?;
+    let outcome = desk.replay(&format!("saved --program {}", other.display()))?;
+    outcome.exits_with(2)?.stderr_has("none in the same function").map(drop)
+}
+
 #[test]
 fn fortran_and_unified_memory_replay() -> Result<()> {
     let fortran = build(Compiler::Flang22, "scale.f90").runtime(Runtime::built()?);

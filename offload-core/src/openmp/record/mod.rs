@@ -6,10 +6,12 @@
 
 mod capture;
 mod choice;
+mod compare;
 mod contents;
 pub mod external;
 mod moves;
 mod placement;
+mod rebuilt;
 mod replay;
 mod translate;
 mod variables;

@@ -7,11 +7,13 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use offload_formats::recording::{Anchor, Execution, HostFunction, Library, Manifest, Recording};
-use offload_formats::request::{Difference, ReplayOptions, Replayed};
+use offload_formats::request::{Difference, ReplayOptions, Replayed, Tolerance};
 use plugin_abi::Address;
 
+use super::compare::Comparison;
 use super::moves::Moves;
-use super::{placement, translate};
+use super::variables::Variables;
+use super::{placement, rebuilt, translate};
 use crate::base::memory::DeviceMemory;
 use crate::base::span::Span;
 use crate::code::image::{Contents, Entry, EntryKind};
@@ -22,8 +24,6 @@ use crate::openmp::construct;
 
 /// Any number serves, since there is one kernel.
 const KERNEL_ID: Address = 1;
-/// How much of a difference is shown.
-const SHOWN_BYTES: usize = 8;
 
 /// `None` asks for another process, whose own memory will lie elsewhere.
 pub fn replay(path: &Path, options: &ReplayOptions) -> Result<Option<Replayed>> {
@@ -35,8 +35,8 @@ pub fn replay(path: &Path, options: &ReplayOptions) -> Result<Option<Replayed>> 
         return Ok(None);
     }
 
-    let mut context = load(&recording, options.device)?;
-    let mut moves = image_moves(&context, manifest)?;
+    let mut context = load(&recording, options)?;
+    let mut moves = image_moves(&context, manifest, options.rebuilt.is_none())?;
     for reservation in reservations {
         let recorded = reservation.span;
         let start = reservation.allocate(context.device)?;
@@ -48,11 +48,25 @@ pub fn replay(path: &Path, options: &ReplayOptions) -> Result<Option<Replayed>> 
     let [id, region_id] = [KERNEL_ID; 2].map(|id| unsafe { KernelId::new(id) });
     let kernel = context.kernel(&id)?;
     let region = translate::prepare_region(&context, kernel, region_id, manifest, options)?;
-    context.list.pass_literals(manifest.arguments.iter().map(|&argument| moves.apply(argument)));
+    let (mut lost, mut arguments) = (Vec::new(), &manifest.arguments);
+    if let Some(substitute) = &options.rebuilt {
+        let program = context.device.programs().pop().context("the image is not loaded")?;
+        let image = program.linked_image(context.device)?.context("the image is not loaded")?;
+        let anchors = Variables::find(&image, &program, kernel)?.anchors;
+        let recorded = split_images(&recording)?.0;
+        lost = rebuilt::add_moves(&mut moves, (recorded, manifest), (&image, &anchors))?;
+        arguments = &substitute.arguments;
+    }
+    context.list.pass_literals(arguments.iter().map(|&argument| moves.apply(argument)));
 
     let (mut nanoseconds, mut differences) = (Vec::new(), Vec::new());
-    while nanoseconds.len() < options.repeat as usize && differences.is_empty() {
+    while nanoseconds.len() < options.repeat as usize
+        && differences.iter().all(Difference::is_tolerated)
+    {
         recording.for_each_input(|piece, bytes| {
+            if lost.contains(&piece.region) {
+                return Ok(());
+            }
             moves.apply_within(piece.address, bytes);
             // SAFETY: each piece lies in the image or in memory that was reserved for it.
             let memory = unsafe { DeviceMemory::at(moves.apply(piece.address), bytes.len()) };
@@ -62,11 +76,12 @@ pub fn replay(path: &Path, options: &ReplayOptions) -> Result<Option<Replayed>> 
         construct::execute(&mut context, kernel, &region)?;
         nanoseconds.push(start.elapsed().as_nanos() as u64);
         if recording.nanoseconds.is_some() {
-            differences = compare(&mut context, &recording, &moves)?;
+            differences = compare(&mut context, &recording, (&moves, &lost), options.tolerance)?;
         }
     }
     Ok(Some(Replayed {
         kernel: manifest.kernel.clone(),
+        rebuilt_kernel: options.rebuilt.as_ref().map(|rebuilt| rebuilt.kernel.clone()),
         location: manifest.location.clone(),
         launch: manifest.launch,
         device: context.device.listing.to_string(),
@@ -100,21 +115,32 @@ fn register(image: &[u8], mut contents: Contents, host_functions: &[HostFunction
     Ok(())
 }
 
-/// Registers the images as a program would, and takes the recorded device if there is one.
-fn load(recording: &Recording, device: Option<usize>) -> Result<Lease> {
-    let Manifest { kernel, host_functions, libraries, device: recorded, .. } = &recording.manifest;
+/// The kernel's own image, and those of the libraries.
+fn split_images(recording: &Recording) -> Result<(&[u8], &[u8])> {
     let rest = |size: usize, library: &Library| size.checked_sub(library.image_size);
-    let own_size = libraries.iter().try_fold(recording.image.len(), rest);
-    let (own, mut others) =
-        recording.image.split_at(own_size.context("the recording lacks a library's image")?);
+    let own_size = recording.manifest.libraries.iter().try_fold(recording.image.len(), rest);
+    Ok(recording.image.split_at(own_size.context("the recording lacks a library's image")?))
+}
+
+/// Registers the images as a program would, and takes the recorded device if there is one.
+fn load(recording: &Recording, options: &ReplayOptions) -> Result<Lease> {
+    let Manifest { kernel, host_functions, libraries, device: recorded, .. } = &recording.manifest;
+    let (own, mut others) = split_images(recording)?;
     for library in libraries {
         let image;
         (image, others) = others.split_at(library.image_size);
         register(image, Contents::default(), &library.host_functions)?;
     }
     let mut contents = Contents::default();
+    let kernel = options.rebuilt.as_ref().map_or(kernel, |rebuilt| &rebuilt.kernel);
     contents.kernels.insert(KERNEL_ID, CString::new(&**kernel)?);
-    register(own, contents, host_functions)?;
+    match &options.rebuilt {
+        None => register(own, contents, host_functions)?,
+        Some(rebuilt) => {
+            let (image, host_functions) = rebuilt::read(rebuilt, own, &recording.manifest)?;
+            register(&image, contents, &host_functions)?;
+        }
+    }
 
     let count = platform::count();
     ensure!(
@@ -124,7 +150,12 @@ fn load(recording: &Recording, device: Option<usize>) -> Result<Lease> {
         recorded.architecture,
         platform::judge(&recording.image).refusals.join("\n  ")
     );
-    let number = device.unwrap_or(if recorded.number < count { recorded.number } else { 0 });
+    // Rebuilt bitcode runs on a real GPU and on the virtual one, so the recorded kind comes first.
+    let distance = |device: &&platform::Numbered| {
+        (device.listing.identity.name != *recorded.name, device.listing.number != recorded.number)
+    };
+    let nearest = platform::numbered().min_by_key(distance).map(|device| device.listing.number);
+    let number = options.device.or(nearest).unwrap_or(0);
     let device = platform::numbered().nth(number);
     let device = device.with_context(|| {
         format!(
@@ -135,11 +166,11 @@ fn load(recording: &Recording, device: Option<usize>) -> Result<Lease> {
     Lease::on(device.open()?)
 }
 
-fn image_moves(context: &ThreadContext, manifest: &Manifest) -> Result<Moves> {
+fn image_moves(context: &ThreadContext, manifest: &Manifest, with_own: bool) -> Result<Moves> {
     let anchors = manifest.libraries.iter().map(|library| &library.anchors);
     let mut moves = Moves::default();
     for (program, anchors) in
-        context.device.programs().iter().zip(anchors.chain([&manifest.anchors]))
+        context.device.programs().iter().zip(anchors.chain(with_own.then_some(&manifest.anchors)))
     {
         for Anchor { symbol, symbol_address, address, size } in anchors {
             let global = program.global(&CString::new(&**symbol)?)?;
@@ -154,33 +185,27 @@ fn image_moves(context: &ThreadContext, manifest: &Manifest) -> Result<Moves> {
 fn compare(
     context: &mut ThreadContext,
     recording: &Recording,
-    moves: &Moves,
+    (moves, lost): (&Moves, &[usize]),
+    tolerance: Option<Tolerance>,
 ) -> Result<Vec<Difference>> {
-    let mut differences = BTreeMap::new();
+    let mut comparisons: Vec<(usize, Comparison)> = Vec::new();
     recording.for_each_output(|piece, recorded| {
+        if lost.contains(&piece.region) {
+            return Ok(());
+        }
         moves.apply_within(piece.address, recorded);
         let mut replayed = vec![0; recorded.len()];
         // SAFETY: the input was written to the same piece.
         let memory = unsafe { DeviceMemory::at(moves.apply(piece.address), replayed.len()) };
         context.data.queue.read(memory, &mut replayed)?;
-        if *recorded == *replayed {
-            return Ok(());
-        }
-        let region = &recording.manifest.regions[piece.region];
-        for at in (0..replayed.len()).filter(|&at| recorded[at] != replayed[at]) {
-            let shown = |bytes: &[u8]| bytes[at..].iter().copied().take(SHOWN_BYTES).collect();
-            let first = || Difference {
-                name: region.name.clone(),
-                address: region.address,
-                size: region.size,
-                differing_bytes: 0,
-                offset: piece.address + at - region.address,
-                recorded: shown(recorded),
-                replayed: shown(&replayed),
-            };
-            differences.entry(piece.region).or_insert_with(first).differing_bytes += 1;
+        if *recorded != *replayed {
+            let known = comparisons.pop_if(|(region, _)| *region == piece.region);
+            let mut comparison = known.unwrap_or_default().1;
+            comparison.add(piece.address, [recorded, &replayed], tolerance);
+            comparisons.push((piece.region, comparison));
         }
         Ok(())
     })?;
-    Ok(differences.into_values().collect())
+    let regions = &recording.manifest.regions;
+    Ok(comparisons.into_iter().map(|(index, it)| it.finish(&regions[index], tolerance)).collect())
 }

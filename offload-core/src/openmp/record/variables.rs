@@ -100,10 +100,32 @@ fn whole_image(elf: &Elf, symbols: &[Symbol], kernel: &Kernel) -> Option<Anchor>
     let mut known = symbols.iter().filter_map(|symbol| Some((symbol, symbol.address?)));
     let (first, symbol_address) = known.next()?;
     let address = symbol_address.checked_sub(first.value)?;
-    let segments = elf.program_headers.iter().filter(|one| one.p_type == program_header::PT_LOAD);
-    let size = segments.map(|segment| segment.vm_range().end).max()?;
+    let size = loaded_size(elf)?;
     let in_one_piece = elf.header.e_type == header::ET_DYN
         && (kernel.gpu.is_none() || known.clone().next().is_some())
         && known.all(|(symbol, at)| at == address + symbol.value);
     in_one_piece.then(|| Anchor { symbol: first.name.into(), symbol_address, address, size })
+}
+
+fn loaded_size(elf: &Elf) -> Option<usize> {
+    let segments = elf.program_headers.iter().filter(|one| one.p_type == program_header::PT_LOAD);
+    segments.map(|segment| segment.vm_range().end).max()
+}
+
+/// Each symbol whose place follows from the image's anchors, with that place.
+pub fn places<'a>(image: &'a [u8], anchors: &'a [Anchor]) -> Result<Vec<(&'a str, Span)>> {
+    let elf = Elf::parse(image).context("its image is not an ELF file")?;
+    let (table, names) = crate::code::image::symbol_table(&elf);
+    Ok(match anchors {
+        [whole] if Some(whole.size) == loaded_size(&elf) => {
+            let place = |symbol: sym::Sym| {
+                let start = whole.address.wrapping_add(symbol.st_value as usize);
+                Some((names.get_at(symbol.st_name)?, Span::new(start, symbol.st_size as usize)))
+            };
+            let is_placed =
+                |it: &sym::Sym| it.st_size > 0 && it.st_shndx != 0 && it.st_type() != sym::STT_TLS;
+            table.iter().filter(is_placed).filter_map(place).collect()
+        }
+        _ => anchors.iter().map(|one| (&*one.symbol, Span::new(one.address, one.size))).collect(),
+    })
 }

@@ -49,7 +49,11 @@ pub fn read(object: &Path) -> HashMap<String, Kernel> {
 fn read_into(kernels: &mut HashMap<String, Kernel>, object: &Path) -> Option<()> {
     // SAFETY: it is only read, and the process has the same file mapped as its code.
     let bytes = unsafe { memmap2::Mmap::map(&File::open(object).ok()?) }.ok()?;
-    let file = object::File::parse(&*bytes).ok()?;
+    for_each_unit(&bytes, |unit| _ = read_unit(kernels, unit))
+}
+
+pub(crate) fn for_each_unit(binary: &[u8], mut visit: impl FnMut(Unit)) -> Option<()> {
+    let file = object::File::parse(binary).ok()?;
     let sections = gimli::DwarfSections::load(|id| {
         file.section_by_name(id.name()).map_or(Ok(Cow::default()), |it| it.uncompressed_data())
     });
@@ -58,7 +62,7 @@ fn read_into(kernels: &mut HashMap<String, Kernel>, object: &Path) -> Option<()>
     let mut headers = dwarf.units();
     while let Some(header) = headers.next().ok()? {
         let unit = dwarf.unit(header).ok()?;
-        read_unit(kernels, unit.unit_ref(&dwarf));
+        visit(unit.unit_ref(&dwarf));
     }
     Some(())
 }
@@ -87,7 +91,7 @@ fn read_unit(kernels: &mut HashMap<String, Kernel>, unit: Unit) -> Option<()> {
     Some(())
 }
 
-fn children<'a>(unit: Unit<'a>, parent: &Entry, tag: gimli::DwTag) -> Vec<Entry<'a>> {
+pub(crate) fn children<'a>(unit: Unit<'a>, parent: &Entry, tag: gimli::DwTag) -> Vec<Entry<'a>> {
     let mut found = Vec::new();
     let Ok(mut tree) = unit.entries_tree(Some(parent.offset())) else { return found };
     let Ok(mut children) = tree.root().map(|root| root.children()) else { return found };
@@ -104,7 +108,7 @@ fn text<'a>(
     Some(unit.attr_string(value).ok()?.to_string_lossy().into_owned())
 }
 
-fn name_of<'a>(unit: Unit<'a>, entry: &Entry<'a>) -> Option<String> {
+pub(crate) fn name_of<'a>(unit: Unit<'a>, entry: &Entry<'a>) -> Option<String> {
     text(unit, entry.attr_value(gimli::DW_AT_name)?)
 }
 

@@ -2,7 +2,9 @@
 //! - [`names`] demangles C++ and Fortran, and takes a kernel's name apart.
 //! - [`lines`] finds the source line of an instruction.
 //! - [`kernels`] finds the file and the parameters of a Fortran kernel.
+//! - [`parameters`] lists an image's kernels, and the variables that one of them takes.
 
 pub mod kernels;
 pub mod lines;
 pub mod names;
+pub mod parameters;

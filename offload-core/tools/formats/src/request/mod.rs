@@ -136,7 +136,7 @@ pub struct Global {
     pub kind: String,
 }
 
-#[derive(Serialize, Deserialize, Clone, Copy)]
+#[derive(Serialize, Deserialize)]
 pub struct ReplayOptions {
     pub device: Option<usize>,
     pub teams: Option<u32>,
@@ -144,11 +144,40 @@ pub struct ReplayOptions {
     pub repeat: u32,
     /// Another process can be tried if this one has something at the recorded addresses.
     pub can_retry: bool,
+    pub tolerance: Option<Tolerance>,
+    pub rebuilt: Option<Rebuilt>,
+}
+
+/// Two numbers match if they are within either limit.
+#[derive(Serialize, Deserialize, Clone, Copy)]
+pub struct Tolerance {
+    pub relative: f64,
+    pub absolute: f64,
+    /// `None` leaves it to be guessed for each array or variable.
+    pub precision: Option<Precision>,
+}
+
+#[derive(Serialize, Deserialize, Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Precision {
+    Single,
+    Double,
+}
+
+/// The kernel to run in place of the recorded one.
+#[derive(Serialize, Deserialize)]
+pub struct Rebuilt {
+    /// The executable or library that has it.
+    pub file: OsString,
+    pub kernel: String,
+    /// The recorded ones, in the order in which it takes them.
+    pub arguments: Vec<usize>,
 }
 
 #[derive(Serialize, Deserialize)]
 pub struct Replayed {
     pub kernel: String,
+    /// The kernel that ran in its place.
+    pub rebuilt_kernel: Option<String>,
     pub location: Option<String>,
     pub launch: u64,
     pub device: String,
@@ -156,7 +185,7 @@ pub struct Replayed {
     pub grid: Option<[[u32; 3]; 2]>,
     /// `None` if the recording has no output to compare with.
     pub recorded_nanoseconds: Option<u64>,
-    /// For each run. The last is the first that differed, if any did.
+    /// For each run. The last is the first that differed beyond the tolerance, if any did.
     pub nanoseconds: Vec<u64>,
     pub compared_bytes: usize,
     pub differences: Vec<Difference>,
@@ -169,8 +198,25 @@ pub struct Difference {
     pub address: usize,
     pub size: usize,
     pub differing_bytes: usize,
-    /// The offset of the first, and a few bytes from there on.
+    /// The offset of the first difference that counts, and a few bytes from there on.
     pub offset: usize,
     pub recorded: Vec<u8>,
     pub replayed: Vec<u8>,
+    /// Set if there is a tolerance.
+    pub numbers: Option<Numbers>,
+}
+
+/// A difference, read as floating-point numbers.
+#[derive(Serialize, Deserialize, Clone, Copy)]
+pub struct Numbers {
+    pub precision: Precision,
+    pub beyond_tolerance: usize,
+    /// Relative to the larger of its two numbers.
+    pub largest_error: f64,
+}
+
+impl Difference {
+    pub fn is_tolerated(&self) -> bool {
+        self.numbers.is_some_and(|numbers| numbers.beyond_tolerance == 0)
+    }
 }

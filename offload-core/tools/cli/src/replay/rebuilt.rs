@@ -1,0 +1,88 @@
+//! Finds a recorded kernel in a rebuilt program, where its name and its parameters may have changed.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use offload_formats::recording::{Convention, Recording};
+use offload_formats::request::{Parts, Rebuilt, Request};
+use offload_symbols::names::{origin_of_kernel, title_of_kernel};
+use offload_symbols::parameters;
+
+use crate::runtime;
+use crate::style::{self, plain};
+
+pub fn find(recording: &Path, program: &Path, line: Option<u32>) -> Result<Rebuilt> {
+    let Recording { manifest, image, .. } = Recording::open(recording)?;
+    let cannot_read = || format!("cannot read {}", program.display());
+    let parts: Parts = runtime::ask(&Request::Parts(program.into())).with_context(cannot_read)?;
+    let kernels = parts.kernels.iter().map(|name| name.to_string_lossy().into_owned()).collect();
+    let kernel = choose(&manifest.kernel, parameters::kernels_in(&image), kernels, line)
+        .with_context(|| format!("cannot find the kernel in {}", program.display()))?;
+
+    // The program's own debug information describes the host's version, which takes the same.
+    let new = parameters::of_kernel(&std::fs::read(program).with_context(cannot_read)?, &kernel);
+    let environment = usize::from(manifest.convention == Convention::EnvironmentLast);
+    let count = manifest.arguments.len().saturating_sub(environment);
+    let old = parameters::of_kernel(&image, &manifest.kernel).filter(|names| names.len() == count);
+    // flang's optimiser drops parameters from the list that the kernel still takes.
+    let new = new.filter(|names| names.len() >= count || !kernel.contains("__Q"));
+    let arguments = match old.or_else(|| (count == 0).then(Vec::new)).zip(new) {
+        Some((old, new)) => {
+            let positions =
+                positions(&old, &new)?.into_iter().chain(count..manifest.arguments.len());
+            positions.map(|position| manifest.arguments[position]).collect()
+        }
+        None if count == 0 => manifest.arguments,
+        None => {
+            style::warning(
+                "the rebuilt kernel is taken to use the same variables, and to name them first in \
+                 the same order\n  help: with -g in both builds, they are matched by name",
+            );
+            manifest.arguments
+        }
+    };
+    Ok(Rebuilt { file: program.into(), kernel, arguments })
+}
+
+/// An edit moves lines, so a kernel is known by its function and by its place among that one's kernels.
+fn choose(recorded: &str, old: Vec<String>, new: Vec<String>, line: Option<u32>) -> Result<String> {
+    // The symbol, since overloads and instances of a template have one readable name.
+    let function = |name: &str| Some(name.rsplit_once("_l")?.0.splitn(6, '_').nth(5)?.to_owned());
+    let line_of = |name: &String| origin_of_kernel(name).map(|(_, line)| line);
+    let [old, mut new] = [old, new].map(|mut names| {
+        names.retain(|name| function(name) == function(recorded));
+        names.sort_by_key(|name| (line_of(name), name.clone()));
+        names
+    });
+    let title = plain(&title_of_kernel(recorded));
+    ensure!(!new.is_empty(), "it has none in the same function as the recorded one ({title})");
+    let position = match line {
+        Some(_) => new.iter().position(|name| line_of(name) == line),
+        None if old.len() == new.len() => old.iter().position(|name| name == recorded),
+        None => None,
+    };
+    let Some(position) = position else {
+        let lines = Vec::from_iter(new.iter().filter_map(line_of).map(|line| line.to_string()));
+        bail!(
+            "the recorded one was in {title}, and that function now has kernels at these lines: {}\n  \
+             help: choose one with --line",
+            lines.join(", ")
+        );
+    };
+    Ok(new.swap_remove(position))
+}
+
+/// Where each of the new parameters was among the old. Those that share a name keep their order.
+fn positions(old: &[String], new: &[String]) -> Result<Vec<usize>> {
+    let mut unused: Vec<_> = old.iter().map(Some).collect();
+    let find = |name: &String| {
+        let position = unused.iter().position(|&other| other == Some(name));
+        position.inspect(|&position| unused[position] = None).with_context(|| {
+            format!(
+                "the rebuilt kernel uses `{}`, which the recorded one did not\n  help: record it again",
+                plain(name)
+            )
+        })
+    };
+    new.iter().map(find).collect()
+}
