@@ -140,6 +140,7 @@ pub fn write_pointer(
         device: site.memory.start.0,
         name: item.name,
         strided: false,
+        attaches: true,
     };
     observe::copying(device, queue, event, |queue| {
         queue.write_word(site, value.0)?;
@@ -157,7 +158,7 @@ fn copy_event(
     name: Name,
 ) -> Event<'static> {
     let device = mapping.translate(host.start).0;
-    Event::Copy { direction, host: host.plain(), device, name, strided: false }
+    Event::Copy { direction, host: host.plain(), device, name, strided: false, attaches: false }
 }
 
 /// Visits the plain runs of `host`, and each attached pointer that lies wholly in it with its value.

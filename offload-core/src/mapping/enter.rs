@@ -306,6 +306,7 @@ impl DataEnvironment {
                     device: site.memory.start.0,
                     name: item.name,
                     strided: false,
+                    attaches: false,
                 };
                 observe::copying(device, &mut self.queue, event, |queue| queue.upload(site, host))?;
             }

@@ -94,6 +94,7 @@ impl DataEnvironment {
                 device: device.start.0,
                 name: item.name,
                 strided: plane.rows > 1,
+                attaches: false,
             };
             observe::copying(self.rules.device, &mut self.queue, event, |queue| {
                 queue.add_rows(direction, (host, device), rows)

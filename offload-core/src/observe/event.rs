@@ -1,6 +1,7 @@
 //! What observers are told. Each event concerns one device, and arrives on the thread that caused it.
 
-use plugin_abi::{Address, DeviceIdentity, Direction, Launch};
+use plugin_abi::extension::Interval;
+use plugin_abi::{Address, DeviceFacts, DeviceIdentity, Direction, Launch};
 
 use crate::base::item::ItemList;
 use crate::base::source::{Location, Name};
@@ -63,6 +64,8 @@ pub enum Event<'a> {
         name: Name,
         /// Its rows lie apart. `host` has their total size, and starts at the first.
         strided: bool,
+        /// It attaches a pointer, so the device gets other bytes than those of `host`.
+        attaches: bool,
     },
     CopyFromPeer {
         peer: usize,
@@ -80,7 +83,18 @@ pub enum Event<'a> {
     },
 
     // These are instants.
-    DeviceOpened(&'a DeviceIdentity),
+    DeviceOpened(&'a DeviceIdentity, &'a DeviceFacts),
+    /// The copy, fill or launch that this thread has begun is on a queue, so its `Begin` and `End`
+    /// do not tell when it ran. This comes only while an observer wants the device's times.
+    Queued {
+        id: u64,
+    },
+    /// Follows each `Queued`, on any thread and perhaps after its construct has ended.
+    Timed {
+        id: u64,
+        /// On the host's monotonic clock. `None` if the plugin could not tell.
+        interval: Option<Interval>,
+    },
     /// The bytes last only as long as the event.
     ImageLoaded {
         id: usize,

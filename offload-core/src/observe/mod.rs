@@ -8,6 +8,7 @@ mod event;
 pub mod info;
 pub mod ompt;
 pub mod pause;
+mod times;
 pub mod tools;
 
 use std::num::NonZeroU32;
@@ -18,7 +19,7 @@ use plugin_abi::Address;
 pub use self::event::{Change, Construct, Event, Phase};
 use crate::base::span::Span;
 use crate::base::sync::{AtomicBool, AtomicU32, Ordering};
-use crate::memory::transfer::WorkQueue;
+use crate::memory::transfer::{WorkQueue, timing};
 
 static OBSERVERS: &[&Observer] =
     &[&pause::OBSERVER, &info::OBSERVER, &entries::OBSERVER, &ompt::OBSERVER, &tools::OBSERVER];
@@ -67,6 +68,7 @@ pub fn start() {
 pub fn finish() {
     static FINISHED: AtomicBool = AtomicBool::new(false);
     if !FINISHED.swap(true, Ordering::Relaxed) {
+        timing::collect_all();
         note(0, || Event::Exit);
     }
 }
@@ -121,15 +123,18 @@ pub fn copying<'a>(
         #[inline(always)]
         || {
             work(queue)?;
-            if is_active() { await_copy(queue) } else { Ok(()) }
+            if is_active() { await_copy(device, queue) } else { Ok(()) }
         },
     )
 }
 
 #[cold]
-fn await_copy(queue: &mut WorkQueue) -> Result<()> {
-    let is_awaited =
-        listeners().any(|observer| observer.awaits_copies) || tools::needs().synchronous_copies;
+fn await_copy(device: usize, queue: &mut WorkQueue) -> Result<()> {
+    let is_awaited = tools::needs().synchronous_copies
+        // On an immediate device that is no wait, and the host's clock then times the copy.
+        || queue.is_immediate() && times::are_wanted(device)
+        // A trace says when each copy was done.
+        || listeners().any(|observer| observer.awaits_copies) && !ompt::is_tracing(device);
     if is_awaited { queue.finish_early() } else { Ok(()) }
 }
 
@@ -157,4 +162,5 @@ pub fn allocating<T>(
 #[inline(never)]
 pub fn dispatch(device: usize, phase: Phase, event: &Event) {
     listeners().for_each(|observer| (observer.handle)(device, phase, event));
+    times::follow(device, phase, event);
 }

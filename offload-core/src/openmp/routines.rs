@@ -123,6 +123,7 @@ unsafe fn copy_on(context: &mut ThreadContext, grid: &Grid, direction: Direction
                     device,
                     name: Name::default(),
                     strided: plane.rows > 1,
+                    attaches: false,
                 }
             };
             let data = &mut context.data;

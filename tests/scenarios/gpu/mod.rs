@@ -3,6 +3,7 @@
 mod bitcode;
 mod releases;
 mod spoiled;
+mod times;
 
 use anyhow::Result;
 use offload_tests::stand_in::{GpuProgram, Log, StandIn};
@@ -62,7 +63,7 @@ fn a_profile_sees_the_bytes_and_adds_no_waits() -> Result<()> {
         let copies = |log: &Log| {
             log.lines("call")
                 .iter()
-                .filter(|call| call.contains("cpy") || call.contains("copy"))
+                .filter(|call| call.contains("cpy") || call.contains("memory_async_copy"))
                 .count()
         };
         assert_eq!(copies(&log), copies(&plain));

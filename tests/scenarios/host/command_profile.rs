@@ -13,6 +13,7 @@ use serde_json::Value;
 use crate::fixtures::{build, source};
 
 const ARRAY_BYTES: u64 = 8 << 16;
+const FIRST_PROFILE: &str = "tests/scenarios/host/first-profile.json";
 
 fn program() -> Result<PathBuf> {
     build("wasteful").flags(["-g"]).compile()
@@ -106,6 +107,39 @@ fn a_change_of_one_element_is_not_called_a_repeat() -> Result<()> {
     let (outcome, trace) = profile("frugal")?;
     assert_eq!(advice(&trace)?, set([]));
     outcome.succeeds()?.stderr_has("No wasted transfers").map(drop)
+}
+
+#[test]
+fn attaching_a_pointer_is_no_waste() -> Result<()> {
+    let (outcome, trace) = profile("attaches")?;
+    assert_eq!(advice(&trace)?, set([]));
+    outcome.succeeds().map(drop)
+}
+
+#[test]
+fn a_cpu_device_estimates_pcie_and_run_ahead() -> Result<()> {
+    let (outcome, trace) = profile("loop")?;
+    // Thirty copies, at 25 bytes a nanosecond and 5 microseconds each.
+    let estimate = &trace["offloadProfiles"][0]["sites"][0]["pcie_estimate_ns"];
+    assert_eq!(estimate, 30 * (ARRAY_BYTES / 25 + 5000));
+    outcome.stderr_has("Estimate: over PCIe the copies would take about 779.1µs")?;
+    outcome.stderr_lacks("run-ahead")?;
+    let (outcome, _) = profile("attaches")?;
+    outcome.stderr_has("on a GPU, run-ahead would save about 1.0ms")?;
+    outcome.stderr_has("201 of 202 waits").map(drop)
+}
+
+#[test]
+fn a_profile_of_the_first_release_still_merges() -> Result<()> {
+    let (runtime, folder) = (Runtime::with_plugins(&["host"])?, workspace::scratch()?);
+    let (old, new) = (workspace::root().join(FIRST_PROFILE), folder.path().join("new.json"));
+    runtime.run(program()?).arg("loop").env("LIBOMPTARGET_PROFILE", &new).finish()?.succeeds()?;
+    let merge =
+        runtime.offload("profile")?.current_dir(&folder).args(["-o", "all.json", "--merge"]);
+    merge.arg(&old).arg(new).finish()?.succeeds()?.stderr_has("Profile of first")?;
+    let all = read(&folder.path().join("all.json"))?;
+    assert_eq!(spans(&all).count(), spans(&read(&old)?).count() + 50);
+    Ok(())
 }
 
 #[test]

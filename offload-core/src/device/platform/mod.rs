@@ -69,7 +69,9 @@ impl Numbered {
             let device = Device::open(listing, COUNT.load(Ordering::Acquire))?;
             observe::tools::attach(listing.number, &device.driver);
             shutdown::watch();
-            observe::note(listing.number, || observe::Event::DeviceOpened(listing.identity));
+            observe::note(listing.number, || {
+                observe::Event::DeviceOpened(listing.identity, &device.facts)
+            });
             Ok(device)
         });
         opened.as_ref().map_err(|error| anyhow!("cannot initialise {listing}: {error:#}"))

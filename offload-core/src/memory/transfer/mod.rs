@@ -8,6 +8,7 @@ mod grid;
 mod ring;
 mod running;
 mod staging;
+pub mod timing;
 
 use std::sync::OnceLock;
 
@@ -19,6 +20,7 @@ pub use self::grid::{Axis, Grid, MAX_AXES, copy_on_host};
 use self::running::KernelFlag;
 pub use self::running::{Pause, RunningKernels};
 use self::staging::Stage;
+use self::timing::{Label, Stopwatch};
 use crate::base::address::{DeviceAddress, POINTER_SIZE};
 use crate::base::memory::{DeviceMemory, HostMemory};
 use crate::base::span::Span;
@@ -57,9 +59,15 @@ impl DeviceLocation {
 struct Piece {
     site: DeviceLocation,
     action: Action,
+    label: Label,
 }
 
 impl Piece {
+    #[inline(always)]
+    fn new(site: DeviceLocation, action: Action) -> Self {
+        Self { site, action, label: Label::default() }
+    }
+
     #[inline(always)]
     fn span(&self) -> Span {
         self.site.memory.plain()
@@ -110,7 +118,8 @@ pub struct WorkQueue {
     busy: bool,
     kernel_flag: Option<&'static KernelFlag>,
     pieces: Vec<Piece>,
-    planes: Vec<Transfer>,
+    planes: Vec<(Transfer, Label)>,
+    stopwatch: Stopwatch,
     stage: Option<Stage>,
     event: Option<client::Event>,
 }
@@ -122,14 +131,16 @@ impl WorkQueue {
         kernels: Option<&'static RunningKernels>,
     ) -> Result<Self> {
         let queue = driver.create_queue().context("cannot create a queue")?;
+        let timeline = Box::leak(Box::new(Timeline { queue, waits: AtomicU64::new(0) }));
         Ok(Self {
             driver,
-            timeline: Box::leak(Box::new(Timeline { queue, waits: AtomicU64::new(0) })),
+            timeline,
             immediate,
             busy: false,
             kernel_flag: kernels.map(RunningKernels::add_flag),
             pieces: Vec::new(),
             planes: Vec::new(),
+            stopwatch: Stopwatch::new(driver, &timeline.queue),
             stage: None,
             event: None,
         })
@@ -154,23 +165,23 @@ impl WorkQueue {
 
     #[inline]
     pub fn upload(&mut self, site: DeviceLocation, host: HostMemory) -> Result<()> {
-        self.add(Piece { site: site.slice(0, host.size()), action: Action::Upload(host.start.0) })
+        self.add(Piece::new(site.slice(0, host.size()), Action::Upload(host.start.0)))
     }
 
     #[inline]
     pub fn download(&mut self, host: HostMemory, site: DeviceLocation) -> Result<()> {
-        self.add(Piece { site: site.slice(0, host.size()), action: Action::Download(host.start.0) })
+        self.add(Piece::new(site.slice(0, host.size()), Action::Download(host.start.0)))
     }
 
     #[inline]
     pub fn write_word(&mut self, site: DeviceLocation, value: Address) -> Result<()> {
-        self.add(Piece { site: site.slice(0, POINTER_SIZE), action: Action::Write(value) })
+        self.add(Piece::new(site.slice(0, POINTER_SIZE), Action::Write(value)))
     }
 
     /// Uploads the runtime's own data, and waits.
     pub fn write<T>(&mut self, device: DeviceMemory, values: &[T]) -> Result<()> {
         let site = DeviceLocation::lone(device).slice(0, size_of_val(values));
-        self.add(Piece { site, action: Action::Upload(values.as_ptr() as Address) })?;
+        self.add(Piece::new(site, Action::Upload(values.as_ptr() as Address)))?;
         self.finish()
     }
 
@@ -178,7 +189,7 @@ impl WorkQueue {
     pub fn read(&mut self, device: DeviceMemory, bytes: &mut [u8]) -> Result<()> {
         if !bytes.is_empty() {
             let site = DeviceLocation::lone(device).slice(0, bytes.len());
-            self.add(Piece { site, action: Action::Download(bytes.as_mut_ptr() as Address) })?;
+            self.add(Piece::new(site, Action::Download(bytes.as_mut_ptr() as Address)))?;
         }
         self.finish()
     }
@@ -193,8 +204,21 @@ impl WorkQueue {
         if self.immediate && piece.size() <= BRIEF && self.pieces.is_empty() {
             return send_directly(&self.timeline.queue, &piece);
         }
-        self.pieces.push(piece);
+        let label = self.label();
+        self.pieces.push(Piece { label, ..piece });
         Ok(())
+    }
+
+    #[inline(always)]
+    fn label(&mut self) -> Label {
+        if self.immediate { Label::default() } else { self.stopwatch.label() }
+    }
+
+    /// Gives the driver a kernel or a fill, which is the whole of an operation.
+    #[inline(always)]
+    fn submit<T>(&mut self, send: impl FnOnce(&client::Queue) -> T) -> T {
+        let queue = &self.timeline.queue;
+        if self.immediate { send(queue) } else { self.stopwatch.time_open(|| send(queue)) }
     }
 
     /// Adds a copy of rows that lie `pitch` apart on both sides, from the start of each.
@@ -226,7 +250,8 @@ impl WorkQueue {
             // SAFETY: the caller's promise.
             return unsafe { send(&self.timeline.queue, plane) };
         }
-        self.planes.push(*plane);
+        let label = self.label();
+        self.planes.push((*plane, label));
         Ok(())
     }
 
@@ -240,7 +265,7 @@ impl WorkQueue {
             let needed = size + 64;
             if size <= staging::LARGEST_STAGED && needed <= room {
                 room -= needed;
-                self.pieces.push(Piece { site, action: Action::Prefetch });
+                self.pieces.push(Piece::new(site, Action::Prefetch));
             }
         }
     }
@@ -262,16 +287,17 @@ impl WorkQueue {
         let sent = if self.immediate {
             let pieces = self.pieces.iter().try_for_each(|piece| send_shared(queue, piece));
             // SAFETY: the promise made to `add_plane`.
-            let send = |plane| unsafe { send(queue, plane) };
+            let send = |(plane, _): &(_, _)| unsafe { send(queue, plane) };
             pieces.and_then(|()| self.planes.iter().try_for_each(send))
         } else {
             self.busy = true;
             let stage = self.stage.get_or_insert_with(|| Stage::new(self.driver, queue));
             // SAFETY: the promise made to `add_plane`.
-            unsafe { stage.send(&mut self.pieces, &self.planes) }
+            unsafe { stage.send(&mut self.pieces, &self.planes, &self.stopwatch) }
         };
         self.pieces.clear();
         self.planes.clear();
+        self.stopwatch.forget_labels();
         sent.map(|()| long)
     }
 
@@ -298,6 +324,7 @@ impl WorkQueue {
             if let Some(stage) = &mut self.stage {
                 stage.complete(flushed.is_ok() && waited.is_ok());
             }
+            self.stopwatch.collect();
         }
         flushed?;
         Ok(waited?)
@@ -316,13 +343,16 @@ impl WorkQueue {
             self.kernel_flag.inspect(|flag| flag.raise());
         }
         // SAFETY: the caller's promise.
-        Ok(unsafe { self.timeline.queue.launch(kernel, launch) }?)
+        Ok(self.submit(
+            #[inline(always)]
+            |queue| unsafe { queue.launch(kernel, launch) },
+        )?)
     }
 
     pub fn fill(&mut self, device: DeviceMemory, value: u8) -> Result<()> {
         self.busy = !self.immediate;
         // SAFETY: the memory was vouched for.
-        Ok(unsafe { self.timeline.queue.fill(device.start.0, value, device.size()) }?)
+        Ok(self.submit(|queue| unsafe { queue.fill(device.start.0, value, device.size()) })?)
     }
 
     /// The error is the driver's own, so that the caller can recognise `UNSUPPORTED`.
@@ -336,7 +366,9 @@ impl WorkQueue {
     ) -> plugin_abi::Result<()> {
         self.busy = !self.immediate;
         // SAFETY: the caller's promise.
-        unsafe { self.timeline.queue.copy_from_peer(run.destination, peer, run.source, run.width) }
+        self.submit(|queue| unsafe {
+            queue.copy_from_peer(run.destination, peer, run.source, run.width)
+        })
     }
 
     /// Stands for all that has been flushed; `None` if it is all done.
@@ -376,7 +408,7 @@ fn send_shared(queue: &client::Queue, piece: &Piece) -> Result<()> {
             other => other,
         };
         if let Err(error) =
-            send_directly(queue, &Piece { site: piece.site.slice(offset, size), action })
+            send_directly(queue, &Piece::new(piece.site.slice(offset, size), action))
         {
             let _ = failure.set(error);
         }

@@ -1,10 +1,14 @@
 //! Packs small copies into pinned memory, so that neighbours on the device travel together and the
 //! driver never has to block on pageable memory.
 
+use std::iter::once;
+use std::sync::Arc;
+
 use anyhow::{Context, Result};
 use plugin_abi::{Address, Direction, MemoryKind, Transfer, client};
 
 use super::ring::{self, Ring};
+use super::timing::{Label, Operation, Stopwatch};
 use super::{Action, Piece, copy_on_host, send};
 use crate::base::address::DeviceAddress;
 use crate::base::memory::HostMemory;
@@ -24,8 +28,8 @@ pub struct Stage {
     used: usize,
     /// Copies out of the buffer, to be made once the queue has been waited for.
     deliveries: Vec<Transfer>,
-    /// Device ranges, and where in the buffer each was fetched to.
-    prefetched: Vec<(Span, Address)>,
+    /// Device ranges, where in the buffer each was fetched to, and when.
+    prefetched: Vec<(Span, Address, Option<Arc<Operation>>)>,
     /// Set up for the first large copy; `None` inside if that was not possible.
     ring: Option<Option<Ring>>,
 }
@@ -45,7 +49,12 @@ impl Stage {
 
     /// # Safety
     /// The planes are valid on both sides until the queue has been waited for.
-    pub unsafe fn send(&mut self, pieces: &mut [Piece], planes: &[Transfer]) -> Result<()> {
+    pub unsafe fn send(
+        &mut self,
+        pieces: &mut [Piece],
+        planes: &[(Transfer, Label)],
+        stopwatch: &Stopwatch,
+    ) -> Result<()> {
         self.prefetched.clear();
         // Stable, so that of two pieces at one address the later still wins.
         pieces.sort_by_key(|piece| (is_upload(piece), piece.span().start));
@@ -55,19 +64,21 @@ impl Stage {
         while let [first, after @ ..] = rest {
             let (mut count, mut span) = (1, first.span());
             if first.size() > LARGEST_STAGED {
-                self.send_large(first)?;
+                stopwatch.time_copy(once(first.label), None, || self.send_large(first))?;
             } else {
                 let blank = first.site.blank && span.start >= written_to;
                 (count, span) = longest_run(first, after, blank || !is_upload(first));
-                self.send_run(&rest[..count], span)?;
+                self.send_run(&rest[..count], span, stopwatch)?;
             }
             if is_upload(first) {
                 written_to = written_to.max(span.end);
             }
             rest = &rest[count..];
         }
-        // SAFETY: the caller's promise.
-        planes.iter().try_for_each(|plane| unsafe { self.send_plane(plane) })
+        planes.iter().try_for_each(|(plane, label)| {
+            // SAFETY: the caller's promise.
+            stopwatch.time_copy(once(*label), None, || unsafe { self.send_plane(plane) })
+        })
     }
 
     fn send_large(&mut self, piece: &Piece) -> Result<()> {
@@ -99,7 +110,7 @@ impl Stage {
     }
 
     /// Moves pieces that all lie in `span`, on the device, with one transfer.
-    fn send_run(&mut self, run: &[Piece], span: Span) -> Result<()> {
+    fn send_run(&mut self, run: &[Piece], span: Span, stopwatch: &Stopwatch) -> Result<()> {
         let staged = self.take_room(span.size())?;
         for piece in run {
             let spot = staged + (piece.span().start - span.start);
@@ -113,8 +124,10 @@ impl Stage {
                 Action::Prefetch => {}
             }
         }
+        let mut prefetch = None;
         if matches!(run[0].action, Action::Prefetch) {
-            self.prefetched.push((span, staged));
+            prefetch = stopwatch.prefetch();
+            self.prefetched.push((span, staged, prefetch.clone()));
         }
         let transfer = if is_upload(&run[0]) {
             Transfer::linear(Direction::ToDevice, span.start, staged, span.size())
@@ -122,7 +135,8 @@ impl Stage {
             Transfer::linear(Direction::ToHost, staged, span.start, span.size())
         };
         // SAFETY: the span runs from one piece to another in the same allocation.
-        unsafe { send(self.queue, &Transfer { host_is_pinned: true, ..transfer }) }
+        let send = || unsafe { send(self.queue, &Transfer { host_is_pinned: true, ..transfer }) };
+        stopwatch.time_copy(run.iter().map(|piece| piece.label), prefetch, send)
     }
 
     /// Closes up the rows on the host's side, as many at a time as the buffer holds.
@@ -200,8 +214,12 @@ impl Stage {
 
     pub fn take_prefetched(&self, host: HostMemory, device: DeviceAddress) -> bool {
         let (device, size) = (device.0, host.size());
-        let found = self.prefetched.iter().find(|(span, _)| span.contains(Span::new(device, size)));
-        let Some((span, staged)) = found else { return false };
+        let found =
+            self.prefetched.iter().find(|(span, ..)| span.contains(Span::new(device, size)));
+        let Some((span, staged, prefetch)) = found else { return false };
+        Operation::current()
+            .zip(prefetch.as_ref())
+            .inspect(|(copy, earlier)| copy.inherit(earlier));
         let source = staged + (device - span.start);
         // SAFETY: the buffer holds the span, and the host's side was vouched for.
         unsafe { copy_on_host(&Transfer::linear(Direction::ToHost, host.start.0, source, size)) };

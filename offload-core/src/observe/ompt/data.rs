@@ -2,11 +2,14 @@
 
 use std::cell::Cell;
 use std::ffi::c_int;
+use std::mem::ManuallyDrop;
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use plugin_abi::{Address, Direction};
 
 use super::tool::Tool;
+use super::trace::{DataOperation, Details, Pending, Subject, Trace};
 use super::{caller, endpoint, new_id, region};
 use crate::observe::{Event, Phase};
 
@@ -36,6 +39,21 @@ thread_local! {
     // These belong to the running operation. Operations do not nest.
     static ID: Cell<u64> = const { Cell::new(0) };
     static CALLER: Cell<Address> = const { Cell::new(0) };
+    /// Tools use the target's data even outside a region.
+    static NO_REGION: Cell<u64> = const { Cell::new(0) };
+    static RECORD: Cell<ManuallyDrop<Option<Arc<Pending>>>> =
+        const { Cell::new(ManuallyDrop::new(None)) };
+}
+
+fn replace_record(record: Option<Arc<Pending>>) -> Option<Arc<Pending>> {
+    ManuallyDrop::into_inner(RECORD.replace(ManuallyDrop::new(record)))
+}
+
+/// The running operation's record, if it is traced.
+pub fn open_record() -> Option<Arc<Pending>> {
+    let record = replace_record(None);
+    replace_record(record.clone());
+    record
 }
 
 impl Operation {
@@ -72,19 +90,19 @@ impl Operation {
         Some(Self { kind, source, destination, bytes })
     }
 
-    pub fn report(self, tool: &Tool, phase: Phase) {
+    pub fn report(self, tool: &Tool, phase: Phase, device: c_int) {
         let (emi, plain) = (tool.data_op_emi(), tool.data_op());
-        if emi.is_none() && plain.is_none() {
+        let record = replace_record(None).inspect(|record| record.end());
+        if emi.is_none() && plain.is_none() && Trace::of(device).is_none() {
             return;
         }
         let region = region::current();
         if phase != Phase::End {
-            ID.set(0);
+            ID.set(if emi.is_some() { 0 } else { new_id() });
             CALLER.set(region.as_ref().map_or_else(caller::caller, |region| region.caller));
+            NO_REGION.set(0);
         }
-        // Tools read through this pointer even outside a region.
-        let no_region = Cell::new(0);
-        let target = region.as_ref().map_or(&no_region, |region| &region.data);
+        let target = || region.as_ref().map_or(NO_REGION.get(), |region| region.data.get());
         let target_task = match &region {
             Some(region) => region.target_task,
             None if caller::is_deferred() => (tool.task_data)(),
@@ -95,10 +113,32 @@ impl Operation {
         let silent = if kind == Kind::Delete { Phase::End } else { Phase::Begin };
         let (kind, caller) = (kind as c_int, CALLER.get());
         if let Some(callback) = emi {
-            let (at, data, id) = (endpoint(phase), target.as_ptr(), ID.with(Cell::as_ptr));
+            let data = region.as_ref().map_or(NO_REGION.with(Cell::as_ptr), |it| it.data.as_ptr());
+            let (at, id) = (endpoint(phase), ID.with(Cell::as_ptr));
             callback(at, target_task, data, id, kind, source, from, destination, to, bytes, caller);
         } else if let Some(callback) = plain.filter(|_| phase != silent) {
-            callback(target.get(), new_id(), kind, source, from, destination, to, bytes, caller);
+            callback(target(), ID.get(), kind, source, from, destination, to, bytes, caller);
+        }
+
+        let data = DataOperation {
+            id: ID.get(),
+            kind,
+            source,
+            source_device: from,
+            destination,
+            destination_device: to,
+            bytes,
+            end_time: 0,
+            caller,
+        };
+        let contents = (target(), Details { data });
+        if phase == Phase::End {
+            // An allocation has its address only now.
+            record.inspect(|record| record.revise(contents));
+        } else {
+            let end = region.and_then(|region| region.end_record());
+            let record = Pending::begin(device, Subject::Data, contents, end);
+            replace_record(record.filter(|_| phase == Phase::Begin));
         }
     }
 }

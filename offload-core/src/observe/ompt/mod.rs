@@ -5,15 +5,17 @@ mod data;
 mod devices;
 mod region;
 mod tool;
+mod trace;
 
 use std::ffi::c_int;
 
-use plugin_abi::Address;
+use plugin_abi::{Address, DeviceClass};
 
 pub use self::caller::on_behalf_of;
 use self::data::Operation;
 use self::tool::TOOL;
 pub use self::tool::{Client, admit};
+use self::trace::Trace;
 use super::{Change, Event, Observer, Phase};
 use crate::base::sync::{AtomicU64, Ordering};
 
@@ -22,6 +24,11 @@ pub static OBSERVER: Observer = Observer { start: tool::connect, handle, awaits_
 /// Where the program called the runtime, for [`on_behalf_of`]. Zero without a tool.
 pub fn caller() -> Address {
     TOOL.get().map_or(0, |_| caller::caller())
+}
+
+/// Whether the tool is collecting records of this device's work.
+pub fn is_tracing(device: usize) -> bool {
+    Trace::of(device as c_int).is_some_and(Trace::is_recording)
 }
 
 fn handle(device: usize, phase: Phase, event: &Event) {
@@ -35,10 +42,24 @@ fn handle(device: usize, phase: Phase, event: &Event) {
         (Event::Mapping(Change::Used | Change::Removed, _), _) => {}
         (&Event::Mapping(_, mapping), Some(region)) => region.remember(mapping),
         (Event::Entered { list, .. }, Some(region)) => region.report_maps(tool, list),
-        (&Event::Launch { teams, .. }, Some(region)) => {
-            region.report_submission(tool, phase, teams);
+        (&Event::Launch { teams, on, launch, .. }, Some(region)) => {
+            // On a CPU device libomp forms the teams, inside the kernel.
+            let granted = match on.class {
+                DeviceClass::Gpu => launch.blocks.into_iter().fold(1, u32::saturating_mul),
+                DeviceClass::Cpu => (teams as i32).max(1) as u32,
+            };
+            region.report_submission(tool, phase, device, [teams, granted]);
         }
-        (Event::DeviceOpened(identity), _) => devices::opened(tool, device, identity),
+        (&Event::Queued { id }, region) => {
+            if let Some(record) = data::open_record().or_else(|| region?.open_record()) {
+                record.await_times(id);
+            }
+        }
+        (&Event::Timed { id, interval }, _) => trace::add_times(id, interval),
+        (Event::AfterFork { is_child: true }, _) => {
+            Trace::all().into_iter().for_each(Trace::forget_records);
+        }
+        (Event::DeviceOpened(identity, facts), _) => devices::opened(tool, device, identity, facts),
         (&Event::ImageLoaded { id, bytes, .. }, _) => {
             devices::loaded(tool, device, id as u64, bytes);
         }
@@ -49,7 +70,7 @@ fn handle(device: usize, phase: Phase, event: &Event) {
         }
         _ => {
             if let Some(operation) = Operation::of(device, event) {
-                operation.report(tool, phase);
+                operation.report(tool, phase, device);
             }
         }
     }

@@ -5,10 +5,12 @@ use std::collections::BTreeMap;
 use std::ffi::{c_int, c_uint};
 use std::mem::ManuallyDrop;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use plugin_abi::Address;
 
 use super::tool::{Data, Tool};
+use super::trace::{Details, Kernel, Pending, Subject, Target};
 use super::{caller, endpoint, new_id};
 use crate::base::item::{Item, ItemList, MapType};
 use crate::base::libomp;
@@ -26,6 +28,9 @@ pub struct Region {
     submission: Cell<u64>,
     /// Those that it has counted, by host address.
     mappings: RefCell<BTreeMap<Address, Summary>>,
+    /// While the device is traced: the records of its end, and of its running launch.
+    end_record: RefCell<Option<Arc<Pending>>>,
+    launch_record: RefCell<Option<Arc<Pending>>>,
     outer: Option<Rc<Region>>,
 }
 
@@ -53,6 +58,8 @@ pub fn begin(tool: &Tool, device: c_int, kind: Construct, nowait: bool) {
         data: Cell::new(if tool.target_emi().is_some() { 0 } else { new_id() }),
         submission: Cell::new(0),
         mappings: RefCell::default(),
+        end_record: RefCell::default(),
+        launch_record: RefCell::default(),
         outer: current(),
     });
     CURRENT.with(|current| current.replace(Some(region.clone())));
@@ -83,13 +90,54 @@ impl Region {
         } else if let Some(callback) = tool.target() {
             callback(kind, endpoint(phase), device, task, self.data.get(), caller);
         }
+
+        if phase == Phase::End {
+            self.end_record.take().inspect(|record| record.end());
+            return;
+        }
+        // SAFETY: libomp gave the data of a task that is still alive, or null.
+        let (task, id) = (unsafe { task.as_ref() }.copied().unwrap_or(0), self.data.get());
+        let record = |phase| {
+            let target =
+                Target { kind, endpoint: endpoint(phase), device, task, target: id, caller };
+            Pending::begin(device, Subject::Target, (id, Details { target }), None)
+        };
+        // The first is complete as it is.
+        drop(record(Phase::Begin));
+        self.end_record.replace(record(Phase::End));
     }
 
-    pub fn report_submission(&self, tool: &Tool, phase: Phase, teams: u32) {
+    pub fn end_record(&self) -> Option<Arc<Pending>> {
+        self.end_record.borrow().clone()
+    }
+
+    pub fn open_record(&self) -> Option<Arc<Pending>> {
+        self.launch_record.borrow().clone()
+    }
+
+    pub fn report_submission(&self, tool: &Tool, phase: Phase, device: c_int, teams: [u32; 2]) {
+        let [requested_teams, granted_teams] = teams;
+        // It is dropped last, so that the tool reads it only after its callback.
+        let _ended = self.launch_record.take().inspect(|record| record.end());
         if let Some(callback) = tool.submit_emi() {
-            callback(endpoint(phase), self.data.as_ptr(), self.submission.as_ptr(), teams);
-        } else if let Some(callback) = tool.submit().filter(|_| phase == Phase::Begin) {
-            callback(self.data.get(), new_id(), teams);
+            callback(
+                endpoint(phase),
+                self.data.as_ptr(),
+                self.submission.as_ptr(),
+                requested_teams,
+            );
+        } else if phase == Phase::Begin {
+            self.submission.set(new_id());
+            if let Some(callback) = tool.submit() {
+                callback(self.data.get(), self.submission.get(), requested_teams);
+            }
+        }
+        if phase == Phase::Begin {
+            let id = self.submission.get();
+            let kernel = Kernel { id, requested_teams, granted_teams, end_time: 0 };
+            let contents = (self.data.get(), Details { kernel });
+            let record = Pending::begin(device, Subject::Kernel, contents, self.end_record());
+            self.launch_record.replace(record);
         }
     }
 

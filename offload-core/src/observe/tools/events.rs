@@ -27,20 +27,26 @@ pub fn forward(device: usize, phase: Phase, event: &Event) {
             send(&tools::Event::Allocate { host: span(host), device })
         }
         Event::Free { device } => send(&tools::Event::Free { device }),
-        Event::Copy { direction, host, device, name: item, strided: is_strided } => {
+        Event::Copy { direction, host, device, name: item, strided: is_strided, attaches } => {
             send(&tools::Event::Copy {
                 direction,
                 host: span(host),
                 device,
                 name: name(item),
                 is_strided,
+                attaches,
             })
         }
         Event::CopyFromPeer { .. } => send(&tools::Event::CopyFromPeer),
         Event::Fill(bytes) => send(&tools::Event::Fill(span(bytes))),
         Event::Launch { kernel, .. } => send(&tools::Event::Launch { kernel: kernel.into() }),
-        Event::DeviceOpened(identity) => {
-            send(&tools::Event::DeviceOpened { name: identity.name.as_rstr() })
+        Event::DeviceOpened(identity, facts) => send(&tools::Event::DeviceOpened {
+            name: identity.name.as_rstr(),
+            is_immediate: facts.immediate,
+        }),
+        Event::Queued { id } if library.needs.device_times => send(&tools::Event::Queued { id }),
+        Event::Timed { id, interval } if library.needs.device_times => {
+            send(&tools::Event::Timed { id, interval: interval.into() })
         }
         Event::ImageUnloaded { .. } => send(&tools::Event::ImageUnloaded),
         Event::Mapping(Change::Created, ref summary) => {

@@ -6,6 +6,7 @@
 //! - [`recording`] is the file of one recorded launch.
 //! - [`job`] finds a process's rank, and names its output files.
 
+pub mod clock;
 pub mod findings;
 pub mod job;
 pub mod observer;

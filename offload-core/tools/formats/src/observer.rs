@@ -27,6 +27,7 @@
 //! something new, add an event, and translate to it in the runtime's `observe/tools`.
 
 pub use abi_stable::std_types::{ROption, RSlice, RSliceMut, RStr, RString, RVec};
+use plugin_abi::extension::Interval;
 use plugin_abi::strict::{InspectorBox, MonitorBox, Wrapper};
 use plugin_abi::{Address, Direction};
 use xxhash_rust::const_xxh3::{xxh3_64, xxh3_64_with_seed};
@@ -69,6 +70,9 @@ pub struct Needs {
     pub synchronous_copies: bool,
     /// [`Event::Entered`] and [`Event::Released`] are sent, which takes time for each list item.
     pub mapping_details: bool,
+    /// Queued work is followed by [`Event::Timed`], and an immediate device's is done at its
+    /// [`Phase::End`]. Neither adds a wait.
+    pub device_times: bool,
     pub monitor: ROption<Monitoring>,
 }
 
@@ -150,6 +154,8 @@ pub enum Event<'a> {
         name: Name,
         /// Its rows lie apart. `host` has their total size, and starts at the first.
         is_strided: bool,
+        /// It attaches a pointer, so the device gets other bytes than those of `host`.
+        attaches: bool,
     },
     /// A copy from another device.
     CopyFromPeer,
@@ -163,6 +169,18 @@ pub enum Event<'a> {
     // The rest are instants.
     DeviceOpened {
         name: RStr<'a>,
+        /// It works in the host's memory, and has no queues.
+        is_immediate: bool,
+    },
+    /// The copy, fill or launch that this thread has begun is on a queue.
+    Queued {
+        id: u64,
+    },
+    /// Follows each `Queued`, on any thread and perhaps after its construct has ended.
+    Timed {
+        id: u64,
+        /// When it ran, by [`crate::clock::now`]. Nothing if the plugin could not tell.
+        interval: ROption<Interval>,
     },
     /// A library is being closed, so each [`Location`] and [`Name`] seen so far may get a new meaning.
     ImageUnloaded,

@@ -9,6 +9,13 @@ use serde::{Deserialize, Serialize};
 /// each new [`Summary`] there, as JSON, on a connection of its own.
 pub const SOCKET_VARIABLE: &str = "OFFLOAD_PROFILE_SOCKET";
 
+// What the estimates assume. Times are in nanoseconds.
+/// Sixteen lanes of PCIe 4.0 carry 31.5 GB/s, of which transfers get about four fifths.
+pub const PCIE_BYTES_PER_NANOSECOND: u64 = 25;
+pub const PCIE_LATENCY: u64 = 5000;
+/// How long a GPU stands idle between two kernels if the host waits for the first.
+pub const USUAL_COST_OF_A_WAIT: u64 = 5000;
+
 #[derive(Serialize, Deserialize, Default)]
 pub struct Summary {
     /// The program's name, with its rank or process id.
@@ -24,6 +31,21 @@ pub struct Summary {
     pub sites: Vec<SiteTotals>,
     /// The largest saving comes first.
     pub advice: Vec<Advice>,
+    /// `None` if run-ahead was on, or could change nothing.
+    #[serde(default)]
+    pub run_ahead: Option<RunAhead>,
+}
+
+/// An estimate of what the process would gain from run-ahead.
+#[derive(Serialize, Deserialize, Clone, Copy, Default)]
+pub struct RunAhead {
+    /// The calls that gave the device work and waited for it.
+    pub waits: u64,
+    /// Those of them that gave nothing back to the host.
+    pub needless_waits: u64,
+    pub saving_ns: u64,
+    /// Otherwise no GPU was used, and the saving rests on [`USUAL_COST_OF_A_WAIT`].
+    pub is_from_device_times: bool,
 }
 
 impl Summary {
@@ -48,6 +70,12 @@ pub struct SiteTotals {
     pub bytes_to_device: u64,
     pub bytes_to_host: u64,
     pub allocations: u64,
+    /// The device's time for its copies and fills.
+    #[serde(default)]
+    pub copy_ns: u64,
+    /// What its copies on devices in the host's own memory would take over PCIe.
+    #[serde(default)]
+    pub pcie_estimate_ns: u64,
 }
 
 /// One kind of waste, in one list item of one site.

@@ -25,8 +25,7 @@ extern "C" fn start(runtime: &'static Runtime) -> Needs {
     // Before glibc 2.35, the first use of any thread-local of a library takes the loader's lock.
     thread_local!(static FIRST_USE: Cell<u8> = const { Cell::new(0) });
     FIRST_USE.with(|cell| _ = std::hint::black_box(cell));
-    profile::start();
-    check::start()
+    Needs { device_times: profile::start(), ..check::start() }
 }
 
 extern "C" fn observe(device: usize, phase: Phase, event: &Event) {

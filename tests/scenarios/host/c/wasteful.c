@@ -56,6 +56,19 @@ static void settles(void) {
   }
 }
 
+// The pointer's host value is the same at each attachment, but that is not what is sent.
+static void attaches(void) {
+  struct {
+    double *values;
+  } holder = {in};
+#pragma omp target data map(holder)
+  for (int step = 0; step < 200; step++) {
+    in[0] = step + 1;
+#pragma omp target map(to : holder.values[0 : 1 + step])
+    holder.values[0] = 0;
+  }
+}
+
 static void small_region(void) {
   int ran = 0;
 #pragma omp target map(ran)
@@ -95,6 +108,8 @@ int main(int argc, char **argv) {
     wastes_nothing();
   if (is_case(argc, argv, "settles"))
     settles();
+  if (is_case(argc, argv, "attaches"))
+    attaches();
   if (is_case(argc, argv, "long"))
     runs_long(atol(argv[2]));
   if (is_case(argc, argv, "threads")) {

@@ -3,7 +3,10 @@
 use std::cmp::Reverse;
 use std::fmt::Write;
 
-use offload_formats::profile::{Advice, SiteTotals, Summary};
+use offload_formats::profile::{
+    Advice, PCIE_BYTES_PER_NANOSECOND, PCIE_LATENCY, RunAhead, SiteTotals, Summary,
+    USUAL_COST_OF_A_WAIT,
+};
 
 use crate::style::{self, HEADING, plain, time};
 
@@ -11,6 +14,8 @@ const MAX_SITES: usize = 30;
 const MAX_ADVICE: usize = 10;
 /// Advice must save this part of the time spent offloading.
 const LEAST_SAVING: f64 = 0.001;
+/// Run-ahead is for loops of constructs.
+const FEWEST_NEEDLESS_WAITS: u64 = 100;
 
 /// Prints all of them in one write, so that the reports of a job's ranks do not interleave.
 pub fn print(summaries: &[Summary]) {
@@ -36,6 +41,8 @@ fn write_summary(text: &mut String, summary: &Summary) -> std::fmt::Result {
         time(summary.elapsed_ns)
     )?;
     write_table(text, &summary.sites)?;
+    write_pcie_estimate(text, &summary.sites)?;
+    summary.run_ahead.iter().try_for_each(|gain| write_run_ahead(text, gain, total))?;
 
     let worthwhile = |advice: &&Advice| advice.saving_ns as f64 >= LEAST_SAVING * total as f64;
     let mut advice = summary.advice.iter().filter(worthwhile).take(MAX_ADVICE).peekable();
@@ -83,6 +90,46 @@ fn write_summary(text: &mut String, summary: &Summary) -> std::fmt::Result {
         )?;
     }
     Ok(())
+}
+
+fn write_pcie_estimate(text: &mut String, sites: &[SiteTotals]) -> std::fmt::Result {
+    let total: u64 = sites.iter().map(|site| site.pcie_estimate_ns).sum();
+    let most = sites.iter().max_by_key(|site| site.pcie_estimate_ns);
+    let Some(most) = most.filter(|_| total > 0) else { return Ok(()) };
+    writeln!(
+        text,
+        "\nEstimate: over PCIe the copies would take about {}, {} of it at {}\n  \
+         note: that assumes {PCIE_BYTES_PER_NANOSECOND} GB/s and {} a transfer; here they took {}",
+        time(total),
+        time(most.pcie_estimate_ns),
+        label(most),
+        time(PCIE_LATENCY),
+        time(sites.iter().map(|site| site.copy_ns).sum())
+    )
+}
+
+fn write_run_ahead(text: &mut String, gain: &RunAhead, total: u64) -> std::fmt::Result {
+    let RunAhead { waits, needless_waits, saving_ns, is_from_device_times } = *gain;
+    // A GPU's kernels would be shorter than the CPU's, and its waits a larger share.
+    let least_share = if is_from_device_times { 10. * LEAST_SAVING } else { LEAST_SAVING };
+    if needless_waits < FEWEST_NEEDLESS_WAITS || (saving_ns as f64) < least_share * total as f64 {
+        return Ok(());
+    }
+    let saving = time(saving_ns);
+    match is_from_device_times {
+        true => writeln!(text, "\nEstimate: run-ahead would save about {saving}"),
+        false => writeln!(
+            text,
+            "\nEstimate: on a GPU, run-ahead would save about {saving}, at {} a wait",
+            time(USUAL_COST_OF_A_WAIT)
+        ),
+    }?;
+    writeln!(
+        text,
+        "  note: {needless_waits} of {waits} waits are for constructs that copy nothing back\n  \
+         help: try `offload run --run-ahead`, unless the kernels print or the program uses device \
+         addresses"
+    )
 }
 
 fn write_table(text: &mut String, sites: &[SiteTotals]) -> std::fmt::Result {

@@ -93,6 +93,7 @@ pub fn start() -> Needs {
         synchronous_copies: true,
         mapping_details: true,
         monitor: ROption::RSome(monitor::MONITORING),
+        ..Needs::default()
     }
 }
 

@@ -6,22 +6,24 @@ use std::sync::atomic::Ordering;
 
 use offload_formats::observer::{Directive, Event, Location, Mapping, Name, Span};
 use plugin_abi::Direction;
+use plugin_abi::extension::Interval;
+use rustc_hash::FxHashMap;
 
 use super::fingerprint::Fingerprint;
+use super::totals::NameId;
 use super::{Nanoseconds, USES_BEGUN, USES_ENDED};
-
-/// A copy's fixed cost, as a number of bytes that would take as long to move.
-const COPY_OVERHEAD: usize = 4096;
 
 #[derive(Clone, Copy)]
 pub enum Action {
     Mapped,
     Unmapped,
-    /// A strided copy is not comparable: its span has the right size, but holds other bytes.
+    /// A strided copy or an attachment is not comparable: its span holds other bytes than it moves.
     Copy {
         direction: Direction,
         is_comparable: bool,
     },
+    Fill,
+    CopyFromPeer,
 }
 
 /// One thing that a call did to one list item.
@@ -30,13 +32,16 @@ pub struct Operation {
     pub action: Action,
     pub host: Span,
     pub name: Name,
+    /// Set when its call has ended.
+    pub name_id: NameId,
     /// [`USES_BEGUN`] and [`USES_ENDED`] at that moment.
     pub uses_begun: u64,
     pub uses_ended: u64,
     pub fingerprint: Option<Fingerprint>,
-    /// A copy's share of its call's time.
-    pub start: Nanoseconds,
-    pub duration: Nanoseconds,
+    /// When the device worked on it, if that is known.
+    pub interval: Option<Interval>,
+    /// What the program would save without it.
+    pub cost: Nanoseconds,
 }
 
 impl Operation {
@@ -85,6 +90,15 @@ impl CallKind {
     }
 }
 
+/// The time that one thread spends in a call.
+#[derive(Clone, Copy, Default)]
+pub struct Part {
+    pub thread: i32,
+    pub start: Nanoseconds,
+    /// Zero until it has ended.
+    pub end: Nanoseconds,
+}
+
 #[derive(Default)]
 pub struct Call {
     /// The call whose CPU kernel made this one.
@@ -92,15 +106,24 @@ pub struct Call {
     pub device: usize,
     pub kind: CallKind,
     pub location: Location,
-    pub start: Nanoseconds,
-    /// Zero until it has ended.
-    pub end: Nanoseconds,
+    pub is_nowait: bool,
+    /// Its device has no queues, so the host's clock times the work.
+    pub is_immediate: bool,
+    /// An index into the totals, set when it has ended.
+    pub site: usize,
+    pub part: Part,
+    /// A construct that stays in flight is submitted in one part, and completed in another.
+    pub earlier_parts: Vec<Part>,
     pub operations: Vec<Operation>,
+    /// The index of the copy or fill that has begun.
+    open_transfer: Option<usize>,
+    transfer_start: Nanoseconds,
+    /// The ids of the times that have yet to come, each with its operation or else for the kernel.
+    awaited: Vec<(u64, Option<usize>)>,
     /// Its kernel's name, which is empty if it has none.
     pub kernel: String,
-    pub kernel_start: Nanoseconds,
-    pub kernel_end: Nanoseconds,
-    operations_before_kernel: usize,
+    /// By the device's clock, or failing that from the launch's beginning to its end.
+    pub kernel_interval: Interval,
     pub is_in_kernel: bool,
     pub allocations: u64,
     frees: u64,
@@ -114,24 +137,18 @@ pub struct Call {
 
 impl Call {
     /// Reuses this record, and the capacity of its lists, for a call that begins with `event`.
-    pub fn restart(
-        &mut self,
-        outer: Option<Box<Call>>,
-        device: usize,
-        event: &Event,
-        start: Nanoseconds,
-    ) {
-        let location = match *event {
-            Event::Construct { location, .. } => location,
-            _ => Location::default(),
+    pub fn restart(&mut self, outer: Option<Box<Call>>, device: usize, event: &Event) {
+        let (location, is_nowait) = match *event {
+            Event::Construct { location, nowait, .. } => (location, nowait),
+            _ => (Location::default(), false),
         };
-        let (mut operations, mut kernel) =
-            (std::mem::take(&mut self.operations), std::mem::take(&mut self.kernel));
+        let Self { mut operations, mut kernel, mut awaited, .. } = std::mem::take(self);
         operations.clear();
         kernel.clear();
-        let kind = CallKind::of(event);
-        *self =
-            Self { outer, device, kind, location, start, operations, kernel, ..Self::default() };
+        awaited.clear();
+        (self.operations, self.kernel, self.awaited) = (operations, kernel, awaited);
+        (self.outer, self.device, self.kind) = (outer, device, CallKind::of(event));
+        (self.location, self.is_nowait) = (location, is_nowait);
     }
 
     /// Whether the end of this event is the end of the call.
@@ -147,19 +164,33 @@ impl Call {
             uses_begun: USES_BEGUN.load(Ordering::Relaxed),
             uses_ended: USES_ENDED.load(Ordering::Relaxed),
             fingerprint: None,
-            start: 0,
-            duration: 0,
+            name_id: NameId::default(),
+            interval: None,
+            cost: 0,
         });
+    }
+
+    /// The last operation is a copy or a fill, which begins now.
+    pub fn begin_transfer(&mut self, now: Nanoseconds) {
+        (self.open_transfer, self.transfer_start) = (Some(self.operations.len() - 1), now);
+    }
+
+    pub fn end_transfer(&mut self, now: Nanoseconds) {
+        let Some(index) = self.open_transfer.take() else { return };
+        // On a queue it has only been asked for.
+        if self.is_immediate {
+            self.operations[index].interval =
+                Some(Interval { start: self.transfer_start, end: now });
+        }
     }
 
     pub fn begin_kernel(&mut self, name: &str, now: Nanoseconds) {
         self.kernel.push_str(name);
-        (self.kernel_start, self.operations_before_kernel, self.is_in_kernel) =
-            (now, self.operations.len(), true);
+        (self.kernel_interval.start, self.is_in_kernel) = (now, true);
     }
 
     pub fn end_kernel(&mut self, now: Nanoseconds) {
-        (self.kernel_end, self.is_in_kernel) = (now, false);
+        (self.kernel_interval.end, self.is_in_kernel) = (now, false);
     }
 
     /// How many allocations, or else how many frees, it has made.
@@ -184,26 +215,22 @@ impl Call {
         *self.memory_calls(event) += 1;
     }
 
-    /// Gives the copies their times, end to end, in the time before the kernel and the time after it.
-    pub fn share_out_time(&mut self) {
-        if self.kernel.is_empty() {
-            (self.kernel_start, self.kernel_end) = (self.end, self.end);
-            self.operations_before_kernel = self.operations.len();
-        }
-        let (before, after) = self.operations.split_at_mut(self.operations_before_kernel);
-        share_out(before, self.start + self.profiler_time, self.kernel_start);
-        share_out(after, self.kernel_end, self.end);
+    /// The kernel or copy that has begun is on a queue, and its time will come under this id.
+    pub fn await_time(&mut self, id: u64) {
+        self.awaited.push((id, self.open_transfer));
     }
-}
 
-fn share_out(operations: &mut [Operation], mut start: Nanoseconds, end: Nanoseconds) {
-    let is_copy = |operation: &Operation| matches!(operation.action, Action::Copy { .. });
-    let weight = |copy: &Operation| copy.host.size + COPY_OVERHEAD;
-    let total: usize = operations.iter().filter(|copy| is_copy(copy)).map(weight).sum();
-    let rate = end.saturating_sub(start) as f64 / total as f64;
-    for copy in operations.iter_mut().filter(|copy| is_copy(copy)) {
-        (copy.start, copy.duration) = (start, (rate * weight(copy) as f64) as Nanoseconds);
-        start += copy.duration;
+    /// Takes its own from the times that have come. Returns whether it has them all.
+    pub fn take_times(&mut self, times: &mut FxHashMap<u64, Option<Interval>>) -> bool {
+        while let Some(&(id, transfer)) = self.awaited.last() {
+            let Some(interval) = times.remove(&id) else { return false };
+            match transfer {
+                Some(index) => self.operations[index].interval = interval,
+                None => self.kernel_interval = interval.unwrap_or(self.kernel_interval),
+            }
+            self.awaited.pop();
+        }
+        true
     }
 }
 

@@ -4,15 +4,17 @@
 //! no lock. When that ends, the thread adds it to the process's [`Profile`], which updates the
 //! totals, looks for waste, and extends the timeline. The file is saved twice a second, and at exit.
 //!
-//! Copies are not waited for one by one, which would slow a GPU program down. They divide among
-//! them, by size, the time that their construct spent before or after its kernel.
+//! Times come from the device's own clock, and nothing waits for them. Those of queued work can
+//! arrive after their call has ended, so the profile keeps ended calls in line until they have.
 
 mod advice;
 mod call;
+mod estimates;
 mod file;
 mod fingerprint;
 mod timeline;
 mod totals;
+mod transfers;
 mod waste;
 
 use std::os::linux::net::SocketAddrExt;
@@ -21,10 +23,12 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering};
 use std::sync::{Mutex, PoisonError};
 
-use offload_formats::observer::{Event, PROFILE_VARIABLE, Phase};
+use offload_formats::clock;
+use offload_formats::observer::{Event, Name, PROFILE_VARIABLE, Phase, Span};
 use offload_formats::profile::SOCKET_VARIABLE;
 use once_cell::race::OnceBox;
 use plugin_abi::Direction;
+use plugin_abi::extension::Interval;
 
 use self::call::{Action, Call, Operation};
 use self::fingerprint::Fingerprint;
@@ -39,6 +43,7 @@ struct Profiler {
     socket: Option<SocketAddr>,
     /// Shorter events are counted, but left out of the timeline.
     shortest_event: Nanoseconds,
+    runs_ahead: bool,
     /// The monotonic clock when profiling began.
     epoch: Nanoseconds,
     /// Never null, and never freed. The child of a fork gets a new one, because it writes a file of
@@ -55,9 +60,10 @@ static PROFILER: OnceBox<Profiler> = OnceBox::new();
 static USES_BEGUN: AtomicU64 = AtomicU64::new(0);
 static USES_ENDED: AtomicU64 = AtomicU64::new(0);
 
-/// Starts the profiler, if the environment asks for it.
-pub fn start() {
-    let Some(path) = runtime::read_path(PROFILE_VARIABLE) else { return };
+/// Starts the profiler, if the environment asks for it, and says whether it does.
+pub fn start() -> bool {
+    let Some(path) = runtime::read_path(PROFILE_VARIABLE) else { return false };
+    let runs_ahead = runtime::read_flag("OFFLOAD_RUN_AHEAD").unwrap_or(false);
     let microseconds = runtime::read_number("LIBOMPTARGET_PROFILE_GRANULARITY").unwrap_or(0);
     PROFILER.get_or_init(|| {
         Box::new(Profiler {
@@ -66,10 +72,12 @@ pub fn start() {
                 .ok()
                 .and_then(|name| SocketAddr::from_abstract_name(name).ok()),
             shortest_event: Nanoseconds::from(microseconds) * 1000,
-            epoch: monotonic_clock(),
+            runs_ahead,
+            epoch: clock::now(),
             profile: AtomicPtr::new(Box::into_raw(Box::default())),
         })
     });
+    true
 }
 
 #[inline]
@@ -80,8 +88,23 @@ pub fn observe(device: usize, phase: Phase, event: &Event) {
         (Phase::End, _) => call::with_current(|current| profiler.end(current, event)),
         (_, Event::Mapped(mapping)) => call::note(Action::Mapped, mapping),
         (_, Event::Unmapped(mapping)) => call::note(Action::Unmapped, mapping),
-        (_, Event::DeviceOpened { name }) => {
-            profiler.with_profile(|profile| profile.timeline.name_device(device, name));
+        (_, &Event::DeviceOpened { name, is_immediate }) => {
+            let is_pointless = profiler.runs_ahead || runtime::requires_unified_memory();
+            profiler.with_profile(|profile| {
+                profile.timeline.name_device(device, &name);
+                profile.queued_devices.extend((!is_immediate).then_some(device));
+                profile.run_ahead.is_pointless |= is_pointless;
+            });
+        }
+        (_, &Event::Queued { id }) => {
+            call::with_current(|call| call.iter_mut().for_each(|call| call.await_time(id)));
+        }
+        (_, &Event::Timed { id, interval }) => {
+            let interval = interval.into_option().map(|Interval { start, end }| {
+                let [start, end] = [start, end].map(|time| time.saturating_sub(profiler.epoch));
+                Interval { start, end }
+            });
+            profiler.with_profile(|profile| profile.add_time(id, interval));
         }
         (_, Event::ImageUnloaded) => profiler.with_profile(Profile::forget_addresses),
         (_, Event::AfterFork { is_child: true }) => {
@@ -90,14 +113,6 @@ pub fn observe(device: usize, phase: Phase, event: &Event) {
         (_, Event::Exit) => profiler.with_profile(Profile::finish),
         _ => {}
     }
-}
-
-/// A construct reads it up to eight times, and `Instant`'s arithmetic would cost more than the reading.
-fn monotonic_clock() -> Nanoseconds {
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: it only stores the time.
-    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &raw mut time) };
-    time.tv_sec as Nanoseconds * 1_000_000_000 + time.tv_nsec as Nanoseconds
 }
 
 fn uses_device_memory(event: &Event) -> bool {
@@ -112,7 +127,7 @@ fn uses_device_memory(event: &Event) -> bool {
 
 impl Profiler {
     fn now(&self) -> Nanoseconds {
-        monotonic_clock() - self.epoch
+        clock::now() - self.epoch
     }
 
     /// Runs `work` under the profile's lock.
@@ -137,8 +152,9 @@ impl Profiler {
         let call = match current {
             Some(call) if !call.is_in_kernel && !matches!(event, Event::Construct { .. }) => call,
             _ => {
-                let mut call = self.with_profile(Profile::spare_call);
-                call.restart(current.take(), device, event, self.now());
+                let outer = current.take();
+                let mut call = self.with_profile(|profile| profile.new_call(outer, device, event));
+                call.part.start = self.now();
                 current.insert(call)
             }
         };
@@ -147,12 +163,22 @@ impl Profiler {
             Event::Allocate { .. } | Event::Free { .. } => {
                 call.begin_memory_call(event, || self.now());
             }
-            Event::Copy { direction, host, name, is_strided, .. } => {
-                call.add(Action::Copy { direction, is_comparable: !is_strided }, host, name);
+            Event::Copy { direction, host, name, is_strided, attaches, .. } => {
+                let is_comparable = !is_strided && !attaches;
+                call.add(Action::Copy { direction, is_comparable }, host, name);
                 // This cannot wait, because the construct may copy other bytes back to the same place.
                 if direction == Direction::ToDevice {
                     self.fingerprint(call, call.operations.len() - 1);
                 }
+                call.begin_transfer(self.now());
+            }
+            Event::Fill(span) => {
+                call.add(Action::Fill, span, Name::default());
+                call.begin_transfer(self.now());
+            }
+            Event::CopyFromPeer => {
+                call.add(Action::CopyFromPeer, Span { start: 0, size: 0 }, Name::default());
+                call.begin_transfer(self.now());
             }
             _ => {}
         }
@@ -165,6 +191,9 @@ impl Profiler {
         let Some(call) = current else { return };
         match *event {
             Event::Launch { .. } => call.end_kernel(self.now()),
+            Event::Copy { .. } | Event::Fill(_) | Event::CopyFromPeer => {
+                call.end_transfer(self.now())
+            }
             Event::Allocate { .. } | Event::Free { .. } => {
                 call.end_memory_call(event, || self.now());
             }
@@ -172,7 +201,7 @@ impl Profiler {
         }
         let Some(mut call) = current.take_if(|call| call.began_with(event)) else { return };
         *current = call.outer.take();
-        call.end = self.now();
+        call.part.end = self.now();
         for index in 0..call.operations.len() {
             if call.operations[index].is_copy(Direction::ToHost) {
                 self.fingerprint(&mut call, index);
@@ -191,14 +220,14 @@ impl Profiler {
         };
         let mut fingerprint = Fingerprint::sample(host);
         let is_wanted = |profile: &mut Profile| {
-            profile.waste.wants_whole(call.device, operation, &fingerprint, call.start)
+            profile.waste.wants_whole(call.device, operation, &fingerprint, call.part.start)
         };
         if !fingerprint.is_whole() && self.with_profile(is_wanted) {
             let start = self.now();
             fingerprint.complete(host);
             let spent = self.now() - start;
             self.with_profile(|profile| profile.waste.hashing_time += spent);
-            if call.end == 0 {
+            if call.part.end == 0 {
                 call.profiler_time += spent;
             }
         }

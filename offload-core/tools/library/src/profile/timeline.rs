@@ -6,6 +6,7 @@ use std::os::unix::net::UnixStream;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use offload_formats::profile::Summary;
+use plugin_abi::extension::Interval;
 use rustc_hash::FxHashMap;
 use serde_json::json;
 
@@ -32,8 +33,10 @@ pub struct Timeline {
     events_written: u64,
     brief_copies: u64,
     devices: FxHashMap<usize, String>,
-    /// By thread and device. A device has a track for each thread, since their work may overlap.
-    tracks: FxHashMap<(i32, Option<usize>), usize>,
+    tracks: usize,
+    thread_tracks: FxHashMap<i32, usize>,
+    /// By thread and device, each with the end of its last work. Work that overlaps needs several.
+    device_tracks: FxHashMap<(i32, usize), Vec<(usize, Nanoseconds)>>,
 }
 
 impl Timeline {
@@ -58,7 +61,9 @@ impl Timeline {
             events_written: 0,
             brief_copies: 0,
             devices: FxHashMap::default(),
-            tracks: FxHashMap::default(),
+            tracks: 0,
+            thread_tracks: FxHashMap::default(),
+            device_tracks: FxHashMap::default(),
         }
     }
 
@@ -66,45 +71,66 @@ impl Timeline {
         self.devices.insert(device, format!(" ({name})"));
     }
 
-    /// The calling thread's own track, and its track on `device`.
-    pub fn tracks(&mut self, device: usize) -> [usize; 2] {
+    pub fn this_thread(&self) -> i32 {
         thread_local! {
             /// This thread's id, with the process in which it was read: a fork changes it.
             static THREAD: Cell<(u32, i32)> = const { Cell::new((0, 0)) };
-        }
-        if self.events >= MAX_EVENTS {
-            return [0; 2];
         }
         if THREAD.get().0 != self.process {
             // SAFETY: it only returns a number.
             THREAD.set((self.process, unsafe { libc::gettid() }));
         }
-        let (_, thread) = THREAD.get();
-        [None, Some(device)].map(|device| {
-            let number = self.tracks.len() + 1;
-            *self.tracks.entry((thread, device)).or_insert_with(|| {
-                let on = |device| format!("device {device}{}, ", self.devices.get(&device).map_or("", String::as_str));
-                let name = format!("{}thread {thread}", device.map(on).unwrap_or_default());
-                let event = json!({"ph": "M", "name": "thread_name", "pid": self.process, "tid": number, "args": {"name": name}});
-                self.pending += &format!(",\n{event}");
-                self.events += 1;
-                number
-            })
-        })
+        THREAD.get().1
+    }
+
+    pub fn thread_track(&mut self, thread: i32) -> usize {
+        match self.thread_tracks.get(&thread) {
+            Some(&track) => track,
+            None if self.events >= MAX_EVENTS => 0,
+            None => {
+                let track = self.new_track(format!("thread {thread}"));
+                *self.thread_tracks.entry(thread).or_insert(track)
+            }
+        }
+    }
+
+    /// One of the thread's tracks on the device that is free for `work`.
+    pub fn device_track(&mut self, thread: i32, device: usize, work: Interval) -> usize {
+        if self.events >= MAX_EVENTS {
+            return 0;
+        }
+        let tracks = self.device_tracks.entry((thread, device)).or_default();
+        let count = tracks.len();
+        if let Some((track, end)) = tracks.iter_mut().find(|(_, end)| *end <= work.start) {
+            *end = work.end;
+            return *track;
+        }
+        let name = self.devices.get(&device).map_or("", String::as_str);
+        let further = if count > 0 { format!(", track {}", count + 1) } else { String::new() };
+        let track = self.new_track(format!("device {device}{name}, thread {thread}{further}"));
+        self.device_tracks.entry((thread, device)).or_default().push((track, work.end));
+        track
+    }
+
+    fn new_track(&mut self, name: String) -> usize {
+        self.tracks += 1;
+        self.events += 1;
+        let event = json!({"ph": "M", "name": "thread_name", "pid": self.process, "tid": self.tracks, "args": {"name": name}});
+        self.pending += &format!(",\n{event}");
+        self.tracks
     }
 
     /// `name` and `place` are already JSON. This runs for every event, so it avoids `format!`.
-    #[expect(clippy::too_many_arguments, reason = "they are the event's fields")]
     pub fn add(
         &mut self,
         track: usize,
-        start: Nanoseconds,
-        duration: Nanoseconds,
+        Interval { start, end }: Interval,
         category: &str,
         name: &str,
         place: &str,
         bytes: Option<u64>,
     ) {
+        let duration = end - start;
         if duration < self.profiler.shortest_event {
             return;
         }

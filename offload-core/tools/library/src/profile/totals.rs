@@ -1,25 +1,33 @@
 //! A process's profile: the totals for each source line, and the summary that is made from them.
 
+use std::borrow::Cow;
 use std::cmp::Reverse;
+use std::collections::VecDeque;
 
-use offload_formats::observer::{Directive, Location, Name};
+use offload_formats::observer::{Directive, Event, Location, Name};
 use offload_formats::profile::{Advice, SiteTotals, Summary};
 use plugin_abi::Direction;
+use plugin_abi::extension::Interval;
 use rustc_hash::FxHashMap;
 use serde_json::json;
 
 use super::advice::{self, Source};
-use super::call::{Action, Call, CallKind};
+use super::call::{Action, Call, CallKind, Operation, Part};
+use super::estimates::{self, RunAheadModel};
 use super::timeline::Timeline;
 use super::waste::{SiteItem, Waste};
-use super::{Nanoseconds, Profiler};
+use super::{Nanoseconds, Profiler, transfers};
 use crate::runtime;
 
 /// How often the file is saved, and so how much a process that is killed can lose.
 const SAVE_INTERVAL: Nanoseconds = 500_000_000;
+/// How many calls may stand in line behind one whose times have not come.
+const MAX_ENDED: usize = 100_000;
+/// How many of a transfer's list items are named in the timeline.
+const MAX_NAMES: usize = 4;
 
 /// An index into the names of list items that a [`Profile`] has seen.
-#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct NameId(usize);
 
 /// A directive in the source, or all calls of one routine.
@@ -48,6 +56,13 @@ pub struct Profile {
     profiler: &'static Profiler,
     pub timeline: Timeline,
     pub waste: Waste,
+    pub run_ahead: RunAheadModel,
+    /// The devices that are not immediate.
+    pub queued_devices: Vec<usize>,
+    /// The calls that have ended but are not yet counted, and the times that they have yet to take.
+    ended: VecDeque<Box<Call>>,
+    times: FxHashMap<u64, Option<Interval>>,
+    order: Vec<(Interval, usize)>,
     sites: Vec<Site>,
     site_numbers: FxHashMap<(String, CallKind, String), usize>,
     /// Each name, plain and as JSON.
@@ -71,6 +86,11 @@ impl Profile {
             profiler,
             timeline: Timeline::new(profiler),
             waste: Waste::default(),
+            run_ahead: RunAheadModel::default(),
+            queued_devices: Vec::new(),
+            ended: VecDeque::new(),
+            times: FxHashMap::default(),
+            order: Vec::new(),
             sites: Vec::new(),
             site_numbers: FxHashMap::default(),
             names: Vec::new(),
@@ -83,8 +103,18 @@ impl Profile {
         }
     }
 
-    pub fn spare_call(&mut self) -> Box<Call> {
-        self.spare_calls.pop().unwrap_or_default()
+    /// The record for a call that this thread begins with `event`.
+    pub fn new_call(
+        &mut self,
+        outer: Option<Box<Call>>,
+        device: usize,
+        event: &Event,
+    ) -> Box<Call> {
+        let mut call = self.spare_calls.pop().unwrap_or_default();
+        call.restart(outer, device, event);
+        call.is_immediate = !self.queued_devices.contains(&device);
+        call.part.thread = self.timeline.this_thread();
+        call
     }
 
     pub fn forget_addresses(&mut self) {
@@ -92,70 +122,84 @@ impl Profile {
         self.names_at.clear();
     }
 
-    /// Adds a call that has ended to the totals, the search for waste, and the timeline.
+    /// Takes a call that has ended. Its compiler's strings are read now, while they are sure to exist.
     pub fn add(&mut self, mut call: Box<Call>) {
-        call.share_out_time();
-        let number = self.site_of(&call);
-        let [thread, device] = self.timeline.tracks(call.device);
-        let site = &mut self.sites[number];
-        let (time, kernel_time) = (call.end - call.start, call.kernel_end - call.kernel_start);
-        site.totals.calls += 1;
-        site.totals.ns += time - call.profiler_time;
-        site.totals.allocations += call.allocations;
-        let (title, place) = (&site.title_json, &site.place_json);
-        self.timeline.add(thread, call.start, time, "construct", title, place, None);
-        if !call.kernel.is_empty() {
-            site.totals.kernels += 1;
-            site.totals.kernel_ns += kernel_time;
-            self.timeline.add(
-                device,
-                call.kernel_start,
-                kernel_time,
-                "kernel",
-                &site.kernel_json,
-                place,
-                None,
-            );
+        call.site = self.site_of(&call);
+        for operation in &mut call.operations {
+            operation.name_id = self.name_of(operation.name);
+        }
+        self.ended.push_back(call);
+        self.count_timed_calls();
+    }
+
+    pub fn add_time(&mut self, id: u64, interval: Option<Interval>) {
+        self.times.insert(id, interval);
+        self.count_timed_calls();
+    }
+
+    /// The search for waste needs the calls in order, so one that lacks a time holds up the rest.
+    fn count_timed_calls(&mut self) {
+        loop {
+            let cannot_wait = self.is_finished || self.ended.len() > MAX_ENDED;
+            let is_due = |call: &mut Box<Call>| call.take_times(&mut self.times) || cannot_wait;
+            let Some(mut call) = self.ended.pop_front_if(is_due) else { return };
+            self.count(&mut call);
+            if call.part.end >= self.next_save || self.is_finished && self.ended.is_empty() {
+                self.save();
+            }
+            self.spare_calls.push(call);
+        }
+    }
+
+    /// Adds a call to the totals, the timeline, the search for waste and the estimates.
+    fn count(&mut self, call: &mut Call) {
+        let Site { totals, title_json, place_json: place, kernel_json, .. } =
+            &mut self.sites[call.site];
+        let mut host_time = 0;
+        for &Part { thread, start, end } in call.earlier_parts.iter().chain([&call.part]) {
+            let track = self.timeline.thread_track(thread);
+            self.timeline.add(track, Interval { start, end }, "construct", title_json, place, None);
+            host_time += end - start;
         }
 
+        let kernel = Some(call.kernel_interval).filter(|_| !call.kernel.is_empty());
+        let intervals = call.operations.iter().filter_map(|operation| operation.interval);
+        let work = intervals.chain(kernel).reduce(Interval::join);
+        let thread = call.earlier_parts.first().unwrap_or(&call.part).thread;
+        let track = work.map_or(0, |work| self.timeline.device_track(thread, call.device, work));
+        let (kernel_time, mut copy_time) = (kernel.map_or(0, |it| it.end - it.start), 0);
+        if let Some(kernel) = kernel {
+            self.timeline.add(track, kernel, "kernel", kernel_json, place, None);
+        }
+        transfers::for_each(&mut call.operations, &mut self.order, |interval, copies| {
+            copy_time += interval.end - interval.start;
+            let (category, name, bytes) = describe(copies, &self.names);
+            self.timeline.add(track, interval, category, &name, place, bytes);
+        });
+
+        totals.calls += 1;
+        // A call that does not wait leaves its thread long before the device has done the work.
+        totals.ns += (host_time - call.profiler_time).max(kernel_time + copy_time);
+        totals.allocations += call.allocations;
+        totals.kernels += u64::from(kernel.is_some());
+        totals.kernel_ns += kernel_time;
+        totals.copy_ns += copy_time;
+        totals.pcie_estimate_ns += if call.is_immediate { estimates::over_pcie(call) } else { 0 };
         for operation in &call.operations {
-            let item = SiteItem { site: number, name: self.name_of(operation.name) };
+            let item = SiteItem { site: call.site, name: operation.name_id };
             self.waste.examine(call.device, item, operation, call.memory_time);
-            let Action::Copy { direction, .. } = operation.action else { continue };
-            let (site, bytes) = (&mut self.sites[number], operation.host.size as u64);
-            let category = match direction {
-                Direction::ToDevice => {
-                    site.totals.bytes_to_device += bytes;
-                    "to device"
-                }
-                Direction::ToHost => {
-                    site.totals.bytes_to_host += bytes;
-                    "to host"
-                }
-                Direction::WithinDevice => "within device",
-            };
-            let name = &self.names[item.name.0][1];
-            self.timeline.add(
-                device,
-                operation.start,
-                operation.duration,
-                category,
-                name,
-                &site.place_json,
-                Some(bytes),
-            );
+            let bytes = |way| if operation.is_copy(way) { operation.host.size as u64 } else { 0 };
+            totals.bytes_to_device += bytes(Direction::ToDevice);
+            totals.bytes_to_host += bytes(Direction::ToHost);
         }
-
-        if call.end >= self.next_save || self.is_finished {
-            self.save();
-        }
-        self.spare_calls.push(call);
+        self.run_ahead.add(call, work);
     }
 
     /// Saves the profile as complete. A library's destructor may still offload, and each such call
     /// is saved at once.
     pub fn finish(&mut self) {
         self.is_finished = true;
+        self.count_timed_calls();
         if !self.sites.is_empty() {
             self.save();
         }
@@ -246,7 +290,38 @@ impl Profile {
             is_complete: self.is_finished,
             sites: self.sites.iter().map(|site| site.totals.clone()).collect(),
             advice: advice.collect(),
+            run_ahead: self.run_ahead.result(),
             ..Summary::default()
         }
+    }
+}
+
+/// The category, the name in JSON and the size of the transfer that carried these operations.
+fn describe<'a>(
+    operations: &mut dyn Iterator<Item = &Operation>,
+    names: &'a [[String; 2]],
+) -> (&'static str, Cow<'a, str>, Option<u64>) {
+    let first = operations.next().expect("a transfer carries something");
+    let (mut bytes, mut others) = (first.host.size as u64, Vec::new());
+    for Operation { host, name_id, .. } in operations {
+        bytes += host.size as u64;
+        if *name_id != first.name_id && others.len() < MAX_NAMES && !others.contains(name_id) {
+            others.push(*name_id);
+        }
+    }
+    let mut name = Cow::from(&names[first.name_id.0][1]);
+    if !others.is_empty() {
+        let all = [first.name_id].into_iter().chain(others).map(|id| &*names[id.0][0]).enumerate();
+        let all = all.map(|(index, name)| if index < MAX_NAMES { name } else { "..." });
+        name = json!(Vec::from_iter(all.filter(|name| !name.is_empty())).join(", "))
+            .to_string()
+            .into();
+    }
+    match first.action {
+        Action::Copy { direction: Direction::ToDevice, .. } => ("to device", name, Some(bytes)),
+        Action::Copy { direction: Direction::ToHost, .. } => ("to host", name, Some(bytes)),
+        Action::Fill => ("fill", "\"fill\"".into(), Some(bytes)),
+        Action::CopyFromPeer => ("between devices", name, None),
+        _ => ("within device", name, Some(bytes)),
     }
 }

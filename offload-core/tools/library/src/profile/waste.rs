@@ -189,7 +189,7 @@ impl Waste {
             suspect(sender, WasteKind::NeverUsed, time, Some(true));
         }
         match operation.action {
-            Action::Unmapped => {}
+            Action::Unmapped | Action::Fill | Action::CopyFromPeer => {}
             Action::Mapped => {
                 buffer.unwritten_since = Some(operation.uses_ended + self.uploads);
                 let earlier = buffer.mapped_by.filter(|(mapper, _)| *mapper == item);
@@ -211,7 +211,7 @@ impl Waste {
                 }
                 if !is_upload && buffer.unwritten_since == Some(operation.uses_begun + self.uploads)
                 {
-                    suspect(item, WasteKind::NeverWritten, operation.duration, Some(true));
+                    suspect(item, WasteKind::NeverWritten, operation.cost, Some(true));
                 } else if let Some((last, last_direction)) = repeated {
                     let is_confirmed =
                         last.whole.zip(fingerprint.whole).map(|(before, now)| before == now);
@@ -228,9 +228,9 @@ impl Waste {
                         (false, true) => WasteKind::SentBackUnchanged,
                         (false, false) => WasteKind::FetchedAgain,
                     };
-                    suspect(item, kind, operation.duration, is_confirmed);
+                    suspect(item, kind, operation.cost, is_confirmed);
                 } else if is_upload {
-                    buffer.unused_upload = Some((item, operation.duration, operation.uses_ended));
+                    buffer.unused_upload = Some((item, operation.cost, operation.uses_ended));
                 }
                 buffer.last = Some((fingerprint, direction));
             }

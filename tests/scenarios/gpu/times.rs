@@ -1,0 +1,106 @@
+//! Times from the device's own clock, which on a stand-in is far from the host's.
+
+use anyhow::{Context, Result};
+use offload_tests::stand_in::{Log, StandIn};
+use offload_tests::{Outcome, Run};
+use offload_toolchain::workspace;
+use serde_json::Value;
+
+use crate::on_stand_in;
+
+const SOURCE: &str = "tests/scenarios/gpu/times.c";
+
+/// An event of the timeline. Times are in microseconds.
+#[derive(Debug)]
+struct Span {
+    category: String,
+    name: String,
+    start: f64,
+    end: f64,
+}
+
+fn profile(
+    stand_in: &StandIn,
+    change: impl FnOnce(Run) -> Run,
+) -> Result<(Outcome, Log, Vec<Span>)> {
+    let (runtime, folder) = (stand_in.runtime()?, workspace::scratch()?);
+    let (program, file) = (stand_in.build(SOURCE, &["-g"])?, folder.path().join("trace.json"));
+    let run = runtime.offload("profile")?.library_path(stand_in.folder()).arg("-o").arg(&file);
+    let run = run.envs(program.twin.map(|twin| ("STAND_IN_TWINS", twin)));
+    let (outcome, log) = Log::of(change(run.arg("--").arg(program.executable)))?;
+    outcome.succeeds()?;
+    let trace: Value = serde_json::from_slice(&std::fs::read(file)?)?;
+    let span = |event: &Value| {
+        let (start, length) = (event["ts"].as_f64()?, event["dur"].as_f64()?);
+        let [category, name] = ["cat", "name"].map(|key| event[key].as_str().map(String::from));
+        Some(Span { category: category?, name: name?, start, end: start + length })
+    };
+    let events = trace["traceEvents"].as_array().context("events")?;
+    let mut spans: Vec<_> = events.iter().filter_map(span).collect();
+    spans.sort_by(|one, other| one.start.total_cmp(&other.start));
+    Ok((outcome, log, spans))
+}
+
+#[test]
+fn the_timeline_shows_each_transfer_when_the_device_made_it() -> Result<()> {
+    on_stand_in(|stand_in| {
+        let (outcome, _, spans) = profile(stand_in, |run| run.arg("once"))?;
+        outcome.stderr_lacks("PCIe")?;
+        let [construct, work @ ..] = &spans[..] else { panic!("{outcome}") };
+        let mut names: Vec<_> =
+            work.iter().map(|it| format!("{}: {}", it.category, it.name)).collect();
+        names[..2].sort();
+        assert_eq!(names[..2], ["to device: first, second", "to device: large"], "{spans:?}");
+        assert!(
+            names[2].starts_with("kernel") && names[3..] == ["to host: first, second"],
+            "{spans:?}"
+        );
+        let times = work.iter().flat_map(|span| [span.start, span.end]);
+        let times = [construct.start].into_iter().chain(times).chain([construct.end]);
+        assert!(times.is_sorted_by(|earlier, later| *earlier <= later + 1.), "{spans:?}");
+        Ok(())
+    })
+}
+
+#[test]
+fn a_loop_on_resident_data_is_told_of_run_ahead_and_timing_adds_no_wait() -> Result<()> {
+    on_stand_in(|stand_in| {
+        let (outcome, profiled, spans) = profile(stand_in, |run| run)?;
+        outcome.stderr_has("Estimate: run-ahead would save")?.stderr_has("121 of 123 waits")?;
+        assert_eq!(spans.iter().filter(|span| span.category == "kernel").count(), 121);
+
+        let (runtime, program) = (stand_in.runtime()?, stand_in.build(SOURCE, &["-g"])?);
+        let (outcome, plain) = Log::of(stand_in.run(&runtime, &program))?;
+        outcome.succeeds_quietly()?;
+        let (outcome, traced) = Log::of(stand_in.run(&runtime, &program).env("TRACE", "1"))?;
+        outcome.succeeds_quietly()?;
+        let count = |log: &Log, words: &[&str]| {
+            let calls = log.lines("call").into_iter();
+            calls.filter(|call| words.iter().any(|word| call.contains(word))).count()
+        };
+        let waits_and_copies = |log| {
+            [count(log, &["Synchronize", "signal_wait"]), count(log, &["Memcpy", "memory_async"])]
+        };
+        let timings = |log| count(log, &["ElapsedTime", "profiling"]);
+        assert_eq!(timings(&plain), 0);
+        for log in [&profiled, &traced] {
+            assert!(timings(log) > 121);
+            assert_eq!(waits_and_copies(log), waits_and_copies(&plain));
+        }
+        Ok(())
+    })
+}
+
+#[test]
+fn a_driver_that_gives_no_times_costs_only_the_copies_in_the_timeline() -> Result<()> {
+    on_stand_in(|stand_in| {
+        let failures = "cuEventElapsedTime:1+,hsa_amd_profiling_async_copy_enable:1+";
+        let (outcome, _, spans) =
+            profile(stand_in, |run| run.arg("once").env("STAND_IN_FAIL", failures))?;
+        assert_eq!(
+            Vec::from_iter(spans.iter().map(|span| &*span.category)),
+            ["construct", "kernel"]
+        );
+        outcome.stderr_has("2.0 MiB  128 bytes").map(drop)
+    })
+}
