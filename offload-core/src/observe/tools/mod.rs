@@ -94,5 +94,7 @@ pub fn attach(number: usize, driver: &client::Device) {
         && let Ok(inspector) = driver.attach_monitor(number, (monitoring.new_monitor)())
     {
         (monitoring.attached)(number, inspector);
+        // Only a checked virtual GPU takes this one too.
+        let _ = driver.attach_thread_monitor((monitoring.new_thread_monitor)());
     }
 }

@@ -20,6 +20,14 @@ pub const LOG_EXTENSION: &str = "log";
 pub const SUPPORT_FOLDER: &str = "offload-check";
 pub const HEAP_LIBRARY: &str = "offload-heap.so";
 
+/// The plugin of the plain virtual GPU.
+pub const VIRTUAL_GPU: &str = "virtual-gpu";
+
+/// Whether the user chose that plugin, for which the checker's own then stands in.
+pub fn is_for_virtual_gpu() -> bool {
+    std::env::var_os("OFFLOAD_PLUGINS").is_some_and(|plugins| plugins == VIRTUAL_GPU)
+}
+
 #[derive(Serialize, Deserialize)]
 pub enum Record {
     /// The first in each file.
@@ -109,6 +117,8 @@ kinds! {
     StaleCopy, "stale-copy", "A kernel read a copy that the host has since changed";
     LostResult, "lost-result", "A kernel's changes never reached the host";
     Leak, "leak", "Mappings or allocations were left at exit";
+    Race, "race", "Two threads used the same bytes, one of them wrote, and nothing ordered them";
+    DivergentBarrier, "divergent-barrier", "Only some threads of a team reached a barrier";
     RuntimeError, "runtime-error", "The runtime could not carry out a construct or a call";
 }
 

@@ -29,6 +29,7 @@
 pub use abi_stable::std_types::{ROption, RSlice, RSliceMut, RStr, RString, RVec};
 use plugin_abi::extension::Interval;
 use plugin_abi::strict::{InspectorBox, MonitorBox, Wrapper};
+use plugin_abi::threads::ThreadMonitorBox;
 use plugin_abi::{Address, Direction};
 use xxhash_rust::const_xxh3::{xxh3_64, xxh3_64_with_seed};
 
@@ -84,6 +85,7 @@ pub struct Monitoring {
     pub new_monitor: extern "C" fn() -> MonitorBox,
     /// The device has accepted it, and gives this in return.
     pub attached: extern "C" fn(device: usize, inspector: InspectorBox),
+    pub new_thread_monitor: extern "C" fn() -> ThreadMonitorBox,
 }
 
 /// What the library may ask of the runtime.

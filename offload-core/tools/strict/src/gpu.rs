@@ -11,14 +11,8 @@ use virtual_gpu_engine::{Model, listing};
 
 use crate::shared::message::Grid;
 
-/// The plain virtual GPU's plugin, and its folder beside ours.
-const PLUGIN: &str = "virtual-gpu";
+/// The plain virtual GPU's folder, beside ours.
 const FOLDER: &str = "../offload-virtual-gpu";
-
-/// The checker puts this plugin in the place of the one that the user chose.
-pub fn is_wanted() -> bool {
-    std::env::var_os("OFFLOAD_PLUGINS").is_some_and(|plugins| plugins == PLUGIN)
-}
 
 pub fn translator(own_folder: &Path) -> Vec<OsString> {
     [listing::translator(&own_folder.join(FOLDER)), vec!["--check".into()]].concat()

@@ -30,6 +30,7 @@ use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use host_loader::machine;
+use offload_formats::findings::is_for_virtual_gpu;
 use plugin_abi::extension::LaunchContract;
 use plugin_abi::strict::MonitorBox;
 use plugin_abi::{DeviceIdentity, DeviceOptions, Error, Plugin, Result};
@@ -59,13 +60,13 @@ impl Plugin for StrictPlugin {
     const SURVIVES_FORK: bool = true;
 
     fn accepts(image: &[u8]) -> Result<()> {
-        if gpu::is_wanted() { listing::accepts(image) } else { machine::accepts(image) }
+        if is_for_virtual_gpu() { listing::accepts(image) } else { machine::accepts(image) }
     }
 
     fn load() -> Result<Self> {
         Ok(Self {
             executable: imports::own_path()?.with_file_name(KERNEL_PROCESS),
-            has_gpus: gpu::is_wanted(),
+            has_gpus: is_for_virtual_gpu(),
             arena: OnceLock::new(),
             monitor: OnceLock::new(),
             devices: [const { OnceLock::new() }; _],

@@ -6,12 +6,12 @@ use plugin_abi::threads::{Hazard, Storage};
 
 use crate::Sanitizer;
 use crate::hazards::Topic;
-use crate::interface::flag::{ACQUIRES, ATOMIC, MOVED, READS, RELEASES, WRITES};
+use crate::interface::flag::{ACQUIRES, ATOMIC, BULK, MOVED, READS, RELEASES, WRITES};
 use crate::interface::{Purpose, Site};
 use crate::memory::Found;
 use crate::regions::Bytes;
 use crate::releases::Place;
-use crate::shadow::{MOST_SITES, Stamp, Visit, WIDEST};
+use crate::shadow::{Conflict, MOST_SITES, Stamp, Visit, WIDEST};
 
 /// Takes the accesses that cannot be made where they were meant to go. A longer one is refused.
 #[repr(align(4096))]
@@ -84,6 +84,13 @@ impl Sanitizer {
     #[inline(never)]
     fn settle_conflicts(&mut self, site: &Site, origin: Address, end: Address) {
         let mut conflicts = std::mem::take(&mut self.conflicts);
+        // LLVM forgets to leave these to the first thread, in the sequential code of a `Generic-SPMD`
+        // kernel. All the threads then write the same.
+        let is_in_team = |it: &Conflict| self.order.view.is_in_team(it.earlier);
+        let is_repeat = |it: &Conflict| is_in_team(it) && it.earlier.site() == site.number as usize;
+        if site.has(BULK) && self.order.has_partial_teams && conflicts.iter().any(is_repeat) {
+            conflicts.retain(|it| !is_in_team(it));
+        }
         for conflict in conflicts.drain(..) {
             if let Some(guard) = self.order.relation(&self.team.clocks, conflict.earlier) {
                 self.report_race(site, origin + conflict.offset..end, conflict.earlier, guard);

@@ -73,6 +73,8 @@ pub mod flag {
     /// See `plugin_abi::threads::ThreadAccess` for these two.
     pub const UPDATES: u16 = 32;
     pub const MOVED: u16 = 64;
+    /// It is the write of a `memset` or a `memcpy`.
+    pub const BULK: u16 = 128;
 }
 
 #[repr(C)]

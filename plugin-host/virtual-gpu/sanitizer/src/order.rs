@@ -56,7 +56,12 @@ impl View {
         self.writes_for_team
             && own.thread == self.thread
             && own.site() == other.site()
-            && other.thread ^ self.thread < MAX_THREADS_PER_BLOCK
+            && self.is_in_team(other)
+    }
+
+    #[inline]
+    pub fn is_in_team(&self, other: Stamp) -> bool {
+        other.thread ^ self.thread < MAX_THREADS_PER_BLOCK && other.time() >= self.launch_start
     }
 }
 
@@ -97,7 +102,7 @@ pub struct Order {
     pub horizon: Time,
     /// The last is the running one.
     launches: VecDeque<Launch>,
-    has_partial_teams: bool,
+    pub has_partial_teams: bool,
     releases: Releases,
     /// The last thread that a search found to come before the running one, and up to what time.
     last_found: (u32, Time),
@@ -244,7 +249,7 @@ impl Order {
             return Some(Guard::Nothing);
         }
         let groups = Group::all_of(thread, self.view.lanes);
-        let is_in_team = thread ^ self.view.thread < MAX_THREADS_PER_BLOCK && time >= clocks.start;
+        let is_in_team = self.view.is_in_team(earlier);
         let mut leads_to =
             |counts: &dyn Fn(Place) -> bool| self.releases.lead_to(groups, time, acquired, counts);
         // OpenMP confines a `critical` construct to one team, though LLVM gives all teams one lock.

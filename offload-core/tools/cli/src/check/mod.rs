@@ -24,17 +24,21 @@ use self::report::Report;
 use crate::installation;
 use crate::launch::{self, Program};
 
-/// Find mapping bugs without a GPU
+/// Find mapping bugs and races without a GPU
 ///
 /// Runs the program on CPU devices that are as strict as a discrete GPU, and reports kernels that
 /// use host memory, accesses out of bounds or after a free, data that was never copied in or is
 /// stale, results that are thrown away, and leaks.
 ///
-/// Build the program with -g -fopenmp -fopenmp-targets=x86_64-pc-linux-gnu. The exit status is 1
+/// With --virtual-gpu it runs the program's GPU code, and also reports races between its threads.
+///
+/// Build the program with -g -fopenmp -fopenmp-targets=x86_64-pc-linux-gnu, or for --virtual-gpu
+/// with -g -fopenmp --offload-arch=sm_90 -fopenmp-target-jit. The exit status is 1
 /// after an error, 2 if nothing ran on a device, and otherwise the program's own.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   offload check -- ./solver input.dat
+  offload check --virtual-gpu -- ./solver small.dat
   offload check --fail-on warnings --suppressions known.toml --sarif findings.sarif -- ./solver
   mpirun -n 4 offload check --json findings.json -- ./solver")]
 pub struct Options {
@@ -51,11 +55,6 @@ pub struct Options {
 }
 
 pub fn run(options: &Options) -> Result<ExitCode> {
-    ensure!(
-        !options.program.virtual_gpu,
-        "check does not work on the virtual GPU\n  \
-         help: build the program with -fopenmp-targets=x86_64-pc-linux-gnu, and leave out --virtual-gpu"
-    );
     let lib = installation::lib()?;
     let publisher = Publisher::prepare(&options.report, &options.program)?;
     let folder = tempfile::Builder::new().prefix("offload-check-").tempdir();
@@ -66,7 +65,8 @@ pub fn run(options: &Options) -> Result<ExitCode> {
         false => options.program.command()?,
     };
     command.env(CHECK_VARIABLE, std::path::absolute(folder.path())?);
-    command.env(EXACT_VARIABLE, options.exact.to_string());
+    // The virtual GPU sees every access in any case.
+    command.env(EXACT_VARIABLE, (options.exact || options.program.virtual_gpu).to_string());
     add_support(&mut command, &lib)?;
     let status = launch::supervise(command)?;
 
@@ -80,7 +80,11 @@ fn add_support(command: &mut Command, lib: &Path) -> Result<()> {
     let support = lib.join(SUPPORT_FOLDER);
     let heap = support.join(HEAP_LIBRARY);
     ensure!(heap.exists(), "{} is missing\n  help: install all of lib/", heap.display());
-    command.env("OFFLOAD_PLUGIN_PATH", &support);
+    // The plain virtual GPU, if that has been offered, runs a program that needs unified memory.
+    let offered = command.get_envs().find(|&(name, _)| name == "OFFLOAD_PLUGIN_PATH");
+    let offered = offered.and_then(|(_, path)| path).into_iter().flat_map(std::env::split_paths);
+    let path = std::env::join_paths([support.clone()].into_iter().chain(offered))?;
+    command.env("OFFLOAD_PLUGIN_PATH", path);
     // The loader splits this variable at spaces too, but then searches for a bare name.
     if heap.as_os_str().as_encoded_bytes().contains(&b' ') {
         let path = command.get_envs().find(|&(name, _)| name == "LD_LIBRARY_PATH");

@@ -188,13 +188,32 @@ const SIDES: [&str; 2] = ["before the start", "past the end"];
 /// The finding for an access outside a buffer. `what_happened` begins its message, as in "a kernel
 /// reads".
 pub fn out_of_bounds(buffer: &Buffer, what_happened: &str, bytes: &Bytes) -> FindingBuilder {
-    let side = SIDES[usize::from(bytes.start >= buffer.span.start)];
-    let offset = bytes.start.wrapping_sub(buffer.span.start) as isize;
-    overrun(buffer, format!("{what_happened} {side} of {buffer}")).note(format!(
-        "the access is at byte {offset} and {} wide; the valid bytes are 0 to {}",
-        bytes.len(),
-        buffer.span.size - 1
-    ))
+    let valid = buffer.bytes();
+    overrun(buffer, format!("{what_happened} {} of {buffer}", side(&valid, bytes)))
+        .note(bounds_note(&valid, bytes))
+}
+
+pub fn side(valid: &Bytes, bytes: &Bytes) -> &'static str {
+    SIDES[usize::from(bytes.start >= valid.start)]
+}
+
+pub fn bounds_note(valid: &Bytes, bytes: &Bytes) -> String {
+    let (offset, width) = (bytes.start.wrapping_sub(valid.start) as isize, bytes.len());
+    let valid = match valid.len().checked_sub(1) {
+        Some(last) => format!("the valid bytes are 0 to {last}"),
+        None => "there are no valid bytes".into(),
+    };
+    format!("the access is at byte {offset} and {width} wide; {valid}")
+}
+
+/// Whether a read of unwritten bytes is surely a mistake. Copying a struct whole, unset members and
+/// all, is none.
+pub fn is_certainly_used(action: Action, bytes: &Bytes, is_all_unwritten: bool) -> bool {
+    match action {
+        Action::ReadAndUse => is_all_unwritten || bytes.len() >= 4,
+        Action::ReadAndCopy => is_all_unwritten,
+        _ => false,
+    }
 }
 
 fn overrun(buffer: &Buffer, message: String) -> FindingBuilder {
@@ -227,12 +246,7 @@ fn uninitialized(
     if !is_all_unwritten && !buffer.holds_poison(&word) {
         return None;
     }
-    // Copying a struct whole, unset members and all, is no mistake.
-    let is_certain = match action {
-        Action::ReadAndUse => is_all_unwritten || bytes.len() >= 4,
-        Action::ReadAndCopy => is_all_unwritten,
-        _ => false,
-    };
+    let is_certain = is_certainly_used(action, bytes, is_all_unwritten);
     // A kernel that mirrors a boundary often moves a few corner cells that no kernel sets or uses.
     let is_harmless =
         action == Action::ReadAndCopy && !is_certain && buffer.contents.synced.is_empty();

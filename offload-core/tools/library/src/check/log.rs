@@ -65,9 +65,7 @@ impl FindingBuilder {
     }
 
     pub fn kernel_access(self, access: &Access, label: &str) -> Self {
-        let frame = StackFrame { object: access.file.as_str().into(), address: access.code as u64 };
-        let frames = if access.file.is_empty() { Vec::new() } else { vec![frame] };
-        self.access(&Site { frames, ..Site::default() }, label)
+        self.access(&site_of(access, label), label)
     }
 
     pub fn note(mut self, text: impl Into<String>) -> Self {
@@ -79,6 +77,13 @@ impl FindingBuilder {
         self.0.help.push(text.into());
         self
     }
+}
+
+/// The place of a kernel's access.
+pub fn site_of(access: &Access, label: &str) -> Site {
+    let frame = StackFrame { object: access.file.as_str().into(), address: access.code as u64 };
+    let frames = if access.file.is_empty() { Vec::new() } else { vec![frame] };
+    Site { label: label.into(), frames, ..Site::default() }
 }
 
 fn labelled(site: &Site, label: &str) -> Option<Site> {

@@ -24,6 +24,8 @@ mod leaks;
 mod log;
 mod monitor;
 mod scratch;
+mod spelling;
+mod threads;
 mod transfers;
 mod wild_accesses;
 mod write_conflicts;
@@ -32,7 +34,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
-use offload_formats::findings::{EXACT_VARIABLE, Limit, Record};
+use offload_formats::findings::{EXACT_VARIABLE, Limit, Record, VIRTUAL_GPU, is_for_virtual_gpu};
 use offload_formats::observer::{CHECK_VARIABLE, Event, Needs, Phase, ROption};
 use once_cell::race::OnceBox;
 use plugin_abi::strict::InspectorBox;
@@ -44,6 +46,7 @@ use self::busy::{is_busy, set_busy};
 use self::construct::Construct;
 use self::log::{FindingBuilder, Log};
 use self::scratch::Scratch;
+use self::threads::Threads;
 use crate::runtime;
 
 struct Settings {
@@ -70,6 +73,7 @@ struct Checker {
     /// Mappings that the host has freed, since the program last mapped anything.
     freed_originals: Vec<FindingBuilder>,
     scratch: Scratch,
+    threads: Threads,
     log: Log,
 }
 
@@ -83,7 +87,7 @@ pub fn start() -> Needs {
     // A strict device cannot reach host memory, and such a program has few mappings to get wrong.
     let plugin = if runtime::requires_unified_memory() {
         with(|checker| checker.log.write(&Record::Limit(Limit::UnifiedMemory)));
-        "host"
+        if is_for_virtual_gpu() { VIRTUAL_GPU } else { "host" }
     } else {
         "strict"
     };

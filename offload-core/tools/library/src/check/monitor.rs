@@ -6,10 +6,11 @@ use plugin_abi::strict::{
 };
 use plugin_abi::{Address, Transfer};
 
-use super::{INSPECTOR, is_busy, with};
+use super::{INSPECTOR, is_busy, threads, with};
 use crate::runtime;
 
-pub const MONITORING: Monitoring = Monitoring { new_monitor, attached };
+pub const MONITORING: Monitoring =
+    Monitoring { new_monitor, attached, new_thread_monitor: threads::new_monitor };
 
 extern "C" fn new_monitor() -> MonitorBox {
     MonitorBox::from_value(CheckerMonitor, TD_Opaque)

@@ -9,7 +9,7 @@ mod heap;
 mod values;
 mod variables;
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 
 use plugin_abi::strict::Action;
 use virtual_gpu_engine::Model;
@@ -61,8 +61,8 @@ struct Checks<'a> {
     library: &'a Library,
     gpu: Gpu,
     arrays: Vec<Value>,
-    /// The loads and stores of statements such as `x += y`.
-    updates: HashSet<Value>,
+    /// The loads and stores of statements such as `x += y`, each with the store.
+    updates: HashMap<Value, Value>,
     has_lines: bool,
 }
 
@@ -70,11 +70,12 @@ impl Checks<'_> {
     fn add_to(&self, instruction: Value) {
         let editor = self.library.editor;
         let ordering = || atomic_flags(LLVMGetOrdering(instruction));
-        let update = if self.updates.contains(&instruction) { UPDATES } else { 0 };
+        let update = if self.updates.contains_key(&instruction) { UPDATES } else { 0 };
         let (pointer, value, flags, action) = match instruction.opcode() {
             opcode::LOAD => {
                 // The optimiser takes the line from a load that it moves to another block.
-                let moved = if self.has_lines && line_of(instruction) == 0 { MOVED } else { 0 };
+                let is_moved = self.has_lines && line_of(instruction) == 0 && update == 0;
+                let moved = if is_moved { MOVED } else { 0 };
                 // A reduction passes values between warps so, and reads more than were written.
                 let is_transfer = LLVMGetVolatile(instruction) != 0
                     && instruction.operand(0).ty().address_space() == Some(SHARED);
@@ -115,9 +116,9 @@ impl Checks<'_> {
         let name = callee.name();
         if name.starts_with("llvm.memcpy") || name.starts_with("llvm.memmove") {
             self.add_touch(call, 1, call.operand(2), READS, Action::ReadAndCopy);
-            self.add_touch(call, 0, call.operand(2), WRITES, Action::Write);
+            self.add_touch(call, 0, call.operand(2), WRITES | BULK, Action::Write);
         } else if name.starts_with("llvm.memset") {
-            self.add_touch(call, 0, call.operand(2), WRITES, Action::Write);
+            self.add_touch(call, 0, call.operand(2), WRITES | BULK, Action::Write);
         } else if name.starts_with("llvm.nvvm.atomic.load.") {
             let size = library.editor.integer(64, library.editor.module.size_of(call.ty()));
             self.add_touch(call, 0, size, READS | WRITES | ATOMIC, Action::ReadAndUse);
@@ -164,7 +165,8 @@ impl Checks<'_> {
     /// Makes the instruction's `Site`, and puts the editor before it.
     fn site(&self, instruction: Value, flags: u16, action: Action) -> Value {
         let editor = self.library.editor.before(instruction);
-        let located = values::nearest_with_line(instruction);
+        let store = self.updates.get(&instruction).filter(|_| line_of(instruction) == 0);
+        let located = values::nearest_with_line(*store.unwrap_or(&instruction));
         LLVMSetCurrentDebugLocation2(editor.builder, LLVMInstructionGetDebugLoc(located));
         let line = line_of(located).into();
         let fields =

@@ -1,6 +1,6 @@
 //! Where an access's address and value come from, and where they go.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 
 use plugin_abi::strict::Action;
 
@@ -46,7 +46,10 @@ pub fn nearest_with_line(access: Value) -> Value {
         return access;
     }
     let next = if access.opcode() == opcode::STORE { Value::operands } else { Value::users };
-    search(access, next).find(|&it| line_of(it) != 0).unwrap_or(access)
+    // A phi has the line of its loop.
+    search(access, next)
+        .find(|&it| line_of(it) != 0 && it.opcode() != opcode::PHI)
+        .unwrap_or(access)
 }
 
 /// What becomes of a load's value.
@@ -71,8 +74,8 @@ pub fn use_of(load: Value) -> Action {
     uses.max_by_key(|&(certainty, _)| certainty).map_or(Action::ReadAndMask, |(_, action)| action)
 }
 
-/// Each store whose value is computed from a load of the same address, and that load.
-pub fn updates(instructions: &[Value]) -> HashSet<Value> {
+/// Maps each store whose value is computed from a load of the same address, and that load, to the store.
+pub fn updates(instructions: &[Value]) -> HashMap<Value, Value> {
     let stores = instructions.iter().copied().filter(|it| it.opcode() == opcode::STORE);
     let pairs = stores.filter_map(|store| {
         let inputs = |value: Value| match value.opcode() {
@@ -81,7 +84,7 @@ pub fn updates(instructions: &[Value]) -> HashSet<Value> {
             _ => value.operands(),
         };
         let is_it = |it: &Value| it.opcode() == opcode::LOAD && it.operand(0) == store.operand(1);
-        Some([search(store, inputs).find(is_it)?, store])
+        Some([(search(store, inputs).find(is_it)?, store), (store, store)])
     });
     pairs.flatten().collect()
 }
