@@ -11,8 +11,6 @@ use plugin_abi::Address;
 const SHOWN_BYTES: usize = 8;
 /// With this many different words, doubles hardly ever pass for floats.
 const ENOUGH_WORDS: usize = 8;
-/// A wrong float in the low half of a word changes it, read as a double, by more than this.
-const ROUNDING_OF_DOUBLES: f64 = 1e-11;
 
 #[derive(Default)]
 pub struct Comparison {
@@ -60,21 +58,25 @@ impl Comparison {
         }
     }
 
-    fn guess_precision(&self, region: &Region) -> Precision {
+    fn guess_precision(&self, region: &Region, tolerance: Tolerance) -> Precision {
         let looks_single = 2 * self.pairs_of_floats > self.words;
         let is_single = if !(region.address | region.size).is_multiple_of(8) {
             true
         } else if self.words >= ENOUGH_WORDS {
             looks_single
         } else {
+            // A wrong float in a word's low half is a small error in a double, but larger than most
+            // rounding. A tolerance that floats could meet makes them the likelier.
+            let rounding = if tolerance.relative > 1e-8 { 1e-13 } else { 1e-11 };
             self.floats.beyond_tolerance == 0 && self.doubles.beyond_tolerance > 0
-                || looks_single && self.doubles.largest_error > ROUNDING_OF_DOUBLES
+                || looks_single && self.doubles.largest_error > rounding
         };
         if is_single { Precision::Single } else { Precision::Double }
     }
 
     pub fn finish(self, region: &Region, tolerance: Option<Tolerance>) -> Difference {
-        let precision = tolerance.map(|it| it.precision.unwrap_or(self.guess_precision(region)));
+        let precision =
+            tolerance.map(|it| it.precision.unwrap_or(self.guess_precision(region, it)));
         let differing_bytes = self.bytes.beyond_tolerance;
         let Reading { beyond_tolerance, first: (at, recorded, replayed), largest_error } =
             match precision {

@@ -98,7 +98,7 @@ fn write_pcie_estimate(text: &mut String, sites: &[SiteTotals]) -> std::fmt::Res
     let Some(most) = most.filter(|_| total > 0) else { return Ok(()) };
     writeln!(
         text,
-        "\nEstimate: over PCIe the copies would take about {}, {} of it at {}\n  \
+        "\nEstimate: over PCIe the copies would take about {} in all, and {} at {}\n  \
          note: that assumes {PCIE_BYTES_PER_NANOSECOND} GB/s and {} a transfer; here they took {}",
         time(total),
         time(most.pcie_estimate_ns),

@@ -208,6 +208,9 @@ fn show(f: &mut Formatter, path: &Path, replayed: &Replayed) -> fmt::Result {
     } else {
         writeln!(f, "  {BAD}output differs{BAD:#} in run {}", nanoseconds.len())?;
     }
+    if others.iter().any(|difference| difference.numbers.is_some()) {
+        writeln!(f, "  help: if an array is read in the wrong precision, set --precision")?;
+    }
     let differences = [others, tolerated].concat();
     differences.iter().take(SHOWN_DIFFERENCES).try_for_each(|one| show_difference(f, one))?;
     match differences.len().saturating_sub(SHOWN_DIFFERENCES) {
