@@ -19,6 +19,17 @@ use crate::{
     KernelFacts, Launch, MemoryKind, Plugin, Result, Transfer,
 };
 
+/// A hash of the files that define the vtable and every type in it.
+pub const SOURCE: u64 = xxhash_rust::const_xxh3::xxh3_64(
+    concat!(
+        include_str!("table.rs"),
+        include_str!("types.rs"),
+        include_str!("object.rs"),
+        include_str!("error.rs")
+    )
+    .as_bytes(),
+);
+
 /// Makes a `cdylib` crate a plugin: `export_plugin!(MyPlugin);`
 #[macro_export]
 macro_rules! export_plugin {
@@ -27,6 +38,8 @@ macro_rules! export_plugin {
         pub static OFFLOAD_PLUGIN_ABI_VERSION: u32 = $crate::ABI_VERSION;
         #[unsafe(no_mangle)]
         pub static OFFLOAD_PLUGIN: $crate::export::LibHeader = $crate::export::header::<$plugin>();
+        #[unsafe(no_mangle)]
+        pub static OFFLOAD_PLUGIN_SOURCE: u64 = $crate::export::SOURCE;
         $crate::keep_thread_locals_from_loader!();
     };
 }

@@ -21,6 +21,8 @@ mod frozen;
 #[doc(hidden)]
 pub mod library;
 mod object;
+#[doc(hidden)]
+pub mod processors;
 pub mod setting;
 pub mod strict;
 pub mod table;

@@ -16,7 +16,8 @@ unsafe extern "C" fn __tgt_register_lib(raw: Option<&'static RawDescriptor>) {
         let object = loader::object_at(descriptor.address()).unwrap_or_default();
         let is_starting = object.is_permanent;
         registry::register(descriptor, object);
-        crate::memory::transfer::remember_processors();
+        // Before libomp can bind this thread.
+        plugin_abi::processors::of_process();
         // Looking for libomp takes the loader's lock too, which a `dlopen` holds already.
         if libomp::is_loaded() && is_starting {
             // libomp takes the loader's lock while it starts, under a lock of its own. Now, while

@@ -25,10 +25,18 @@ pub(super) unsafe fn open(path: &Path) -> Result<&'static Table> {
     }
     // SAFETY: in this version the symbol is an abi_stable header, which validates itself.
     let header = unsafe { *library.get::<AbiHeaderRef>(c"OFFLOAD_PLUGIN").map_err(not_a_plugin)? };
+    // Comparing the layouts takes as long as loading the file, and the same source gives the same.
+    // SAFETY: a plugin that defines this symbol makes it a `u64`.
+    let source = unsafe { library.get::<*const u64>(c"OFFLOAD_PLUGIN_SOURCE").map(|hash| **hash) };
+    let is_same = source.is_ok_and(|source| source == crate::export::SOURCE);
     // `RootModule::load_from_file` would cache the first plugin's table for all of them.
     let root: RootRef = header
         .upgrade()
-        .and_then(|header| header.init_root_module())
+        .and_then(|header| match is_same {
+            // SAFETY: as explained above.
+            true => unsafe { header.init_root_module_with_unchecked_layout() },
+            false => header.init_root_module(),
+        })
         .map_err(|error| Error::failed(format_args!("its vtable differs: {error}")))?;
     Ok(root.table())
 }

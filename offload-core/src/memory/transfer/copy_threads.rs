@@ -5,8 +5,7 @@
 //! does whatever no helper has taken, and so never waits for a thread that has yet to start.
 
 use std::ffi::c_void;
-use std::mem::MaybeUninit;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 use std::{ptr, thread};
 
@@ -14,6 +13,7 @@ use plugin_abi::{Address, Direction, Transfer};
 
 use super::copy_on_host;
 use crate::base::config::CONFIG;
+use crate::base::span::Span;
 use crate::base::sync::{AtomicBool, AtomicU32, AtomicUsize, Backoff, Ordering, process, spawn};
 
 /// With the caller. About this many cores saturate PCIe 5.
@@ -21,6 +21,9 @@ const USUAL_THREADS: usize = 8;
 const MAX_THREADS: usize = 64;
 /// What a thread takes at a time.
 const GRAIN: usize = 64 << 10;
+/// While there is one of these for every thread, each takes a whole one instead. A CPU device gives
+/// new memory huge pages only where one copy fills them.
+const HUGE_PAGE: usize = 2 << 20;
 /// A helper stays awake this long, which covers the gaps within a construct.
 const LINGER: Duration = Duration::from_micros(200);
 /// Then the helpers end, or they would keep alive a process whose own threads have all ended.
@@ -34,9 +37,9 @@ static GENERATION: AtomicUsize = AtomicUsize::new(0);
 static JOBS: Mutex<Vec<Arc<Job>>> = Mutex::new(Vec::new());
 /// Counts the jobs that were ever added. It changes only under the lock.
 static POSTED: AtomicUsize = AtomicUsize::new(0);
+/// With the caller, once helpers have been started.
+static THREADS: AtomicUsize = AtomicUsize::new(1);
 static WAKE: Condvar = Condvar::new();
-/// Those that the process had before libomp bound any thread.
-pub static PROCESSORS: OnceLock<libc::cpu_set_t> = OnceLock::new();
 static NEVER_SHARE: AtomicBool = AtomicBool::new(false);
 
 /// Copies so many bytes from an offset.
@@ -45,22 +48,31 @@ type CopyPart<'a> = dyn Fn(usize, usize) + Sync + 'a;
 struct Job {
     /// Valid until `copied` reaches `size`.
     copy_part: &'static CopyPart<'static>,
-    size: usize,
+    /// Parts end at round addresses of this.
+    span: Span,
     taken: AtomicUsize,
     copied: AtomicUsize,
 }
 
 impl Job {
     fn help(&self) {
-        loop {
-            let start = self.taken.fetch_add(GRAIN, Ordering::Relaxed);
-            if start >= self.size {
-                return;
-            }
-            let size = GRAIN.min(self.size - start);
-            (self.copy_part)(start, size);
+        let mut size = 0;
+        while let Ok(offset) =
+            self.taken.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |taken| {
+                size = self.part_at(taken);
+                (size > 0).then_some(taken + size)
+            })
+        {
+            (self.copy_part)(offset, size);
             self.copied.fetch_add(size, Ordering::Release);
         }
+    }
+
+    fn part_at(&self, offset: usize) -> usize {
+        let left = self.span.size() - offset;
+        let is_much = left > THREADS.load(Ordering::Relaxed) * HUGE_PAGE;
+        let grain = if is_much { HUGE_PAGE } else { GRAIN };
+        left.min(grain - (self.span.start + offset) % grain)
     }
 }
 
@@ -73,21 +85,22 @@ fn jobs() -> MutexGuard<'static, Vec<Arc<Job>>> {
 /// # Safety
 /// Both sides are valid host memory.
 pub unsafe fn copy(destination: Address, source: Address, size: usize) {
-    share(size, &|offset, size| {
+    share(Span::new(destination, size), &|offset, size| {
         let part = Transfer::linear(Direction::ToHost, destination + offset, source + offset, size);
         // SAFETY: the caller's promise.
         unsafe { copy_on_host(&part) };
     });
 }
 
-/// Returns when `copy_part`, which must not panic, has been called for every byte.
-pub fn share(size: usize, copy_part: &CopyPart) {
+/// Returns when `copy_part`, which must not panic, has been called for every byte of `span`.
+pub fn share(span: Span, copy_part: &CopyPart) {
+    let size = span.size();
     if !has_helpers() {
         return copy_part(0, size);
     }
     // SAFETY: a helper calls it only for a part that is not yet counted as copied.
     let copy_part = unsafe { std::mem::transmute::<&CopyPart, &'static CopyPart>(copy_part) };
-    let job = Arc::new(Job { copy_part, size, taken: 0.into(), copied: 0.into() });
+    let job = Arc::new(Job { copy_part, span, taken: 0.into(), copied: 0.into() });
     let mut list = jobs();
     list.push(job.clone());
     POSTED.fetch_add(1, Ordering::Relaxed);
@@ -96,20 +109,6 @@ pub fn share(size: usize, copy_part: &CopyPart) {
     job.help();
     jobs().retain(|other| !Arc::ptr_eq(other, &job));
     Backoff::default().wait_up_to(u32::MAX, || job.copied.load(Ordering::Acquire) >= size);
-}
-
-/// Notes where the process may run. Later, libomp may have bound the thread that starts the
-/// helpers to a single core, which they would inherit.
-pub fn remember_processors() {
-    let mut set = MaybeUninit::zeroed();
-    // SAFETY: the set has the stated size, and any bytes are a valid one.
-    unsafe {
-        if PROCESSORS.get().is_none()
-            && libc::sched_getaffinity(0, size_of::<libc::cpu_set_t>(), set.as_mut_ptr()) == 0
-        {
-            let _ = PROCESSORS.set(set.assume_init());
-        }
-    }
 }
 
 /// From now on, each copy is made whole by the thread that asks for it.
@@ -139,7 +138,9 @@ extern "C" fn start_helpers(generation: *mut c_void) -> *mut c_void {
     settle_thread(c"offload-copy");
     let usual = || thread::available_parallelism().map_or(1, usize::from).min(USUAL_THREADS);
     let threads = CONFIG.copy_threads.map_or_else(usual, |threads| threads as usize);
-    (1..threads.min(MAX_THREADS)).for_each(|_| _ = spawn(serve, generation));
+    let threads = threads.clamp(1, MAX_THREADS);
+    THREADS.store(threads, Ordering::Relaxed);
+    (1..threads).for_each(|_| _ = spawn(serve, generation));
     ptr::null_mut()
 }
 
@@ -148,9 +149,8 @@ pub fn settle_thread(name: &std::ffi::CStr) {
     // SAFETY: both calls affect this thread alone, and read only what they are given.
     unsafe {
         libc::prctl(libc::PR_SET_NAME, name.as_ptr());
-        if let Some(set) = PROCESSORS.get() {
-            libc::sched_setaffinity(0, size_of_val(set), set);
-        }
+        let set = plugin_abi::processors::of_process();
+        libc::sched_setaffinity(0, size_of_val(set), set);
     }
 }
 
@@ -159,7 +159,8 @@ extern "C" fn serve(generation: *mut c_void) -> *mut c_void {
     while GENERATION.load(Ordering::Relaxed) == generation {
         let list = jobs();
         let seen = POSTED.load(Ordering::Relaxed);
-        let open = list.iter().find(|job| job.taken.load(Ordering::Relaxed) < job.size).cloned();
+        let open =
+            list.iter().find(|job| job.taken.load(Ordering::Relaxed) < job.span.size()).cloned();
         drop(list);
         match open {
             Some(job) => job.help(),

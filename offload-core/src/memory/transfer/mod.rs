@@ -15,7 +15,7 @@ use std::sync::OnceLock;
 use anyhow::{Context, Result};
 use plugin_abi::{Address, Direction, Launch, Transfer, client};
 
-pub use self::copy_threads::{PROCESSORS, never_share_copies, remember_processors, settle_thread};
+pub use self::copy_threads::{never_share_copies, settle_thread};
 pub use self::grid::{Axis, Grid, MAX_AXES, copy_on_host};
 use self::running::KernelFlag;
 pub use self::running::{Pause, RunningKernels};
@@ -401,7 +401,7 @@ fn send_shared(queue: &client::Queue, piece: &Piece) -> Result<()> {
         return send_directly(queue, piece);
     }
     let failure = OnceLock::new();
-    copy_threads::share(piece.size(), &|offset, size| {
+    copy_threads::share(piece.span(), &|offset, size| {
         let action = match piece.action {
             Action::Upload(host) => Action::Upload(host + offset),
             Action::Download(host) => Action::Download(host + offset),

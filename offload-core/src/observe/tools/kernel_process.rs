@@ -14,7 +14,6 @@ use crate::code::cpu::{self, Request};
 use crate::code::flang::Team;
 use crate::code::groupprivate;
 use crate::code::image::indirect;
-use crate::memory::transfer::PROCESSORS;
 
 type Processors = [u64; 16];
 
@@ -25,7 +24,7 @@ pub extern "C" fn save_context(device: usize) -> RVec<u64> {
     context.extend(Team::to_words(Team::current()));
     // SAFETY: a set of processors is plain data of this size.
     let words = |&set| unsafe { std::mem::transmute::<libc::cpu_set_t, Processors>(set) };
-    context.extend(PROCESSORS.get().map(words).unwrap_or_default());
+    context.extend(words(plugin_abi::processors::of_process()));
     context.extend(indirect::pairs_of(device).iter().flatten().map(|&address| address as u64));
     context.into()
 }
