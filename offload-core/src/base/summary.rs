@@ -19,6 +19,7 @@ pub enum Lifetime {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(Rust, packed(4))]
 pub struct Counts {
     pub dynamic: u64,
     /// References from `ompx_hold`, which `exit data` cannot remove.

@@ -14,7 +14,7 @@ use crate::base::summary::{Lifetime, Summary};
 use crate::base::sync::{Attempt, Backoff, Claim, Claimant};
 use crate::memory::pool::Storage;
 
-/// Vacant slots that a thread leaves in the index.
+/// Vacant slots that a thread leaves in the index, unless its last construct had more mappings.
 const VACANCIES: usize = 256;
 
 /// Another thread has this slot. Everything must be released before waiting for it.
@@ -75,6 +75,10 @@ pub struct Claims {
     vacancies: VecDeque<&'static Slot>,
     spare: Vec<&'static Slot>,
     hints: LookupCache<Slot, 1024>,
+    /// What the construct last found again by a search, as it does an array for each of its members.
+    enclosing: HeldIndex,
+    /// The last item that needed a search was new, so the next is listed without one.
+    expects_new: bool,
 }
 
 impl Index<HeldIndex> for Claims {
@@ -102,6 +106,8 @@ impl Claims {
             vacancies: VecDeque::new(),
             spare: Vec::new(),
             hints: LookupCache::default(),
+            enclosing: HeldIndex(0),
+            expects_new: false,
         }
     }
 
@@ -172,7 +178,11 @@ impl Claims {
         span: HostSpan,
         base: HostAddress,
     ) -> Result<HeldIndex, Blocked> {
-        let index = match self.locate(span)? {
+        let found = match self.follow_hint(span) {
+            None => self.search_unless_new(span)?,
+            hinted => hinted,
+        };
+        let index = match found {
             Some(index) if self[index].is_live() => return Ok(index),
             Some(index) if self[index].host == span && self[index].base == base => index,
             misfit => self.list(span, base, misfit)?,
@@ -200,6 +210,9 @@ impl Claims {
         loop {
             match misfit {
                 Some(index) if self[index].is_live() => return Ok(index),
+                Some(index) if (self[index].host, self[index].base) == (span, base) => {
+                    return Ok(index);
+                }
                 Some(index) => self.unlist(index),
                 None => {}
             }
@@ -212,11 +225,13 @@ impl Claims {
             let index = self.claim(slot)?;
             if self.table.insert(span, base, slot) {
                 self.spare.pop();
+                self.expects_new = true;
                 self.hints.set(span.start.0, slot);
                 let mapping = &mut self[index];
                 (mapping.host, mapping.base, mapping.phase) = (span, base, Phase::Vacant);
                 return Ok(index);
             }
+            self.expects_new = false;
             misfit = self.search(span)?;
         }
     }
@@ -224,24 +239,48 @@ impl Claims {
     /// Claims a mapping that overlaps `span`, or a vacant slot that proves that there is none.
     #[inline(always)]
     fn locate(&mut self, span: HostSpan) -> Result<Option<HeldIndex>, Blocked> {
+        match self.follow_hint(span) {
+            None => self.search(span),
+            hinted => Ok(hinted),
+        }
+    }
+
+    #[inline(always)]
+    fn follow_hint(&mut self, span: HostSpan) -> Option<HeldIndex> {
         // A stale hint may lead to a slot that is none of our business, so it is not waited for.
         if let Some(slot) = self.hints.get(span.start.0) {
             let covers =
                 |mapping: &Mapping| mapping.phase != Phase::Unlisted && mapping.host.contains(span);
             match slot.try_claim(self.claimant, self.held.len() as u32) {
                 Attempt::Claimed(claim) if covers(&claim) => {
-                    return Ok(Some(self.keep(slot, claim)));
+                    return Some(self.keep(slot, claim));
                 }
                 Attempt::Mine(ticket) if covers(&self[HeldIndex(ticket)]) => {
-                    return Ok(Some(HeldIndex(ticket)));
+                    return Some(HeldIndex(ticket));
                 }
                 _ => {}
             }
         }
-        self.search(span)
+        None
     }
 
+    #[inline(always)]
+    fn enclosing(&self, span: HostSpan) -> Option<HeldIndex> {
+        let mapping = self.held.get(self.enclosing.0 as usize)?.claim.as_ref()?;
+        (mapping.is_live() && mapping.host.contains(span)).then_some(self.enclosing)
+    }
+
+    /// `None` proves nothing: listing a slot will tell.
+    #[inline(never)]
+    fn search_unless_new(&mut self, span: HostSpan) -> Result<Option<HeldIndex>, Blocked> {
+        if self.expects_new { Ok(self.enclosing(span)) } else { self.search(span) }
+    }
+
+    #[inline(never)]
     fn search(&mut self, span: HostSpan) -> Result<Option<HeldIndex>, Blocked> {
+        if let Some(index) = self.enclosing(span) {
+            return Ok(Some(index));
+        }
         while let Some(slot) = self.table.overlap(span) {
             let index = self.claim(slot)?;
             let mapping = &self[index];
@@ -260,7 +299,10 @@ impl Claims {
     fn claim(&mut self, slot: &'static Slot) -> Result<HeldIndex, Blocked> {
         match slot.claim(self.claimant, self.held.len() as u32) {
             Attempt::Claimed(claim) => Ok(self.keep(slot, claim)),
-            Attempt::Mine(ticket) => Ok(HeldIndex(ticket)),
+            Attempt::Mine(ticket) => {
+                self.enclosing = HeldIndex(ticket);
+                Ok(self.enclosing)
+            }
             Attempt::HeldBy(_) => Err(Blocked(slot)),
         }
     }
@@ -337,7 +379,9 @@ impl Claims {
     }
 
     fn retire_vacancies(&mut self) {
-        for _ in VACANCIES..self.vacancies.len() {
+        // A few at a time, so that a loop that has a large construct and small ones keeps most.
+        let surplus = self.vacancies.len().saturating_sub(VACANCIES.max(self.held.len()));
+        for _ in 0..surplus.min(2 * self.held.len()) {
             let Some(slot) = self.vacancies.pop_front() else { break };
             let Attempt::Claimed(mut mapping) = slot.try_claim(self.claimant, 0) else {
                 self.vacancies.push_back(slot);

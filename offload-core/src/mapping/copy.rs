@@ -4,8 +4,9 @@ use anyhow::Result;
 use plugin_abi::Direction;
 
 use super::DataEnvironment;
+use super::attachments::Attachments;
 use super::claims::Marks;
-use super::slot::{Attachment, Mapping};
+use super::slot::Mapping;
 use crate::base::address::DeviceAddress;
 use crate::base::address::POINTER_SIZE;
 use crate::base::item::{HeldIndex, Item, MapType};
@@ -99,27 +100,28 @@ impl DataEnvironment {
         let held = self.claims.held(index);
         let pointer_is_new = held.is(Marks::CREATED);
         let mapping = held.mapping();
-        let size = item.pointer_memory().size();
-        let wanted = Attachment { value: item.device_base, size };
+        let (pointer, value) = (*item.pointer_memory(), item.device_base);
 
         let write = if item.is(MapType::ATTACH) {
             let always = item.is(MapType::ALWAYS) || self.rules.always_attach;
             let due = item.is_mapped() && (pointee_is_new || pointer_is_new || always);
             // A descriptor's bounds may have changed though its address has not.
-            due && (mapping.attach(item.pointer(), wanted) || size > POINTER_SIZE)
+            due && (mapping.extras().attachments.attach(pointer, value)
+                || pointer.size() > POINTER_SIZE)
         } else if item.is_mapped() {
-            mapping.attach(item.pointer(), wanted)
+            mapping.extras().attachments.attach(pointer, value)
         } else if item.is(MapType::CAPTURE) {
             false
         } else {
             // With no pointee on the device the pointer has its host value.
-            let was_attached = mapping.attachments.remove(&item.pointer()).is_some();
+            let was_attached =
+                mapping.extras.as_mut().is_some_and(|it| it.attachments.detach(pointer.start));
             was_attached || pointer_is_new || self.rules.unified
         };
         if write {
-            let site = mapping.site(*item.pointer_memory(), pointer_is_new);
+            let site = mapping.site(pointer, pointer_is_new);
             held.marks |= Marks::COPYING;
-            write_pointer(&mut self.queue, self.rules.device, site, item, wanted.value)?;
+            write_pointer(&mut self.queue, self.rules.device, site, item, value)?;
         }
         Ok(())
     }
@@ -168,31 +170,29 @@ fn for_each_part(
     host: HostMemory,
     mut visit: impl FnMut(HostMemory, Option<DeviceAddress>) -> Result<()>,
 ) -> Result<()> {
-    if !mapping.attachments.is_empty() {
-        return for_each_part_around_pointers(mapping, host, visit);
+    if let Some(attachments) = mapping.attachments() {
+        return for_each_part_around_pointers(attachments, host, visit);
     }
     if host.is_empty() { Ok(()) } else { visit(host, None) }
 }
 
 #[inline(never)]
 fn for_each_part_around_pointers(
-    mapping: &Mapping,
+    attachments: &Attachments,
     host: HostMemory,
     mut visit: impl FnMut(HostMemory, Option<DeviceAddress>) -> Result<()>,
 ) -> Result<()> {
     let (span, mut visit) = (*host, |part, value| visit(host.within(part), value));
     let mut next = span.start;
-    // One that starts before the span may reach into it.
-    let from = span.start - span.start.0.min(mapping.longest_attachment - 1);
-    for (&start, attachment) in mapping.attachments.range(from..span.end) {
+    for (HostSpan { start, end }, value) in attachments.near(span) {
         if next < start {
             visit(HostSpan { start: next, end: start }, None)?;
         }
         let pointer = HostSpan::new(start, POINTER_SIZE);
         if span.contains(pointer) {
-            visit(pointer, Some(attachment.value))?;
+            visit(pointer, Some(value))?;
         }
-        next = next.max(start + attachment.size);
+        next = next.max(end);
     }
     if next < span.end { visit(HostSpan { start: next, end: span.end }, None) } else { Ok(()) }
 }

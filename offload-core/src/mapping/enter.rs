@@ -74,7 +74,7 @@ impl DataEnvironment {
             self.queue.finish()?;
         }
         let ticket = self.queue.ticket();
-        self.claims.claimed().for_each(|held| held.mapping().filling = ticket);
+        self.claims.claimed().for_each(|held| held.mapping().extras().filling = ticket);
         Ok(())
     }
 

@@ -16,7 +16,7 @@ impl DataEnvironment {
     pub(super) fn show(&mut self, index: HeldIndex) {
         let mapping = &mut self.claims[index];
         // A mapping without storage of its own cannot remember this for a later attachment.
-        if !mapping.attachments.is_empty() || mapping.lifetime == Lifetime::Declared {
+        if mapping.attachments().is_some() || mapping.lifetime == Lifetime::Declared {
             self.memory.show_attached();
         }
         if let Some(storage) = &mut mapping.storage {

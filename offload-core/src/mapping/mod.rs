@@ -8,6 +8,7 @@
 
 #![forbid(unsafe_code)]
 
+mod attachments;
 mod claims;
 mod copy;
 mod enter;
@@ -178,7 +179,7 @@ impl DataEnvironment {
         let claimant = self.claims.claimant();
         for mapping in self.claims.claimed().map(|held| held.mapping()) {
             mapping.shared |= mapping.creator != claimant;
-            if let Some(ticket) = mapping.filling {
+            if let Some(ticket) = mapping.extras.as_ref().and_then(|extras| extras.filling) {
                 self.queue.follow(ticket)?;
             }
         }

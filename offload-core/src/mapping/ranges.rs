@@ -1,9 +1,7 @@
-//! Disjoint address ranges in order: a two-level tree that is searched without branches.
+//! Address ranges in order of their starts: a two-level tree that is searched without branches.
 //!
 //! `BTreeMap` scans each of its nodes in turn, and mispredicts in each. Among 100,000 scattered
 //! mappings that was half the cost of a construct.
-
-use arrayvec::ArrayVec;
 
 use crate::base::address::HostAddress;
 use crate::base::span::HostSpan;
@@ -14,20 +12,7 @@ pub struct Ranges<T> {
     /// `bounds[i]` is above every start in leaf `i`, and above none in the next.
     bounds: Vec<HostAddress>,
     /// None is empty, unless it is the only one.
-    leaves: Vec<Box<Leaf<T>>>,
-}
-
-struct Leaf<T> {
-    starts: ArrayVec<HostAddress, LEAF_SIZE>,
-    rest: ArrayVec<(HostAddress, T), LEAF_SIZE>,
-}
-
-impl<T: Copy> Leaf<T> {
-    #[inline]
-    fn get(&self, index: usize) -> Option<(HostSpan, T)> {
-        let (&start, &(end, value)) = self.starts.get(index).zip(self.rest.get(index))?;
-        Some((HostSpan { start, end }, value))
-    }
+    leaves: Vec<Vec<(HostSpan, T)>>,
 }
 
 impl<T> Default for Ranges<T> {
@@ -37,7 +22,19 @@ impl<T> Default for Ranges<T> {
 }
 
 impl<T: Copy> Ranges<T> {
-    /// The first range that overlaps `span`, which is not empty.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.leaves.first().is_none_or(Vec::is_empty)
+    }
+
+    /// Keeps one leaf's memory.
+    pub fn clear(&mut self) {
+        self.bounds.clear();
+        self.leaves.truncate(1);
+        self.leaves.iter_mut().for_each(Vec::clear);
+    }
+
+    /// Among ranges that are disjoint: the first that overlaps `span`, which is not empty.
     #[inline]
     pub fn overlap(&self, span: HostSpan) -> Option<(HostSpan, T)> {
         let position = self.position(span.start)?;
@@ -52,6 +49,19 @@ impl<T: Copy> Ranges<T> {
         self.entry_at(self.position(address)?)
     }
 
+    /// That one, and all the later ones.
+    #[inline]
+    pub fn all_after(&self, address: HostAddress) -> impl Iterator<Item = (HostSpan, T)> {
+        let mut position = self.position(address).unwrap_or_default();
+        std::iter::from_fn(move || {
+            if position.1 == self.leaves.get(position.0)?.len() {
+                position = (position.0 + 1, 0);
+            }
+            position.1 += 1;
+            self.leaves.get(position.0)?.get(position.1 - 1).copied()
+        })
+    }
+
     /// The last range that starts at or before it.
     pub fn before(&self, address: HostAddress) -> Option<(HostSpan, T)> {
         self.entry_before(self.position(address)?)
@@ -59,55 +69,66 @@ impl<T: Copy> Ranges<T> {
 
     #[inline]
     fn entry_at(&self, (leaf, index): (usize, usize)) -> Option<(HostSpan, T)> {
-        self.leaves[leaf].get(index).or_else(|| self.leaves.get(leaf + 1)?.get(0))
+        self.leaves[leaf].get(index).or_else(|| self.leaves.get(leaf + 1)?.first()).copied()
     }
 
     #[inline]
     fn entry_before(&self, (leaf, index): (usize, usize)) -> Option<(HostSpan, T)> {
-        if index > 0 {
-            return self.leaves[leaf].get(index - 1);
+        match index.checked_sub(1) {
+            Some(index) => self.leaves[leaf].get(index).copied(),
+            None => self.leaves[leaf.checked_sub(1)?].last().copied(),
         }
-        let leaf = &self.leaves[leaf.checked_sub(1)?];
-        leaf.get(leaf.starts.len() - 1)
     }
 
-    /// `span` overlaps no other.
-    pub fn insert(&mut self, span: HostSpan, value: T) {
+    /// Returns the range that it replaces, which had the same start.
+    pub fn insert(&mut self, span: HostSpan, value: T) -> Option<(HostSpan, T)> {
         let (index, after) = self.position(span.start).unwrap_or_else(|| {
-            self.leaves.push(Box::new(Leaf { starts: ArrayVec::new(), rest: ArrayVec::new() }));
+            self.leaves = vec![Vec::new()];
             (0, 0)
         });
+        let is_last_leaf = index == self.bounds.len();
         let leaf = &mut self.leaves[index];
-        leaf.starts.insert(after, span.start);
-        leaf.rest.insert(after, (span.end, value));
-        if leaf.starts.is_full() {
-            let upper = LEAF_SIZE / 2..;
-            let upper = Leaf {
-                starts: leaf.starts.drain(upper.clone()).collect(),
-                rest: leaf.rest.drain(upper).collect(),
-            };
-            self.bounds.insert(index, upper.starts[0]);
-            self.leaves.insert(index + 1, Box::new(upper));
+        if let Some(same) = leaf[..after].last_mut().filter(|(other, _)| other.start == span.start)
+        {
+            return Some(std::mem::replace(same, (span, value)));
         }
+        leaf.insert(after, (span, value));
+        if leaf.len() == LEAF_SIZE {
+            // Ranges that come in order leave full leaves behind.
+            let kept = if is_last_leaf { after.max(LEAF_SIZE / 2) } else { LEAF_SIZE / 2 };
+            let mut upper = Vec::with_capacity(LEAF_SIZE);
+            upper.extend(leaf.drain(kept..));
+            self.bounds.insert(index, upper[0].0.start);
+            self.leaves.insert(index + 1, upper);
+        }
+        None
     }
 
-    /// A range starts at `start`.
-    pub fn remove(&mut self, start: HostAddress) {
-        let (index, after) = self.position(start).expect("the range is listed");
+    /// Returns whether a range started there.
+    pub fn remove(&mut self, start: HostAddress) -> bool {
+        let Some((index, after @ 1..)) = self.position(start) else { return false };
         let leaf = &mut self.leaves[index];
-        leaf.starts.remove(after - 1);
-        leaf.rest.remove(after - 1);
-        if leaf.starts.is_empty() && !self.bounds.is_empty() {
+        if leaf[after - 1].0.start != start {
+            return false;
+        }
+        leaf.remove(after - 1);
+        if leaf.is_empty() && !self.bounds.is_empty() {
             self.leaves.remove(index);
             self.bounds.remove(index.saturating_sub(1));
         }
+        true
     }
 
     /// The leaf for `address`, and how many of its ranges start at or before that.
     #[inline]
     fn position(&self, address: HostAddress) -> Option<(usize, usize)> {
+        // Data is often mapped in the order in which it was allocated.
+        let last = self.leaves.last()?;
+        if last.last().is_none_or(|(range, _)| range.start <= address) {
+            return Some((self.bounds.len(), last.len()));
+        }
         let index = self.bounds.partition_point(|&bound| bound <= address);
-        Some((index, self.leaves.get(index)?.starts.partition_point(|&start| start <= address)))
+        Some((index, self.leaves[index].partition_point(|(range, _)| range.start <= address)))
     }
 }
 
@@ -131,7 +152,12 @@ mod tests {
             let expected = overlapping.min_by_key(start).copied();
             assert_eq!(value(ranges.overlap(span)), expected);
             let later = plain.iter().filter(|other| other.start > span.start);
-            assert_eq!(value(ranges.after(span.start)), later.min_by_key(start).copied());
+            assert_eq!(value(ranges.after(span.start)), later.clone().min_by_key(start).copied());
+            if step % 50 == 0 {
+                let mut in_order = Vec::from_iter(later.clone().copied());
+                in_order.sort_by_key(|other| other.start);
+                assert!(ranges.all_after(span.start).map(|(range, _)| range).eq(in_order));
+            }
             let earlier = plain.iter().filter(|other| other.start <= span.start);
             assert_eq!(value(ranges.before(span.start)), earlier.max_by_key(start).copied());
             let growing = step / 3000 % 2 == 0;
@@ -139,7 +165,8 @@ mod tests {
                 ranges.insert(span, span);
                 plain.push(span);
             } else if !growing && !plain.is_empty() {
-                ranges.remove(plain.swap_remove(random(plain.len())).start);
+                let start = plain.swap_remove(random(plain.len())).start;
+                assert!(ranges.remove(start) && !ranges.remove(start));
             }
         }
         assert_eq!(ranges.leaves.len(), 1);

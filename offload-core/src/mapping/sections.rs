@@ -87,7 +87,7 @@ impl Mapping {
     #[inline]
     fn sparse(&mut self) -> Option<&mut Sparse> {
         let serial = self.serial;
-        self.sparse.as_deref_mut().filter(|sparse| sparse.serial == serial)
+        self.extras.as_mut()?.sparse.as_mut().filter(|sparse| sparse.serial == serial)
     }
 }
 
@@ -150,7 +150,7 @@ impl DataEnvironment {
                 }
                 let parts = parts_in(index, list, &self.sections).map_err(Stop::Fault)?;
                 let sparse = Sparse { serial: mapping.serial, is_brief: is_region, parts };
-                mapping.sparse = Some(Box::new(sparse));
+                mapping.extras().sparse = Some(sparse);
             }
             if let Some(sparse) = mapping.sparse() {
                 sparse.is_brief &= is_region;
@@ -191,7 +191,7 @@ impl DataEnvironment {
             }
         })?;
         for held in self.claims.claimed().filter(|held| held.is(Marks::ENDING)) {
-            held.mapping().sparse = None;
+            held.mapping().extras().sparse = None;
         }
         Ok(())
     }
@@ -249,7 +249,7 @@ impl DataEnvironment {
             return Ok(());
         }
         let copied = match direction {
-            _ if view.has_gaps() && self.claims[index].attachments.is_empty() => {
+            _ if view.has_gaps() && self.claims[index].attachments().is_none() => {
                 let way = if direction == Direction::ToHost { MapType::FROM } else { MapType::TO };
                 self.copy_grid(index, &item.with_kind(way), &view.grid())
             }

@@ -1,7 +1,6 @@
 //! One mapping, and the slot in which it lives.
 
-use std::collections::BTreeMap;
-
+use super::attachments::Attachments;
 use super::sections::Sparse;
 use crate::base::address::{DeviceAddress, HostAddress};
 use crate::base::memory::DeviceMemory;
@@ -16,6 +15,10 @@ use crate::memory::transfer::{DeviceLocation, Ticket};
 /// claim it later, and see whether it still describes the same storage.
 pub type Slot = Claimable<Mapping>;
 
+// A program may have millions.
+#[cfg(not(test))]
+const _: () = assert!(size_of::<Slot>() == 128);
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {
     /// Not in the index.
@@ -26,13 +29,6 @@ pub enum Phase {
     /// Being created by the construct that holds the claim.
     Reserved,
     Mapped,
-}
-
-/// A pointer or descriptor whose device copy points at device memory. Copies leave it alone.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Attachment {
-    pub value: DeviceAddress,
-    pub size: usize,
 }
 
 /// The fields that every construct reads come first, to share a cache line with the lock.
@@ -51,18 +47,21 @@ pub struct Mapping {
     pub queued: bool,
     /// A thread other than the creator has used it. Kept only on devices that queue work.
     pub shared: bool,
-    pub creator: Claimant,
     /// The base address, which extends the range that a pointer can match.
     pub base: HostAddress,
     pub storage: Option<Storage>,
-    /// By host address.
-    pub attachments: BTreeMap<HostAddress, Attachment>,
-    /// No attachment has more bytes than this.
-    pub longest_attachment: usize,
+    pub creator: Claimant,
+    pub label: Label,
+    pub extras: Option<Box<Extras>>,
+}
+
+/// What few mappings have. A slot keeps it for its later mappings.
+#[derive(Default)]
+pub struct Extras {
+    pub attachments: Attachments,
     /// The queued work that last wrote to it on entry to a region.
     pub filling: Option<Ticket>,
-    pub label: Label,
-    pub sparse: Option<Box<Sparse>>,
+    pub sparse: Option<Sparse>,
 }
 
 impl Mapping {
@@ -80,11 +79,8 @@ impl Mapping {
             creator: Claimant::OLDEST,
             base: HostAddress::NULL,
             storage: None,
-            attachments: BTreeMap::new(),
-            longest_attachment: 0,
-            filling: None,
             label: Label::default(),
-            sparse: None,
+            extras: None,
         }
     }
 
@@ -112,11 +108,15 @@ impl Mapping {
         DeviceLocation { memory, allocation, blank }
     }
 
-    /// Returns whether that changed anything.
     #[inline]
-    pub fn attach(&mut self, pointer: HostAddress, attachment: Attachment) -> bool {
-        self.longest_attachment = self.longest_attachment.max(attachment.size);
-        self.attachments.insert(pointer, attachment) != Some(attachment)
+    pub fn extras(&mut self) -> &mut Extras {
+        self.extras.get_or_insert_default()
+    }
+
+    /// `None` if there are none.
+    #[inline]
+    pub fn attachments(&self) -> Option<&Attachments> {
+        Some(&self.extras.as_ref()?.attachments).filter(|attachments| !attachments.is_empty())
     }
 
     /// Ends the mapping, and returns its device memory.
@@ -125,11 +125,9 @@ impl Mapping {
         self.phase = Phase::Vacant;
         self.serial = self.serial.wrapping_add(1);
         self.counts = Counts::default();
-        self.filling = None;
-        // Unlike `clear`, this keeps the tree's root for the next mapping.
-        while !self.attachments.is_empty() {
-            self.attachments.pop_last();
-            self.longest_attachment = 0;
+        if let Some(extras) = &mut self.extras {
+            extras.filling = None;
+            extras.attachments.clear();
         }
         self.storage.take()
     }
@@ -150,6 +148,7 @@ pub fn forget_labels() {
 
 /// Who made a mapping.
 #[derive(Clone, Copy, Default)]
+#[repr(Rust, packed(4))]
 pub struct Label {
     name: Name,
     location: Location,
@@ -163,6 +162,6 @@ impl Label {
     }
 
     fn checked(self) -> Self {
-        if self.unloads == UNLOADS.load(Ordering::Relaxed) { self } else { Self::default() }
+        if { self.unloads } == UNLOADS.load(Ordering::Relaxed) { self } else { Self::default() }
     }
 }

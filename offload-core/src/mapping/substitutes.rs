@@ -29,7 +29,7 @@ impl DataEnvironment {
         for item in list.items.iter().filter(is_whole) {
             let Some(index) = item.held.filter(|_| !item.host.is_empty()) else { continue };
             let mapping = &self.claims[index];
-            if mapping.host.contains(*item.host) || mapping.attachments.is_empty() {
+            if mapping.host.contains(*item.host) || mapping.attachments().is_none() {
                 continue;
             }
             let before = HostSpan { end: mapping.host.start, ..*item.host };
@@ -37,7 +37,7 @@ impl DataEnvironment {
                 while rest.start < rest.end
                     && let Some(other) = self.claims.find(rest)?
                 {
-                    if !self.claims[other].attachments.is_empty() {
+                    if self.claims[other].attachments().is_some() {
                         return Err(Stop::Fault(anyhow!(
                             "the components of {item} are mapped apart, and a kernel can reach only one\n  \
                              help: map the whole variable before its components"

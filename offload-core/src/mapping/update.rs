@@ -58,7 +58,7 @@ impl DataEnvironment {
             this.claims.clear();
             this.find_whole(*item.host)
         })?;
-        if let Some(index) = found.filter(|&index| self.claims[index].attachments.is_empty()) {
+        if let Some(index) = found.filter(|&index| self.claims[index].attachments().is_none()) {
             self.follow_fills()?;
             self.copy_grid(index, item, grid).with_context(|| format!("cannot update {item}"))?;
             return self.finish_update();

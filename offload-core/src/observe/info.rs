@@ -207,7 +207,7 @@ fn is_permanent(mapping: &Summary) -> bool {
 }
 
 fn dynamic_count(mapping: &Summary) -> String {
-    if is_permanent(mapping) { "INF".into() } else { mapping.counts.dynamic.to_string() }
+    if is_permanent(mapping) { "INF".into() } else { { mapping.counts.dynamic }.to_string() }
 }
 
 fn label(name: Name) -> String {

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use offload_tests::stand_in::{Log, StandIn};
-use offload_tests::{Runtime, settings};
+use offload_tests::{Build, Compiler, Runtime, settings};
 use offload_toolchain::dist::Profile;
 use offload_toolchain::gpu::NVIDIA;
 
@@ -36,6 +36,16 @@ fn ended_threads_leak_nothing() -> Result<()> {
 #[test]
 fn a_million_mappings_are_made_found_and_removed() -> Result<()> {
     measure("mappings", 1_000_000)
+}
+
+#[test]
+fn a_small_mapping_takes_under_300_bytes() -> Result<()> {
+    let program = Build::new(Compiler::Clang19, "tests/bench/data.c").compile()?;
+    let runtime = Runtime::with_plugins(&["host"])?;
+    let outcome = runtime.run(program).arg("mapping-memory/30000").finish()?;
+    let bytes: u32 = outcome.succeeds()?.stdout.split(' ').next().unwrap_or_default().parse()?;
+    assert!((32..300).contains(&bytes), "{outcome}");
+    Ok(())
 }
 
 /// Each case of `survivors.c`, and a seed.

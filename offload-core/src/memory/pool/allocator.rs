@@ -7,6 +7,7 @@ use plugin_abi::{Address, ErrorKind};
 
 use super::Pool;
 use super::block::{Block, GRANULE, LARGEST_SMALL, Origin, Part, SizeClass};
+use super::cells::{Cells, Need};
 use crate::base::address::{DeviceAddress, HostAddress};
 use crate::base::lookup_cache::LookupCache;
 use crate::base::memory::DeviceMemory;
@@ -14,6 +15,11 @@ use crate::base::span::{HostSpan, Span};
 
 const CACHE_BYTES: usize = 4 << 20;
 const MOST_SHARES: usize = 1024;
+/// Each may keep a whole slab from the arena.
+const MOST_RELEASED_CELLS: usize = 128;
+/// A thread whose small items grow by more than this many puts the rest in cells. A loop that maps
+/// and unmaps the same items gets blocks again, which its cache recycles without a lock.
+const GROWTH_IN_BLOCKS: usize = 64;
 /// Items up to this size may share a block.
 const LARGEST_PACKED: usize = 16 << 10;
 const _: () = assert!(LARGEST_PACKED <= u16::MAX as usize);
@@ -69,16 +75,25 @@ pub enum Exposure {
 pub struct Storage {
     block: &'static Block,
     address: Address,
-    /// For a packed item: its size, and the gap before it, which is its too. Otherwise zero.
+    /// For an item that is packed or in cells: its size, and the gap before it, which is its too.
+    /// Otherwise zero.
     packed_size: u16,
     gap: u16,
+    is_in_cells: bool,
     exposure: Exposure,
 }
 
 impl Storage {
     #[inline]
     fn alone(block: &'static Block, address: Address) -> Self {
-        Self { block, address, packed_size: 0, gap: 0, exposure: Exposure::Hidden }
+        Self {
+            block,
+            address,
+            packed_size: 0,
+            gap: 0,
+            is_in_cells: false,
+            exposure: Exposure::Hidden,
+        }
     }
 
     #[inline]
@@ -94,10 +109,14 @@ impl Storage {
         unsafe { DeviceMemory::new(Span { start: self.address(), end }) }
     }
 
-    /// The same for all storage in one block.
+    /// The same for all storage that is packed in one block. A slab has strangers between its items.
     #[inline]
     pub fn block_id(&self) -> usize {
-        std::ptr::from_ref(self.block).addr()
+        if self.is_in_cells {
+            self.address | 1 << 63
+        } else {
+            std::ptr::from_ref(self.block).addr()
+        }
     }
 
     pub fn exposure(&self) -> Exposure {
@@ -137,6 +156,11 @@ pub struct Allocator {
     /// The size of the cache and of the other shares.
     cached_bytes: usize,
     plan: Plan,
+    /// How much more the thread's small items may grow before they go in cells.
+    growth_left: usize,
+    free_cells: Option<Cells>,
+    /// The cells of other slabs, on their way to the pool.
+    released_cells: Vec<Cells>,
     /// Whether the pool holds back memory that the program has seen.
     tracks_exposure: bool,
     lent: LookupCache<Block, 64>,
@@ -151,6 +175,9 @@ impl Allocator {
             row_bytes: 0,
             cached_bytes: 0,
             plan: Plan::default(),
+            growth_left: GROWTH_IN_BLOCKS,
+            free_cells: None,
+            released_cells: Vec::new(),
             tracks_exposure: pool.kernels.is_some(),
             lent: LookupCache::default(),
         }
@@ -175,13 +202,55 @@ impl Allocator {
         if self.plan.items > 0 && shape.size <= LARGEST_PACKED {
             return self.allocate_packed(shape);
         }
-        if shape.size > LARGEST_SMALL
-            && let Some(storage) = self.allocate_unpadded(shape)?
-        {
+        match self.take_cached(shape.block_size()) {
+            Some(block) => Ok(Storage::alone(block, shape.place(block.address()))),
+            None => self.allocate_uncached(shape),
+        }
+    }
+
+    #[inline(never)]
+    fn allocate_uncached(&mut self, shape: Shape) -> Result<Storage> {
+        let storage = match shape.size > LARGEST_SMALL {
+            true => self.allocate_unpadded(shape)?,
+            false => self.allocate_in_cells(shape)?,
+        };
+        if let Some(storage) = storage {
             return Ok(storage);
         }
-        let block = self.take(shape.block_size(), shape.size)?;
+        let block = self.take_from_pool(shape.block_size(), shape.size)?;
         Ok(Storage::alone(block, shape.place(block.address())))
+    }
+
+    /// `None` if it should have a block, or if there is no memory, which taking one will deal with.
+    fn allocate_in_cells(&mut self, shape: Shape) -> Result<Option<Storage>> {
+        let need = Need::of(shape.size, shape.alignment, shape.offset);
+        let Some(need) = need.filter(|_| self.pool.largest_pooled >= LARGEST_SMALL) else {
+            return Ok(None);
+        };
+        if self.growth_left > 0 {
+            self.growth_left -= 1;
+            return Ok(None);
+        }
+        loop {
+            if let Some(cells) = &mut self.free_cells
+                && let Some(run) = cells.take(need)
+            {
+                let alone = Storage::alone(cells.slab, run + need.gap);
+                return Ok(Some(Storage {
+                    packed_size: shape.size as u16,
+                    is_in_cells: true,
+                    ..alone
+                }));
+            }
+            self.return_cells()?;
+            match self.pool.take_cells(need) {
+                Err(error) if error.kind() == ErrorKind::OUT_OF_MEMORY => return Ok(None),
+                cells => {
+                    self.free_cells =
+                        Some(cells.map_err(|error| self.pool.explain(error, shape.size))?)
+                }
+            }
+        }
     }
 
     /// Large blocks are mostly well aligned as they come, and padding one would cost a whole chunk.
@@ -236,8 +305,22 @@ impl Allocator {
         match storage.packed_size {
             _ if is_known => Ok(self.pool.hold_back(storage.part())?),
             0 => self.give(storage.block),
+            _ if storage.is_in_cells => self.give_cells(Cells::of(storage.part())),
             _ => self.give_share(storage.part()),
         }
+    }
+
+    fn give_cells(&mut self, cells: Cells) -> Result<()> {
+        self.growth_left = GROWTH_IN_BLOCKS.min(self.growth_left + 1);
+        match &mut self.free_cells {
+            Some(free) if std::ptr::eq(free.slab, cells.slab) => free.set |= cells.set,
+            _ => self.released_cells.push(cells),
+        }
+        if self.released_cells.len() < MOST_RELEASED_CELLS { Ok(()) } else { self.return_cells() }
+    }
+
+    fn return_cells(&mut self) -> Result<()> {
+        Ok(self.pool.give_cells(self.released_cells.drain(..).chain(self.free_cells.take()))?)
     }
 
     #[inline]
@@ -322,13 +405,17 @@ impl Allocator {
     /// `asked` is the size to name in an error.
     #[inline(always)]
     fn take(&mut self, size: usize, asked: usize) -> Result<&'static Block> {
-        if size <= LARGEST_SMALL
-            && let Some(block) = self.cache[SizeClass::of(size).index()].pop()
-        {
-            self.cached_bytes -= block.size();
-            return Ok(block);
+        self.take_cached(size).map_or_else(|| self.take_from_pool(size, asked), Ok)
+    }
+
+    #[inline(always)]
+    fn take_cached(&mut self, size: usize) -> Option<&'static Block> {
+        if size > LARGEST_SMALL {
+            return None;
         }
-        self.take_from_pool(size, asked)
+        let block = self.cache[SizeClass::of(size).index()].pop()?;
+        self.cached_bytes -= block.size();
+        Some(block)
     }
 
     fn take_from_pool(&mut self, size: usize, asked: usize) -> Result<&'static Block> {
@@ -356,6 +443,7 @@ impl Allocator {
 
     #[cold]
     fn empty_cache(&mut self) -> Result<()> {
+        self.return_cells()?;
         (self.cached_bytes, self.row_bytes) = (0, 0);
         let blocks = self.cache.iter_mut().flat_map(|bin| bin.drain(..)).map(Block::whole);
         Ok(self.pool.give(blocks.chain(self.shares.drain(..)))?)

@@ -51,7 +51,11 @@ impl Arena {
 
     /// `alignment` is a multiple of the granule. Only a larger one makes this search.
     pub fn carve(&mut self, size: usize, alignment: usize) -> Option<Span> {
-        let (run, block) = self.free_by_size.range((size, 0)..).find_map(|&(_, start)| {
+        // Many runs may be large enough but misaligned, so after a few comes one that is sure to fit.
+        let from = |size| self.free_by_size.range((size, 0)..);
+        let sure = size.saturating_add(alignment.saturating_sub(self.granule));
+        let others = [sure, size].into_iter().flat_map(from);
+        let (run, block) = from(size).take(8).chain(others).find_map(|&(_, start)| {
             let run = Span { start, end: self.free[&start] };
             let block = Span::new(start.next_multiple_of(alignment), size);
             run.contains(block).then_some((run, block))

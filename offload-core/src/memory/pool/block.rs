@@ -44,12 +44,15 @@ impl SizeClass {
 #[derive(Clone, Copy)]
 pub enum Origin {
     Arena(SizeClass),
+    /// It is from the arena too, and is divided into [cells](super::cells).
+    Slab,
     Reserve,
     Driver,
 }
 
 const FROM_RESERVE: u32 = u32::MAX;
 const FROM_DRIVER: u32 = u32::MAX - 1;
+const SLAB: u32 = u32::MAX - 2;
 
 /// Records are recycled and never freed, so a stale reference is harmless. One fills a cache line,
 /// since neighbours may belong to different threads.
@@ -63,6 +66,8 @@ pub struct Block {
     /// of that has gone back to the pool.
     packed_bytes: AtomicUsize,
     returned_bytes: AtomicUsize,
+    /// For a slab: one more than its place among the pool's free cells, or else zero.
+    position: AtomicUsize,
     /// The block's address while the program owns it, else zero.
     lent_at: AtomicUsize,
     /// The pool can find it by its address.
@@ -77,8 +82,9 @@ pub struct Part {
 }
 
 impl Block {
-    pub fn new() -> &'static Self {
-        Box::leak(Box::default())
+    /// Several new records, since the system's allocator pads each aligned allocation.
+    pub fn batch() -> impl Iterator<Item = &'static Self> {
+        Box::leak(Box::<[Self; 16]>::default()).iter()
     }
 
     pub fn describe(&self, span: Span, origin: Origin) {
@@ -86,6 +92,7 @@ impl Block {
         self.size.store(span.size(), Relaxed);
         let code = match origin {
             Origin::Arena(class) => class.0,
+            Origin::Slab => SLAB,
             Origin::Reserve => FROM_RESERVE,
             Origin::Driver => FROM_DRIVER,
         };
@@ -109,6 +116,7 @@ impl Block {
     #[inline]
     pub fn origin(&self) -> Origin {
         match self.origin.load(Relaxed) {
+            SLAB => Origin::Slab,
             FROM_RESERVE => Origin::Reserve,
             FROM_DRIVER => Origin::Driver,
             class => Origin::Arena(SizeClass(class)),
@@ -127,6 +135,14 @@ impl Block {
     #[inline]
     pub fn packed_bytes(&self) -> usize {
         self.packed_bytes.load(Relaxed)
+    }
+
+    pub fn position(&self) -> Option<usize> {
+        self.position.load(Relaxed).checked_sub(1)
+    }
+
+    pub fn set_position(&self, position: Option<usize>) {
+        self.position.store(position.map_or(0, |position| position + 1), Relaxed);
     }
 
     /// Counts a part that goes back, under the pool's lock. Returns the end of the block that no

@@ -1,9 +1,11 @@
 //! Device memory, recycled in three tiers: a cache of small blocks for each thread, an arena that
-//! carves them from chunks, and a reserve of large allocations that the driver has made.
+//! carves them from chunks, and a reserve of large allocations that the driver has made. Very many
+//! small items share [cells] of the arena's blocks.
 
 mod allocator;
 mod arena;
 mod block;
+mod cells;
 mod reserve;
 mod returns;
 mod trimmer;
@@ -18,6 +20,7 @@ use rustc_hash::FxHashMap;
 pub use self::allocator::{Allocator, Exposure, Shape, Storage};
 pub use self::arena::Arena;
 use self::block::{Block, GRANULE, LARGEST_SMALL, Origin, Part, SizeClass};
+use self::cells::{Cells, FreeCells, Need, SLAB};
 use self::reserve::Reserve;
 use self::returns::{HeldBack, Urgency};
 use crate::base::span::Span;
@@ -42,6 +45,7 @@ pub struct Pool {
 
 struct Shared {
     arena: Arena,
+    cells: FreeCells,
     reserve: Reserve,
     held_back: HeldBack,
     /// Allocations that are on their way to the driver, and are not used again.
@@ -64,6 +68,7 @@ impl Pool {
     ) -> Self {
         let shared = Shared {
             arena: Arena::new(GRANULE),
+            cells: FreeCells::default(),
             reserve: Reserve::new(total),
             held_back: HeldBack::default(),
             unwanted: Vec::new(),
@@ -109,11 +114,27 @@ impl Pool {
             (self.take_large(size)?, Origin::Reserve)
         } else {
             let class = SizeClass::of(size);
-            (self.take_small(class.size())?, Origin::Arena(class))
+            (self.take_small(class.size(), GRANULE)?, Origin::Arena(class))
         };
-        let block = self.shared.lock().spare_records.pop().unwrap_or_else(Block::new);
+        Ok(self.record(span, origin))
+    }
+
+    fn record(&self, span: Span, origin: Origin) -> &'static Block {
+        let spares = &mut self.shared.lock().spare_records;
+        if spares.is_empty() {
+            spares.extend(Block::batch());
+        }
+        let block = spares.pop().expect("a batch is not empty");
         block.describe(span, origin);
-        Ok(block)
+        block
+    }
+
+    /// Cells among which there is a run for `need`.
+    fn take_cells(&'static self, need: Need) -> plugin_abi::Result<Cells> {
+        if let Some(cells) = self.shared.lock().cells.take(need) {
+            return Ok(cells);
+        }
+        Ok(Cells { slab: self.record(self.take_small(SLAB, SLAB)?, Origin::Slab), set: u64::MAX })
     }
 
     /// The size of block to take for packed items, of which the next needs `least`. Items that
@@ -124,10 +145,10 @@ impl Pool {
         room.map(SizeClass::size).filter(|&room| room >= least).unwrap_or(wanted).min(wanted)
     }
 
-    fn take_small(&'static self, size: usize) -> plugin_abi::Result<Span> {
+    fn take_small(&'static self, size: usize, alignment: usize) -> plugin_abi::Result<Span> {
         let mut shared = self.shared.lock();
         loop {
-            if let Some(span) = shared.arena.carve(size, GRANULE) {
+            if let Some(span) = shared.arena.carve(size, alignment) {
                 return Ok(span);
             }
             drop(shared);
@@ -157,9 +178,22 @@ impl Pool {
 
     /// No work of anybody's may still use the parts.
     fn give(&'static self, parts: impl IntoIterator<Item = Part>) -> plugin_abi::Result<()> {
+        self.give_with(|shared| {
+            parts.into_iter().fold(false, |any, part| any | shared.put_back(part))
+        })
+    }
+
+    /// As [`Self::give`].
+    fn give_cells(&'static self, all: impl Iterator<Item = Cells>) -> plugin_abi::Result<()> {
+        self.give_with(|shared| all.fold(false, |any, cells| any | shared.put_back_cells(cells)))
+    }
+
+    fn give_with(
+        &'static self,
+        put_back: impl FnOnce(&mut Shared) -> bool,
+    ) -> plugin_abi::Result<()> {
         let mut shared = self.shared.lock();
-        let mut has_whole = false;
-        parts.into_iter().for_each(|part| has_whole |= shared.put_back(part));
+        let mut has_whole = put_back(&mut shared);
         let runs =
             if shared.can_discard { shared.arena.take_runs_to_discard() } else { Vec::new() };
         drop(shared);
@@ -203,18 +237,29 @@ impl Pool {
 impl Shared {
     /// Returns whether that left a whole allocation of the driver's unused.
     fn put_back(&mut self, part: Part) -> bool {
-        let (origin, span) = (part.block.origin(), part.span);
-        let unpacked = self.close_record(part);
-        match origin {
+        match part.block.origin() {
+            Origin::Slab => return self.put_back_cells(Cells::of(part)),
             Origin::Arena(_) => {
-                let spans = [span, unpacked].into_iter().filter(|span| !span.is_empty());
-                let chunk = spans.filter_map(|span| self.arena.put_back(span)).last();
-                return chunk.map(|chunk| self.reserve.keep(chunk)).is_some();
+                let spans = [part.span, self.close_record(part)];
+                let spans = spans.into_iter().filter(|span| !span.is_empty());
+                return spans.fold(false, |any, span| any | self.put_back_in_arena(span));
             }
-            Origin::Reserve => self.reserve.keep(span),
-            Origin::Driver => self.unwanted.push(span),
+            Origin::Reserve => self.reserve.keep(part.span),
+            Origin::Driver => self.unwanted.push(part.span),
         }
+        self.close_record(part);
         true
+    }
+
+    /// As [`Self::put_back`].
+    fn put_back_cells(&mut self, cells: Cells) -> bool {
+        let Some(slab) = self.cells.put_back(cells) else { return false };
+        self.spare_records.push(cells.slab);
+        self.put_back_in_arena(slab)
+    }
+
+    fn put_back_in_arena(&mut self, span: Span) -> bool {
+        self.arena.put_back(span).map(|chunk| self.reserve.keep(chunk)).is_some()
     }
 
     /// Takes a part off its block's record. Returns what else of the block is free from now on.
