@@ -57,7 +57,7 @@ pub unsafe extern "C" fn __tgt_target_kernel(
             let region = decode_region(id, teams, threads, arguments)?;
             let (arrays, count) = (&(*arguments).arrays, (*arguments).count as usize);
             if fortran::made(arrays, count) {
-                fortran::decode_region(&mut context, arrays, count, location)?;
+                fortran::decode_region(&mut context, arrays, count, location, &region.id)?;
             } else {
                 arrays.decode(count, location, true, &mut context.list)?;
             }

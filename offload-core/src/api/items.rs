@@ -12,6 +12,7 @@ use crate::base::report;
 use crate::base::source::{Location, Name};
 use crate::base::span::{HostSpan, Span};
 use crate::memory::transfer::Grid;
+use crate::observe;
 
 pub const NON_CONTIGUOUS: u64 = 1 << 44;
 const MEMBER_SHIFT: u32 = 48;
@@ -250,12 +251,16 @@ impl RawItem {
         let mut whole = unsafe { self.decode(kind | MapType::EXPANDED, entering) }?;
         // The mapper passes the base pointer on to a component, which attaches it.
         whole.kind -= MapType::POINTER_AND_OBJECT;
+        let first = list.items.len();
         let mut expansion =
             Expansion { list, inherited: kind & INHERITED, entering, result: Ok(()) };
         let size = whole.host.size() as i64;
         // SAFETY: the caller's promise. The handle comes back only to the two functions below.
         unsafe { mapper(&raw mut expansion, self.base, self.begin, size, self.bits, self.name) };
         expansion.result?;
+        if observe::is_active() {
+            observe::tools::names::tie_components(whole.name, &mut list.items[first..]);
+        }
         if whole.is(OWN) {
             list.push(whole);
         }

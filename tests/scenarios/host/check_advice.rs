@@ -98,3 +98,8 @@ fn follow(compiler: Compiler, name: &str, cases: &[&[&str]], mistakes: usize) ->
 fn advice_mends_a_c_program() -> Result<()> {
     follow(Compiler::Clang22, "advice.c", &[&[], &["pointer"], &["struct"]], 12)
 }
+
+#[test]
+fn advice_mends_a_fortran_program() -> Result<()> {
+    follow(Compiler::Flang22, "advice.f90", &[&[]], 6)
+}

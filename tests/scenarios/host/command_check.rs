@@ -116,7 +116,7 @@ fn without_debug_information_it_says_how_to_get_names() -> Result<()> {
 fn a_fortran_bug_is_found() -> Result<()> {
     let build = Build::new(Compiler::Flang22, "tests/scenarios/host/check/bug.f90").flags(["-g"]);
     let (outcome, _) = check(&build.runtime(Runtime::built()?).compile()?, &[])?;
-    outcome.exits_with(1)?.stderr_has("bug.f90:9: error:")?.stderr_has("`map(tofrom: field)`")?;
+    outcome.exits_with(1)?.stderr_has("bug.f90:9:1: error:")?.stderr_has("`map(tofrom: field)`")?;
     Ok(())
 }
 

@@ -28,6 +28,7 @@ mod plugin_failures;
 mod plugin_test;
 #[path = "../record/cpu.rs"]
 mod record;
+mod source_names;
 mod strided;
 mod system_calls;
 mod tools_library;

@@ -22,8 +22,9 @@ use super::items::Arrays;
 use crate::base::address::HostAddress;
 use crate::base::item::MapType;
 use crate::base::source::{Location, Name};
-use crate::device::open::ThreadContext;
-use crate::observe::Construct;
+use crate::device::open::{KernelId, ThreadContext};
+use crate::observe::tools::names;
+use crate::observe::{self, Construct};
 use crate::openmp::construct;
 
 /// Whether flang made these arrays.
@@ -46,9 +47,15 @@ pub unsafe fn decode_region(
     arrays: &Arrays,
     count: usize,
     location: Location,
+    id: &KernelId,
 ) -> Result<()> {
     // SAFETY: the caller's promise.
-    unsafe { list::decode(context, arrays, count, location, Construct::Target) }
+    unsafe { list::decode(context, arrays, count, location, Construct::Target) }?;
+    if observe::is_active() {
+        let kernel = context.kernel(id)?;
+        names::complete_fortran(&mut context.list, Some((&kernel.name, id.get())));
+    }
+    Ok(())
 }
 
 /// # Safety
@@ -68,6 +75,9 @@ pub unsafe fn data_construct(
             addresses::take_back(&arrays, count)?;
         }
         list::decode(context, &arrays, count, location, construct)?;
+    }
+    if observe::is_active() {
+        names::complete_fortran(&mut context.list, None);
     }
     context.data.recognise_sections(&mut context.list)?;
     let work = |ThreadContext { data, list, .. }: &mut ThreadContext| match construct {

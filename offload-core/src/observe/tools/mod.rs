@@ -1,8 +1,9 @@
 //! Loads the tools library, which holds the checker and the profiler, when the environment asks for
-//! one of them. `offload_formats::observer` describes the interface from start to end.
+//! one of them or for a recording. `offload_formats::observer` describes the interface from start to end.
 
 mod events;
 mod kernel_process;
+pub mod names;
 mod services;
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -38,13 +39,18 @@ fn load() -> Option<&'static Library> {
     let load = || {
         let is_set = |variable| config::read_paths(variable).is_some();
         let is_checking = is_set(CHECK_VARIABLE);
-        if !is_checking && !is_set(PROFILE_VARIABLE) {
+        let is_profiling = is_set(PROFILE_VARIABLE);
+        if !is_checking && !is_profiling && !config::CONFIG.record.is_on {
             return None;
         }
         let failed = |error: anyhow::Error| match is_checking {
             // A run that nothing checked must not pass for one without findings.
             true => report::abort(None, &error.context("cannot check this program")),
-            false => report::warn(format_args!("{PROFILE_VARIABLE} is ignored: {error:#}")),
+            false if is_profiling => {
+                report::warn(format_args!("{PROFILE_VARIABLE} is ignored: {error:#}"))
+            }
+            // A recording only lacks some names.
+            false => {}
         };
         sync::while_loading(start).map_err(failed).ok()
     };

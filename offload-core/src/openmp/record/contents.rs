@@ -14,6 +14,7 @@ use crate::base::span::Span;
 use crate::base::summary::Lifetime;
 use crate::code::image::EntryKind;
 use crate::device::open::{Kernel, Program, ThreadContext};
+use crate::observe::tools::names::variable_of;
 
 pub struct Contents {
     /// The kernel's, and then those of the libraries.
@@ -70,7 +71,11 @@ impl Contents {
         let mappings = context.data.summaries().into_iter();
         runs.extend(mappings.filter(|mapping| mapping.lifetime != Lifetime::Declared).map(
             |mapping| {
-                Run::on_device(mapping.device.0, mapping.host.size(), mapping.name.expression())
+                Run::on_device(
+                    mapping.device.0,
+                    mapping.host.size(),
+                    variable_of(mapping.name).expression(),
+                )
             },
         ));
         runs.extend(context.device.lent().map(|(kind, span)| Run {

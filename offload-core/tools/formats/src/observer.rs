@@ -4,7 +4,7 @@
 //! # From start to end
 //!
 //! 1. Before it looks for plugins, the runtime checks whether [`CHECK_VARIABLE`] or
-//!    [`PROFILE_VARIABLE`] is set. If neither is, it never opens the library.
+//!    [`PROFILE_VARIABLE`] is set, or it is to record. If not, it never opens the library.
 //! 2. It opens [`LIBRARY`] in its own folder, and compares the library's [`VERSION_SYMBOL`] with
 //!    its own [`VERSION`]. If they differ it uses nothing else in the library.
 //! 3. It calls [`Tools::start`] with a [`Runtime`], the table of what the library may ask. The
@@ -57,6 +57,20 @@ pub struct Tools {
     pub start: extern "C" fn(runtime: &'static Runtime) -> Needs,
     /// `device` is zero for an event that concerns the whole process.
     pub observe: extern "C" fn(device: usize, phase: Phase, event: &Event),
+
+    // These come before a construct begins. The names and places that they return last for ever.
+    /// Names what flang left unnamed, and returns the construct's place. `kernel` and `id` are
+    /// empty and zero for a data construct.
+    pub complete_fortran: extern "C" fn(
+        kernel: RStr,
+        id: Address,
+        location: Location,
+        items: RSliceMut<FortranItem>,
+    ) -> Location,
+    /// A name with the same text as a mapper's `component`, which is tied to the mapped `variable`.
+    pub name_component: extern "C" fn(variable: Name, component: Name) -> Name,
+    /// The variable of such a name, or else the name itself.
+    pub variable_of: extern "C" fn(Name) -> Name,
 }
 
 /// How the runtime must behave for the tools that have started. The default changes nothing.
@@ -265,6 +279,19 @@ pub struct ListItem {
     pub passed: Passed,
 }
 
+/// A list item of flang's. A kernel's parameter is followed by the other items of its variable.
+#[repr(C)]
+pub struct FortranItem {
+    pub name: Name,
+    /// Where the variable, or its descriptor, starts.
+    pub address: Address,
+    pub size: usize,
+    pub is_parameter: bool,
+    pub is_literal: bool,
+    pub is_descriptor: bool,
+    pub is_implicit: bool,
+}
+
 /// What a map clause says.
 #[repr(C)]
 #[derive(Clone, Copy, Default)]
@@ -289,8 +316,8 @@ pub enum Passed {
 }
 
 /// Stands for the compiler's record of where a construct is. It is cheap to copy and compare, and
-/// can be given to [`Runtime::place_of`] until the next [`Event::ImageUnloaded`]. Only the runtime
-/// makes one that is not the default.
+/// can be given to [`Runtime::place_of`] until the next [`Event::ImageUnloaded`]. It is the
+/// address of an `ident_t`, or zero.
 #[repr(transparent)]
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct Location(pub Address);

@@ -5,6 +5,8 @@
 //! runtime only through [`offload_formats::observer`], whose rules hold for all the code here.
 
 mod check;
+mod names;
+mod parameters;
 mod profile;
 mod runtime;
 
@@ -18,10 +20,17 @@ plugin_abi::keep_thread_locals_from_loader!();
 static OFFLOAD_TOOLS_VERSION: u64 = VERSION;
 
 #[unsafe(no_mangle)]
-static OFFLOAD_TOOLS: Tools = Tools { start, observe };
+static OFFLOAD_TOOLS: Tools = Tools {
+    start,
+    observe,
+    complete_fortran: names::complete_fortran,
+    name_component: names::name_component,
+    variable_of: names::variable_of,
+};
 
 extern "C" fn start(runtime: &'static Runtime) -> Needs {
     runtime::connect(runtime);
+    names::start();
     // Before glibc 2.35, the first use of any thread-local of a library takes the loader's lock.
     thread_local!(static FIRST_USE: Cell<u8> = const { Cell::new(0) });
     FIRST_USE.with(|cell| _ = std::hint::black_box(cell));
@@ -29,6 +38,7 @@ extern "C" fn start(runtime: &'static Runtime) -> Needs {
 }
 
 extern "C" fn observe(device: usize, phase: Phase, event: &Event) {
+    names::observe(event);
     profile::observe(device, phase, event);
     check::observe(device, phase, event);
 }

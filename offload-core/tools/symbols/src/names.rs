@@ -3,6 +3,8 @@
 use cpp_demangle::{DemangleOptions, Symbol};
 
 pub const KERNEL_PREFIX: &str = "__omp_offloading_";
+/// What clang and flang add to a function's name for code that they move out of it.
+const OUTLINED: [&str; 2] = [".omp_outlined", "..omp_par"];
 
 /// The function and the line of a kernel, which its name has even without `-g`:
 /// `__omp_offloading_1a_2b_main_l12`.
@@ -24,7 +26,8 @@ pub fn readable(symbol: &str) -> String {
     if let Some((function, _)) = origin_of_kernel(symbol) {
         return function;
     }
-    let end = symbol.find(".omp_").map(|end| symbol[..end].trim_end_matches('.'));
+    let end = OUTLINED.iter().filter_map(|mark| symbol.find(mark)).min();
+    let end = end.map(|end| symbol[..end].trim_end_matches('.'));
     let whole = end.filter(|whole| !whole.is_empty()).unwrap_or(symbol);
     fortran(whole).map(String::from).or_else(|| cpp(whole)).unwrap_or_else(|| whole.into())
 }

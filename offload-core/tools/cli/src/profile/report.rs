@@ -176,18 +176,11 @@ fn write_table(text: &mut String, sites: &[SiteTotals]) -> std::fmt::Result {
 
 fn label(site: &SiteTotals) -> String {
     // Without a place, the kernel's name still gives its function and line.
-    let from_kernel = || {
-        let (function, line) = site
-            .kernel
-            .strip_prefix("__omp_offloading_")?
-            .splitn(3, '_')
-            .nth(2)?
-            .rsplit_once("_l")?;
-        Some(format!("{function}, line {line}"))
-    };
-    let text =
-        [&site.place, &site.kernel].into_iter().find(|text| !text.is_empty()).unwrap_or(&site.what);
-    plain(&from_kernel().filter(|_| site.place.is_empty()).unwrap_or_else(|| text.clone()))
+    match [&site.place, &site.kernel].map(|text| !text.is_empty()) {
+        [true, _] => plain(&site.place),
+        [_, true] => plain(&offload_symbols::names::title_of_kernel(&site.kernel)),
+        _ => plain(&site.what),
+    }
 }
 
 fn size(bytes: u64) -> String {

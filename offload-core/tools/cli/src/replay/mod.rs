@@ -12,7 +12,7 @@ use clap::value_parser;
 use offload_formats::request::{
     Difference, Numbers, Precision, ReplayOptions, Replayed, Request, Tolerance,
 };
-use offload_symbols::names::title_of_kernel;
+use offload_symbols::names::{readable, title_of_kernel};
 
 use crate::style::{self, BAD, DOUBTFUL, GOOD, HEADING, bytes, count, plain, time};
 use crate::{launch, recordings, runtime, virtual_gpu};
@@ -178,9 +178,11 @@ fn replay_here(options: &Options) -> Result<()> {
 fn show(f: &mut Formatter, path: &Path, replayed: &Replayed) -> fmt::Result {
     let Replayed { kernel, location, launch, device, differences, nanoseconds, .. } = replayed;
     writeln!(f, "{HEADING}{}{HEADING:#}", path.display())?;
-    let location =
-        location.as_ref().map(|place| format!(" at {}", plain(place))).unwrap_or_default();
-    writeln!(f, "  launch {launch} of {}{location}", plain(kernel))?;
+    let title = match location {
+        Some(place) => format!("{} at {place}", readable(kernel)),
+        None => title_of_kernel(kernel),
+    };
+    writeln!(f, "  launch {launch} of {}", plain(&title))?;
     if let Some(rebuilt) = &replayed.rebuilt_kernel {
         writeln!(f, "  as rebuilt: {}", plain(&title_of_kernel(rebuilt)))?;
     }
@@ -243,7 +245,7 @@ fn show_difference(f: &mut Formatter, difference: &Difference) -> fmt::Result {
         difference;
     let hex = |bytes: &[u8]| bytes.iter().map(|byte| format!(" {byte:02x}")).collect::<String>();
     match name {
-        Some(name) => write!(f, "    `{}`", plain(name))?,
+        Some(name) => write!(f, "    `{}`", plain(&readable(name)))?,
         None => write!(f, "    memory at {address:#x}")?,
     }
     let Some(Numbers { precision, beyond_tolerance, largest_error }) = *numbers else {

@@ -6,6 +6,7 @@ use std::collections::VecDeque;
 
 use offload_formats::observer::{Directive, Event, Location, Name};
 use offload_formats::profile::{Advice, SiteTotals, Summary};
+use offload_symbols::names::title_of_kernel;
 use plugin_abi::Direction;
 use plugin_abi::extension::Interval;
 use rustc_hash::FxHashMap;
@@ -44,7 +45,7 @@ impl Site {
     fn new(place: &str, kind: CallKind, kernel: &str) -> Self {
         let what = kind.name();
         let [title_json, place_json, kernel_json] =
-            [format!("{what} {place}").trim_end(), place, kernel]
+            [format!("{what} {place}").trim_end(), place, &title_of_kernel(kernel)]
                 .map(|text| json!(text).to_string());
         let (place, what, kernel) = (place.into(), what.into(), kernel.into());
         let totals = SiteTotals { place, what, kernel, ..SiteTotals::default() };
