@@ -51,7 +51,7 @@ pub fn all() -> Result<Vec<Program>> {
     for entry in WalkDir::new(&folder).sort_by_file_name() {
         let source = entry?.into_path();
         let (comment, compilers) = match source.extension().and_then(|ending| ending.to_str()) {
-            Some("c" | "cpp") => ("//", Compiler::CLANGS.to_vec()),
+            Some("c" | "cpp") => ("//", Compiler::usual_clangs()),
             Some("f90" | "F90") => ("!", vec![Compiler::Flang22]),
             _ => continue,
         };

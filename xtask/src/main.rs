@@ -31,7 +31,7 @@ enum Task {
         flavour: Flavour,
     },
     /// Compile an example and run it on the runtime
-    Demo,
+    Demo(Flavour),
     /// Run the tests
     Test(test::Options),
     /// Time the same programs on the runtime and on LLVM's
@@ -76,7 +76,7 @@ fn run(task: Task) -> Result<()> {
         Task::Package(flavour) => package::run(flavour.profile()),
         Task::Install { prefix, flavour } => package::install::run(flavour.profile(), &prefix),
         Task::CheckWorkflow => workflow::check(),
-        Task::Demo => demo::run(),
+        Task::Demo(flavour) => demo::run(flavour.profile()),
         Task::GpuKit(options) => gpu_kit::run(&options),
         Task::Bench(options) => bench::run(&options),
         Task::Test(options) => test::run(&options),

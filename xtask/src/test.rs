@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, ensure};
 use offload_tests::settings;
 use offload_toolchain::dist::{self, Profile};
-use offload_toolchain::{Compiler, setup, workspace};
+use offload_toolchain::{Compiler, found, glibc, setup, workspace};
 
 /// These tests build their own runtime, whichever is being tested.
 const DEBUG_ONLY: [&str; 2] = ["--skip=from_a_clone", "--skip=pass_the_model_checker"];
@@ -32,7 +32,11 @@ pub struct Options {
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    Compiler::Clang19.install()?;
+    let is_debian_12 = setup::is_debian_12();
+    if is_debian_12 { Compiler::Clang19 } else { found::clang()? }.install()?;
+    if options.release {
+        glibc::NATIVE.get()?;
+    }
     let mut cargo = workspace::cargo();
     cargo.args(["test", "--workspace", "--no-fail-fast"]);
     if options.llvm {
@@ -51,6 +55,10 @@ pub fn run(options: &Options) -> Result<()> {
                 .arg("--test=programs");
         }
         match (options.release, &options.backend) {
+            (_, None) if !is_debian_12 => {
+                setup::leave_out("the scenarios, which need Debian 12's compilers and tools")?;
+                cargo.args(["--lib", "--bins", "--test=programs"])
+            }
             (false, Some(_)) if backends.len() == 1 => cargo.arg("--lib"),
             // The unit tests do not use the built runtime.
             (true, None) if !options.valgrind => cargo.arg("--test=*"),

@@ -89,7 +89,7 @@ fn stack_bottom() -> Option<usize> {
     let (mut attributes, mut bottom, mut size) = (MaybeUninit::uninit(), std::ptr::null_mut(), 0);
     // SAFETY: the attributes are used only once they have been filled in.
     unsafe {
-        if libc::gettid() == libc::getpid()
+        if rustix::thread::gettid() == rustix::process::getpid()
             || libc::pthread_getattr_np(libc::pthread_self(), attributes.as_mut_ptr()) != 0
         {
             return None;

@@ -1,6 +1,7 @@
 //! The two routes of `docs/install.md`, each ending outside the checkout.
 
 mod installed;
+mod other_systems;
 
 use std::fs;
 use std::os::unix::fs::symlink;
@@ -36,7 +37,8 @@ fn from_the_package() -> Result<()> {
     installed.builds_with_pkg_config()?;
     installed.loads_as_a_module()?;
     installed.has_manuals()?;
-    installed.notices_plugins_come_and_go(&program)
+    installed.notices_plugins_come_and_go(&program)?;
+    if debug.is_none() { other_systems::runs_on_an_old_glibc(&prefix) } else { Ok(()) }
 }
 
 /// It installs the last commit, so it also finds files that were never committed.

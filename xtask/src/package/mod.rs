@@ -10,11 +10,14 @@ use std::process::Command;
 use anyhow::Result;
 use offload_toolchain::dist::Profile;
 use offload_toolchain::process::Tool;
-use offload_toolchain::workspace;
+use offload_toolchain::{glibc, workspace};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 pub fn run(profile: Profile) -> Result<()> {
+    if profile == Profile::Release {
+        glibc::NATIVE.get()?;
+    }
     let suffix = if profile == Profile::Debug { "-debug" } else { "" };
     let name = format!("offload-rs-{VERSION}-{}-linux{suffix}", std::env::consts::ARCH);
     let staging = workspace::scratch()?;

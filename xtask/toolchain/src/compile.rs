@@ -13,6 +13,7 @@ use anyhow::{Context, Result};
 use crate::compiler::{Compiler, Llvm};
 use crate::process::Tool;
 use crate::workspace::{self, create_folder, fill_once};
+use crate::{dist, found, setup};
 
 /// By default an executable with a CPU image, linked against LLVM's libomptarget.
 #[derive(Clone)]
@@ -113,10 +114,18 @@ impl Build {
         }
 
         let mut link = self.command(linker)?;
-        link.args(inputs).args(&self.flags).args(["-fuse-ld=lld", "-lm", "-o"]).arg(output);
-        // Only release 19 has its libomp installed, so its folder always comes last.
-        let releases = [linker.llvm(), Llvm::V19].map(|release| release.prefix().join("lib"));
-        for folder in self.runtime.iter().chain(&releases) {
+        link.args(inputs).args(&self.flags).args(["-lm", "-o"]).arg(output);
+        let folders = if setup::is_debian_12() {
+            link.arg("-fuse-ld=lld");
+            // Only release 19 has its libomp installed, so its folder always comes last.
+            [linker.llvm(), Llvm::V19].map(|release| release.prefix().join("lib"))
+        } else {
+            // Many builds of LLVM have no libomptarget.
+            let lib = &found::get(linker).context("the compiler has gone")?.lib;
+            link.arg(format!("-Wl,--enable-new-dtags,-rpath,{}", lib.display()));
+            [dist::any_built()?, lib.clone()]
+        };
+        for folder in self.runtime.iter().chain(&folders) {
             link.arg("-L").arg(folder);
         }
         steps.push(link);

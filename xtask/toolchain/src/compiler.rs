@@ -8,6 +8,7 @@ use std::str::FromStr;
 
 use anyhow::{Context, Error, Result};
 
+use crate::found;
 use crate::setup::{self, Conda};
 use crate::workspace::create_folder;
 
@@ -68,6 +69,20 @@ impl Compiler {
     pub const CLANGS: [Self; 3] = [Self::Clang19, Self::Clang22, Self::Clang23];
     pub const FLANGS: [Self; 2] = [Self::Flang19, Self::Flang22];
 
+    pub const ALL: [Self; 7] = {
+        use Compiler::*;
+        [Clang19, Clang20, Clang21, Clang22, Clang23, Flang19, Flang22]
+    };
+
+    /// The clangs that build every test program on this machine.
+    pub fn usual_clangs() -> Vec<Self> {
+        let is_found = |&it: &Self| !it.is_flang() && found::get(it).is_some();
+        match setup::is_debian_12() {
+            true => Self::CLANGS.into(),
+            false => Self::ALL.into_iter().filter(is_found).collect(),
+        }
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Clang19 => "clang-19",
@@ -88,9 +103,10 @@ impl Compiler {
         }
     }
 
-    /// `None` if Debian packages it.
+    /// `None` if the machine's own is used.
     pub(crate) fn conda(self) -> Option<Conda> {
         let (packages, needed_by): (&[&str], _) = match self {
+            _ if !setup::is_debian_12() => return None,
             Self::Clang20 => (&["clang=20"], "the programs built by clang 20"),
             Self::Clang21 => (&["clang=21"], "the programs built by clang 21"),
             Self::Clang23 => (&["clang=23"], "the programs built by clang 23"),
@@ -109,6 +125,13 @@ impl Compiler {
     }
 
     fn driver(self) -> Result<Option<PathBuf>> {
+        if !setup::is_debian_12() {
+            let driver = found::get(self).map(|found| found.driver.clone());
+            if driver.is_none() {
+                setup::leave_out(&format!("the programs built by {self}, which is not on PATH"))?;
+            }
+            return Ok(driver);
+        }
         setup::apt(CLANG_PACKAGES)?;
         if self.is_flang() {
             setup::apt(&[self.name()])?;
@@ -126,8 +149,11 @@ impl Compiler {
 
     /// The compiler, set up to find `omp.h` and its offload tools.
     pub fn command(self) -> Result<Command> {
-        let driver = self.driver()?.with_context(|| format!("{self} needs micromamba"))?;
+        let driver = self.driver()?.with_context(|| format!("{self} is not installed"))?;
         let mut command = Command::new(driver);
+        if !setup::is_debian_12() {
+            return Ok(command);
+        }
         let path = std::env::var_os("PATH").unwrap_or_default();
         let tools = [self.llvm().prefix().join("bin")].into_iter();
         command.env("PATH", std::env::join_paths(tools.chain(std::env::split_paths(&path)))?);

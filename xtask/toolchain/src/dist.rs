@@ -6,8 +6,9 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
+use crate::glibc;
 use crate::process::Tool;
 use crate::workspace::{self, cargo, create_folder, lock};
 
@@ -75,12 +76,22 @@ impl Profile {
     pub fn cargo_build(self, packages: impl IntoIterator<Item: Display>) -> Command {
         let mut command = cargo();
         command.args(["build", "--lib"]).args((self == Self::Release).then_some("--release"));
+        // An error here comes up again when the runtime is linked.
+        if let Ok(Some(linker)) = self.linker() {
+            command.arg("--config").arg(format!("target.'cfg(unix)'.linker={linker:?}"));
+        }
         command.args(packages.into_iter().map(|package| format!("--package={package}")));
         // Naming these in every command gives the common dependencies the same features each time,
         // so that they are compiled once. All but the first have no library, and are not built.
         let packages = ["offload-core", "offload-cli", "offload-retarget", "xtask"];
         command.args(packages.map(|package| format!("--package={package}")));
         command
+    }
+
+    /// Once [the old glibc](glibc) is installed, every optimised build is linked against it. So the
+    /// tests run the files that the package gets, and they are compiled once.
+    fn linker(self) -> Result<Option<PathBuf>> {
+        if self == Self::Release { glibc::NATIVE.linker("cc") } else { Ok(None) }
     }
 
     /// A file that cargo built in this profile.
@@ -109,6 +120,12 @@ pub fn exports() -> Result<Vec<String>> {
 /// Builds the runtime, its tools library and the plugins of these back ends, and returns their folder.
 pub fn build(profile: Profile, backends: &[&str]) -> Result<PathBuf> {
     build_into(profile, backends, profile.lib()?)
+}
+
+/// A folder with the runtime in either profile, to link programs against.
+pub fn any_built() -> Result<PathBuf> {
+    let folders = [Profile::Debug.lib()?, Profile::Release.lib()?];
+    folders.into_iter().find(|lib| lib.join(RUNTIME).exists()).context("the runtime is not built")
 }
 
 /// Builds everything into the folder `top`, as `bin` and `lib`.
@@ -173,7 +190,7 @@ fn link(profile: Profile, output: &Path) -> Result<()> {
     let script = profile.artifact("libomptarget.map")?;
     fs::write(&script, format!("{SYMBOL_VERSION} {{\n{global}{names}  local: *;\n}};\n"))?;
 
-    Command::new("cc")
+    Command::new(profile.linker()?.unwrap_or("cc".into()))
         .args(["-shared", "-o"])
         .arg(output)
         .args(exports.iter().map(|name| format!("-Wl,-u,{name}")))
@@ -186,5 +203,7 @@ fn link(profile: Profile, output: &Path) -> Result<()> {
         .arg("-Wl,-Bsymbolic-functions")
         .args((profile == Profile::Release).then_some("-Wl,--strip-debug"))
         .args(["-Wl,--as-needed", "-lgcc_s", "-lm"])
+        // Before glibc 2.34 these are libraries of their own.
+        .args(["-lpthread", "-ldl", "-lrt"])
         .run()
 }

@@ -8,7 +8,7 @@ use std::str::FromStr;
 use anyhow::{Context, Error, Result};
 
 use crate::compiler::{Compiler, Llvm};
-use crate::setup::Conda;
+use crate::setup::{self, Conda};
 
 /// Everything that sets one maker's GPUs apart when programs are built and run.
 pub struct Vendor {
@@ -67,6 +67,10 @@ impl Vendor {
 
     /// Installs its tools if need be. False means that they cannot be had, which has been reported.
     pub fn install(&self) -> Result<bool> {
+        if !setup::is_debian_12() {
+            setup::leave_out("the GPU programs, which need Debian 12's clang 19")?;
+            return Ok(false);
+        }
         Ok(self.tools.get()?.is_some())
     }
 

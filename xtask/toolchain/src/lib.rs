@@ -5,6 +5,8 @@
 mod compile;
 mod compiler;
 pub mod dist;
+pub mod found;
+pub mod glibc;
 pub mod gpu;
 pub mod process;
 pub mod setup;

@@ -5,7 +5,7 @@ use std::io::Write;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{LazyLock, Mutex, PoisonError};
 
 use anyhow::{Context, Result, ensure};
 
@@ -33,6 +33,16 @@ pub fn toolchain(
     fill_once(toolchains()?.join(name), recipe, fill)
 }
 
+/// Only there does set-up install packages. Elsewhere it uses [the compilers that it finds](crate::found).
+pub fn is_debian_12() -> bool {
+    static IS: LazyLock<bool> = LazyLock::new(|| {
+        let system = std::fs::read_to_string("/etc/os-release").unwrap_or_default();
+        system.lines().any(|line| line == "VERSION_CODENAME=bookworm")
+            && Command::new("dpkg-query").arg("--version").read().is_ok()
+    });
+    *IS
+}
+
 /// Installs those of these Debian packages that are missing.
 pub fn apt(packages: &[&'static str]) -> Result<()> {
     static PRESENT: Mutex<BTreeSet<&str>> = Mutex::new(BTreeSet::new());
@@ -40,6 +50,7 @@ pub fn apt(packages: &[&'static str]) -> Result<()> {
     if packages.iter().all(|package| present.contains(package)) {
         return Ok(());
     }
+    ensure!(is_debian_12(), "this needs Debian 12, for its packages {}", packages.join(" "));
     let _lock = lock(&toolchains()?.join("apt.lock"))?;
     let missing = not_installed(packages)?;
     if !missing.is_empty() {
@@ -54,8 +65,7 @@ pub fn apt(packages: &[&'static str]) -> Result<()> {
 fn not_installed<'a>(packages: &[&'a str]) -> Result<Vec<&'a str>> {
     let listing = Command::new("dpkg-query")
         .args(["--show", "--showformat=${db:Status-Status} ${Package}\n"])
-        .read()
-        .with_context(|| format!("set-up needs Debian 12, for {}", packages.join(" ")))?;
+        .read()?;
     let installed: BTreeSet<_> =
         listing.lines().filter_map(|line| line.strip_prefix("installed ")).collect();
     Ok(packages.iter().copied().filter(|package| !installed.contains(package)).collect())
@@ -96,14 +106,19 @@ pub struct Conda {
 impl Conda {
     /// Its folder. Without micromamba this says what is left out and gives `None`; in CI it fails.
     pub fn get(&self) -> Result<Option<PathBuf>> {
-        let recipe = format!("{:?} {:?}", self.packages, self.links);
-        if !is_filled(&toolchains()?.join(self.name), &recipe)
-            && Command::new("micromamba").arg("--version").read().is_err()
-        {
+        if !self.is_installed()? && Command::new("micromamba").arg("--version").read().is_err() {
             leave_out(&format!("{} (micromamba is needed for {})", self.needed_by, self.name))?;
             return Ok(None);
         }
-        toolchain(self.name, &recipe, |folder| self.install(folder)).map(Some)
+        toolchain(self.name, &self.recipe(), |folder| self.install(folder)).map(Some)
+    }
+
+    pub fn is_installed(&self) -> Result<bool> {
+        Ok(is_filled(&toolchains()?.join(self.name), &self.recipe()))
+    }
+
+    fn recipe(&self) -> String {
+        format!("{:?} {:?}", self.packages, self.links)
     }
 
     fn install(&self, folder: &Path) -> Result<()> {

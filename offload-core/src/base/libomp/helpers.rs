@@ -106,9 +106,19 @@ fn glibcs_keys() -> Option<&'static Keys> {
     let mut probe = NO_KEY;
     // SAFETY: the symbol is glibc's table, which lasts as long as the process. The key gets no value.
     unsafe {
-        let keys = libc::dlsym(libc::RTLD_DEFAULT, c"__pthread_keys".as_ptr()).cast::<Keys>();
+        let named = libc::dlsym(libc::RTLD_DEFAULT, c"__pthread_keys".as_ptr()).cast::<Keys>();
         libc::pthread_key_create(&raw mut probe, Some(end_thread));
-        let keys = keys.as_ref().filter(|keys| is_replaced(keys, probe));
+        // Before glibc 2.34 the table has no name, and is among the few variables of libpthread.
+        let unnamed = || {
+            libc::dlerror();
+            let library = libc::dlsym(libc::RTLD_DEFAULT, c"pthread_key_delete".as_ptr());
+            let variables = loader::variables_at(library.addr())?;
+            let starts = variables.start.next_multiple_of(align_of::<Keys>())
+                ..=variables.end.checked_sub(size_of::<Keys>())?;
+            let mut tables = starts.step_by(align_of::<Keys>()).map(|at| &*(at as *const Keys));
+            tables.find(|keys| is_replaced(keys, probe))
+        };
+        let keys = named.as_ref().or_else(unnamed).filter(|keys| is_replaced(keys, probe));
         libc::pthread_key_delete(probe);
         keys
     }

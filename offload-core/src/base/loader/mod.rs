@@ -44,6 +44,13 @@ pub fn object_at(address: usize) -> Option<Object> {
     found
 }
 
+/// Where the object that holds a static address has its variables, which is its last segment.
+pub fn variables_at(address: usize) -> Option<Span> {
+    let mut last = None;
+    with_object_at(address, |object| last = object.segments(libc::PT_LOAD).last());
+    last
+}
+
 /// The files that were loaded for the needs of the object that holds a static address.
 pub fn files_needed_at(address: usize) -> Vec<PathBuf> {
     let mut needed: Vec<CString> = Vec::new();

@@ -78,7 +78,7 @@ impl Timeline {
         }
         if THREAD.get().0 != self.process {
             // SAFETY: it only returns a number.
-            THREAD.set((self.process, unsafe { libc::gettid() }));
+            THREAD.set((self.process, unsafe { libc::syscall(libc::SYS_gettid) as i32 }));
         }
         THREAD.get().1
     }
