@@ -80,7 +80,16 @@ fn pointers_survive_and_the_program_is_not_needed() -> Result<()> {
 }
 
 fn edited(compiler: Compiler, edit: u32) -> Result<String> {
-    let program = build(compiler, "edited.c").flags([format!("-DEDIT={edit}")]).compile()?;
+    // An editor may give the file a new inode, which is part of each kernel's name.
+    let folder = workspace::scratch()?;
+    let copy = folder.path().join("edited.c");
+    fs::copy(workspace::root().join("tests/scenarios/record/edited.c"), &copy)?;
+    let build = if edit == 1 {
+        Build::new(compiler, copy).flags(["-g"])
+    } else {
+        build(compiler, "edited.c")
+    };
+    let program = build.flags([format!("-DEDIT={edit}")]).compile()?;
     Ok(program.display().to_string())
 }
 

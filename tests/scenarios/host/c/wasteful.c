@@ -87,8 +87,10 @@ static long resident_pages(void) {
 // Prints by how many KiB the process grows over `count` regions on ever new addresses.
 static void runs_long(long count) {
   char *bytes = malloc(count);
-  long before = resident_pages();
+  long before = 0;
   for (long i = 0; i < count; i++) {
+    if (i == 1) // The first has loaded the libraries.
+      before = resident_pages();
 #pragma omp target map(alloc : bytes[i : 1])
     {}
   }

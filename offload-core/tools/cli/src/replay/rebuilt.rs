@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use offload_formats::recording::{Convention, Recording};
 use offload_formats::request::{Parts, Rebuilt, Request};
-use offload_symbols::names::{origin_of_kernel, title_of_kernel};
+use offload_symbols::names::{KERNEL_PREFIX, origin_of_kernel, title_of_kernel};
 use offload_symbols::parameters;
 
 use crate::runtime;
@@ -47,7 +47,16 @@ pub fn find(recording: &Path, program: &Path, line: Option<u32>) -> Result<Rebui
 /// An edit moves lines, so a kernel is known by its function and by its place among that one's kernels.
 fn choose(recorded: &str, old: Vec<String>, new: Vec<String>, line: Option<u32>) -> Result<String> {
     // The symbol, since overloads and instances of a template have one readable name.
-    let function = |name: &str| Some(name.rsplit_once("_l")?.0.splitn(6, '_').nth(5)?.to_owned());
+    let function = |name: &str| {
+        Some(
+            name.strip_prefix(KERNEL_PREFIX)?
+                .splitn(3, '_')
+                .nth(2)?
+                .rsplit_once("_l")?
+                .0
+                .to_owned(),
+        )
+    };
     let line_of = |name: &String| origin_of_kernel(name).map(|(_, line)| line);
     let [old, mut new] = [old, new].map(|mut names| {
         names.retain(|name| function(name) == function(recorded));
