@@ -9,7 +9,7 @@ double added[100];
 #endif
 
 #pragma omp declare target
-static double offset;
+double offset;
 static double halve(double x) { return x / 2; }
 static double (*volatile chosen)(double);
 #pragma omp end declare target

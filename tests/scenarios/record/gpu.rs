@@ -1,7 +1,7 @@
 //! Recording and replaying on a stand-in GPU.
 
 use anyhow::Result;
-use offload_tests::stand_in::Log;
+use offload_tests::stand_in::{GpuProgram, Log};
 use offload_tests::{Outcome, Run, Runtime};
 use offload_toolchain::workspace;
 
@@ -55,6 +55,27 @@ fn pointers_and_the_grid_survive() -> Result<()> {
         let bare = Runtime::with_plugins(&[])?;
         let refused = bare.offload("replay")?.arg(folder.path()).finish()?;
         refused.exits_with(2)?.stderr_has("no device here can run this kernel").map(drop)
+    })
+}
+
+#[test]
+fn a_rebuilt_kernel_gets_its_arguments_in_its_own_order() -> Result<()> {
+    on_stand_in(|stand_in| {
+        let (runtime, folder) = (stand_in.runtime()?, workspace::scratch()?);
+        // A stand-in keeps static variables and functions in the twin, which is not recorded.
+        let direct = "-Dchosen(x)=halve(x)";
+        let [old, new] = ["-DEDIT=0", "-DEDIT=2"]
+            .map(|edit| stand_in.build("tests/scenarios/record/edited.c", &["-g", direct, edit]));
+        let (old, new) = (old?, new?);
+        let offload = |subcommand, program: &GpuProgram| -> Result<Run> {
+            let twins = program.twin.iter().map(|twin| ("STAND_IN_TWINS", twin));
+            let run = runtime.offload(subcommand)?.library_path(stand_in.folder());
+            Ok(run.envs(twins).current_dir(&folder))
+        };
+        Log::of(offload("record", &old)?.args(["-o", "."]).arg(&old.executable))?.0.succeeds()?;
+        let replay = offload("replay", &new)?.args([".", "--tolerance=1e-14", "--program"]);
+        let (outcome, _) = Log::of(replay.arg(&new.executable))?;
+        outcome.succeeds()?.stdout_has("within the tolerance")?.stderr_lacks("warning").map(drop)
     })
 }
 

@@ -54,6 +54,10 @@ fn record(
             architecture: listing.identity.architecture.to_string(),
         },
         convention: translate::stored_convention(region.convention),
+        argument_names: parameters
+            .clone()
+            .map(|it| it.name.expression().unwrap_or_default())
+            .collect(),
         arguments: parameters.map(|item| item.device_base.0).collect(),
         asked: translate::geometry(region.sizes),
         trips: region.trips,

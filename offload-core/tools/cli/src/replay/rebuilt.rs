@@ -26,7 +26,9 @@ pub fn find(recording: &Path, program: &Path, line: Option<u32>) -> Result<Rebui
     let old = parameters::of_kernel(&image, &manifest.kernel).filter(|names| names.len() == count);
     // flang's optimiser drops parameters from the list that the kernel still takes.
     let new = new.filter(|names| names.len() >= count || !kernel.contains("__Q"));
-    let arguments = match old.or_else(|| (count == 0).then(Vec::new)).zip(new) {
+    // A GPU's optimised image describes no parameters.
+    let old = old.or_else(|| variables_of(manifest.argument_names.get(..count)?, new.as_ref()?));
+    let arguments = match old.zip(new) {
         Some((old, new)) => {
             let positions =
                 positions(&old, &new)?.into_iter().chain(count..manifest.arguments.len());
@@ -36,7 +38,7 @@ pub fn find(recording: &Path, program: &Path, line: Option<u32>) -> Result<Rebui
         None => {
             style::warning(
                 "the rebuilt kernel is taken to use the same variables, and to name them first in \
-                 the same order\n  help: with -g in both builds, they are matched by name",
+                 the same order\n  help: in C and C++, -g in both builds lets them be matched by name",
             );
             manifest.arguments
         }
@@ -79,6 +81,27 @@ fn choose(recorded: &str, old: Vec<String>, new: Vec<String>, line: Option<u32>)
         );
     };
     Ok(new.swap_remove(position))
+}
+
+/// The parameters that list items stand for, as `a[0:n]` does for `a`. An item may have no name, or a
+/// member's. One such must be the only `new` parameter that is left, and several are not told apart.
+fn variables_of(items: &[String], new: &[String]) -> Option<Vec<String>> {
+    let is_in_name = |letter: char| letter.is_alphanumeric() || letter == '_';
+    let variable =
+        |item: &String| item.split(|it| !is_in_name(it)).next().unwrap_or_default().into();
+    let mut old: Vec<String> = items.iter().map(variable).collect();
+    let mut left: Vec<_> = new.iter().filter(|name| !old.contains(name)).cloned().collect();
+    let mut unmatched: Vec<_> = old.iter_mut().filter(|name| !new.contains(name)).collect();
+    left.dedup();
+    match (&left[..], &mut unmatched[..]) {
+        ([], _) | (_, []) => {}
+        // The compiler's own parameters, such as the lengths of arrays, share one name.
+        ([name], all) if all.iter().all(|it| it.is_empty()) || name == "this" && all.len() == 1 => {
+            all.iter_mut().for_each(|it| it.clone_from(name));
+        }
+        _ => return None,
+    }
+    Some(old)
 }
 
 /// Where each of the new parameters was among the old. Those that share a name keep their order.

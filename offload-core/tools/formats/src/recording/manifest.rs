@@ -16,6 +16,9 @@ pub struct Manifest {
     pub convention: Convention,
     /// The parameters' values, without the launch environment that the runtime adds.
     pub arguments: Vec<usize>,
+    /// Their list items as the source spells them, or empty strings. Early recordings have none.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub argument_names: Vec<String>,
     /// What the program asked for. Zero leaves the choice to the runtime.
     pub asked: Geometry,
     /// The loop's number of iterations, or zero.
