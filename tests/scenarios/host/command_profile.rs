@@ -117,6 +117,13 @@ fn attaching_a_pointer_is_no_waste() -> Result<()> {
 }
 
 #[test]
+fn a_copy_that_a_clause_forces_is_blamed_on_the_clause() -> Result<()> {
+    let (outcome, trace) = profile("forces")?;
+    assert_eq!(advice(&trace)?, set(["forces sent-again in 9"]));
+    outcome.succeeds()?.stderr_has("`always` or `firstprivate` sends it each time").map(drop)
+}
+
+#[test]
 fn a_cpu_device_estimates_pcie_and_run_ahead() -> Result<()> {
     let (outcome, trace) = profile("loop")?;
     // Thirty copies, at 25 bytes a nanosecond and 5 microseconds each.

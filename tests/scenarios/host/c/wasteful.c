@@ -69,6 +69,16 @@ static void attaches(void) {
   }
 }
 
+// A `target data` around the loop would not stop these copies, and the small one is not worth a word.
+static void forces(void) {
+  int few[12] = {0};
+#pragma omp target data map(alloc : in, few)
+  for (int step = 0; step < STEPS; step++) {
+#pragma omp target map(always, to : in, few) // forces
+    in[0] = few[0];
+  }
+}
+
 static void small_region(void) {
   int ran = 0;
 #pragma omp target map(ran)
@@ -112,6 +122,8 @@ int main(int argc, char **argv) {
     settles();
   if (is_case(argc, argv, "attaches"))
     attaches();
+  if (is_case(argc, argv, "forces"))
+    forces();
   if (is_case(argc, argv, "long"))
     runs_long(atol(argv[2]));
   if (is_case(argc, argv, "threads")) {

@@ -20,6 +20,7 @@ fn manifest() -> Manifest {
         device: Device { number: 1, name: "GPU".into(), architecture: "sm_90".into() },
         convention: Convention::EnvironmentFirst,
         arguments: vec![0x2f_fff0, usize::MAX],
+        argument_names: Vec::new(),
         asked: Geometry { threads: [64, 0, 0], ..Geometry::default() },
         trips: 500,
         execution: Execution::Gpu(Geometry {

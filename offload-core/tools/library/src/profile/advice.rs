@@ -14,6 +14,8 @@ pub enum Source {
     ExitData,
     /// `exit data` or the end of `target data`. Only their lines tell them apart.
     AnyExit,
+    /// It sends the item though that is on the device, as `always` and `firstprivate` ask.
+    Forced,
     Update,
     Routine,
 }
@@ -42,6 +44,10 @@ pub fn remedy(kind: WasteKind, source: Source, is_needed_at_times: bool, item: &
         }
         (_, Source::Update) if is_needed_at_times => format!(
             "it does change at times: run `target update {clause}({item})` only when it has"
+        ),
+        (_, Source::Forced) => format!(
+            "`always` or `firstprivate` sends it each time: keep it on the device with `target data \
+             map(to: {item})`, use `map(to: {item})` here, and `target update` when it changes"
         ),
         (_, _) if is_needed_at_times => format!(
             "it does change at times: keep it on the device with `target data map({item})`, and \

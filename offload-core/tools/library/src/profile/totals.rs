@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::collections::VecDeque;
 
-use offload_formats::observer::{Directive, Event, Location, Name};
+use offload_formats::observer::{Directive, Event, Location, Name, Span};
 use offload_formats::profile::{Advice, SiteTotals, Summary};
 use offload_symbols::names::title_of_kernel;
 use plugin_abi::Direction;
@@ -16,7 +16,7 @@ use super::advice::{self, Source};
 use super::call::{Action, Call, CallKind, Operation, Part};
 use super::estimates::{self, RunAheadModel};
 use super::timeline::Timeline;
-use super::waste::{SiteItem, Waste};
+use super::waste::{SiteItem, Waste, WasteKind};
 use super::{Nanoseconds, Profiler, transfers};
 use crate::runtime;
 
@@ -63,7 +63,9 @@ pub struct Profile {
     /// The calls that have ended but are not yet counted, and the times that they have yet to take.
     ended: VecDeque<Box<Call>>,
     times: FxHashMap<u64, Option<Interval>>,
+    /// Room to sort a call's transfers and its new mappings in.
     order: Vec<(Interval, usize)>,
+    mapped: Vec<Span>,
     sites: Vec<Site>,
     site_numbers: FxHashMap<(String, CallKind, String), usize>,
     /// Each name, plain and as JSON.
@@ -92,6 +94,7 @@ impl Profile {
             ended: VecDeque::new(),
             times: FxHashMap::default(),
             order: Vec::new(),
+            mapped: Vec::new(),
             sites: Vec::new(),
             site_numbers: FxHashMap::default(),
             names: Vec::new(),
@@ -186,8 +189,23 @@ impl Profile {
         totals.kernel_ns += kernel_time;
         totals.copy_ns += copy_time;
         totals.pcie_estimate_ns += if call.is_immediate { estimates::over_pcie(call) } else { 0 };
+        let mapped = call.operations.iter().filter(|it| matches!(it.action, Action::Mapped));
+        self.mapped.clear();
+        self.mapped.extend(mapped.map(|operation| operation.host));
+        self.mapped.sort_unstable_by_key(|span| span.start);
+        let can_map =
+            matches!(call.kind, CallKind::Construct(Directive::Target | Directive::EnterData));
         for operation in &call.operations {
             let item = SiteItem { site: call.site, name: operation.name_id };
+            if can_map && operation.is_copy(Direction::ToDevice) && operation.fingerprint.is_some()
+            {
+                let start = operation.host.start;
+                let nearest =
+                    self.mapped[..self.mapped.partition_point(|it| it.start <= start)].last();
+                if nearest.is_none_or(|span| span.end() <= start) {
+                    self.waste.forced.insert(item);
+                }
+            }
             self.waste.examine(call.device, item, operation, call.memory_time);
             let bytes = |way| if operation.is_copy(way) { operation.host.size as u64 } else { 0 };
             totals.bytes_to_device += bytes(Direction::ToDevice);
@@ -243,7 +261,10 @@ impl Profile {
     }
 
     /// `target data` reaches the runtime as an entry and an exit that have one place.
-    fn source_of(&self, item: SiteItem) -> Source {
+    fn source_of(&self, item: SiteItem, waste: WasteKind) -> Source {
+        if waste.is_upload() && self.waste.forced.contains(&item) {
+            return Source::Forced;
+        }
         let Site { kind, totals, .. } = &self.sites[item.site];
         let CallKind::Construct(directive) = *kind else { return Source::Routine };
         let region = |entry, exit| Source::Region {
@@ -268,11 +289,15 @@ impl Profile {
     fn summary(&self, now: Nanoseconds) -> Summary {
         let mut wastes: Vec<_> =
             self.waste.evidence.iter().filter(|(_, evidence)| evidence.deserves_advice()).collect();
+        // These are mostly Fortran's descriptors, about which the programmer can do nothing.
+        wastes.retain(|&(&(item, kind), evidence)| {
+            self.source_of(item, kind) != Source::Forced || !evidence.is_few_bytes_each()
+        });
         wastes.sort_by_key(|&(key, evidence)| (Reverse(evidence.saving()), *key));
         let advice = wastes.into_iter().map(|(&(item, kind), evidence)| {
             let (name, (id, problem)) = (&self.names[item.name.0][0], advice::problem(kind));
             let (source, is_needed) =
-                (self.source_of(item), self.waste.is_needed_at_times(item, kind));
+                (self.source_of(item, kind), self.waste.is_needed_at_times(item, kind));
             let shown = if name.is_empty() { "..." } else { name };
             Advice {
                 site: item.site,

@@ -79,6 +79,10 @@ impl Evidence {
         self.saving() > 0 && (self.scaled(self.count) > 1 || self.scaled(self.bytes) > FEW_BYTES)
     }
 
+    pub fn is_few_bytes_each(&self) -> bool {
+        self.bytes <= self.count * FEW_BYTES
+    }
+
     pub fn scaled(&self, amount: u64) -> u64 {
         (amount as f64 * self.share()).round() as u64
     }
@@ -118,6 +122,8 @@ pub struct Waste {
     needed: FxHashSet<(SiteItem, bool)>,
     /// The list items that have been uploaded (`true`) or downloaded.
     moved: FxHashSet<(SiteItem, bool)>,
+    /// The list items that a construct has sent without mapping them.
+    pub forced: FxHashSet<SiteItem>,
     pub hashing_time: Nanoseconds,
     /// All uploads are counted, because one to a part of a buffer is not in the history of the
     /// whole.
