@@ -8,11 +8,12 @@ use super::{enter, or_abort_inline, or_warn, or_warn_inline, status};
 use crate::base::span::Span;
 use crate::device::platform::for_routine;
 use crate::observe::{self, Event};
-use crate::openmp::routines;
+use crate::openmp::{routines, run_ahead};
 
 #[inline(never)]
 fn allocate(routine: &str, kind: MemoryKind, size: usize, device: i32) -> Address {
     enter!(allocate(routine, kind, size, device));
+    run_ahead::stop();
     or_warn_inline(
         routine,
         0,
@@ -91,7 +92,10 @@ extern "C" fn llvm_omp_target_dynamic_shared_alloc() -> Address {
 unsafe extern "C" fn llvm_omp_target_lock_mem(host: Address, size: usize, device: i32) -> Address {
     or_warn("llvm_omp_target_lock_mem", 0, || match for_routine(device)? {
         _ if size == 0 => Ok(0),
-        Some(context) => context.device.pins.pin(range(host, 0, size)?),
+        Some(context) => {
+            run_ahead::stop();
+            context.device.pins.pin(range(host, 0, size)?)
+        }
         None => Ok(host),
     })
 }

@@ -9,7 +9,7 @@ use crate::base::libomp::{self, Dependence};
 use crate::device::platform;
 use crate::memory::transfer::MAX_AXES;
 use crate::observe::ompt;
-use crate::openmp::routines;
+use crate::openmp::routines::{self, Ending};
 
 /// `omp_depend_t`. The record before the first holds their number.
 type DependObject = *const Dependence;
@@ -20,7 +20,7 @@ unsafe fn defer(
     routine: &'static str,
     devices: [i32; 2],
     (count, objects): (i32, *const DependObject),
-    work: impl FnOnce() -> Result<()> + Send + 'static,
+    work: impl FnOnce(Ending) -> Result<()> + Send + 'static,
 ) -> Result<()> {
     ensure!(count >= 0, "the number of depend objects is {count}");
     ensure!(count == 0 || !objects.is_null(), "the list of depend objects is null");
@@ -40,7 +40,9 @@ unsafe fn defer(
     let caller = ompt::caller();
     libomp::spawn_target_task(&mut dependences, move || {
         // The routine has returned success, and the program would go on with the wrong data.
-        or_abort(None, || ompt::on_behalf_of(caller, work).context(routine));
+        or_abort(None, || {
+            ompt::on_behalf_of(caller, || work(Ending::of_task(routine))).context(routine)
+        });
     });
     Ok(())
 }
@@ -61,7 +63,9 @@ unsafe extern "C" fn omp_target_memcpy_async(
     status(ROUTINE, || {
         let grid = linear_grid((destination, destination_offset), (source, source_offset), size)?;
         // SAFETY: the program passes memory of those devices, and keeps it until the task is done.
-        let work = move || unsafe { routines::copy(&grid, destination_device, source_device) };
+        let work = move |ending| unsafe {
+            routines::copy(&grid, destination_device, source_device, ending)
+        };
         // SAFETY: the program passes that many objects.
         unsafe { defer(ROUTINE, [destination_device, source_device], (count, objects), work) }
     })
@@ -93,7 +97,7 @@ unsafe extern "C" fn omp_target_memcpy_rect_async(
     // SAFETY: the program passes one value for each dimension, and that many objects.
     status(ROUTINE, || unsafe {
         let grid = rectangular_grid(element_size, dimensions, volume, to, from)?;
-        let work = move || routines::copy(&grid, destination_device, source_device);
+        let work = move |ending| routines::copy(&grid, destination_device, source_device, ending);
         defer(ROUTINE, [destination_device, source_device], (count, objects), work)
     })
 }
@@ -114,7 +118,9 @@ unsafe extern "C" fn omp_target_memset_async(
         }
         // SAFETY: the program passes a range of the device's memory, and that many objects.
         unsafe {
-            defer(ROUTINE, [device; 2], (count, objects), move || fill(start, value, size, device))
+            defer(ROUTINE, [device; 2], (count, objects), move |ending| {
+                fill(start, value, size, device, ending)
+            })
         }
     });
     if code == 0 { start } else { 0 }

@@ -1,7 +1,7 @@
 //! The calls that compilers make for constructs.
 //!
 //! A `nowait` construct arrives inside a task whose dependences libomp has resolved, normally on a
-//! hidden helper thread with a context of its own. Finishing it there overlaps it with everything else.
+//! hidden helper thread with a context of its own.
 
 use std::ffi::{c_char, c_void};
 
@@ -9,8 +9,9 @@ use anyhow::Result;
 use plugin_abi::Address;
 
 use super::items::Arrays;
-use super::{FAILURE, data_region, enter, fortran, or_abort_inline, strided};
+use super::{FAILURE, data_region, enter, fortran, or_abort, or_abort_inline, strided};
 use crate::base::item::MapType;
+use crate::base::libomp::target_tasks;
 use crate::base::source::{Ident, Location};
 use crate::code::release::{Convention, Fallback};
 use crate::device::gpu::Sizes;
@@ -147,13 +148,15 @@ pub unsafe fn data_construct(
                 nowait,
                 #[inline(always)]
                 |context| match construct {
-                    Construct::ExitData => context.data.exit_data(&mut context.list),
+                    Construct::ExitData => {
+                        context.data.exit_data(&mut context.list, &mut context.work)
+                    }
                     Construct::Update if strided || strided::is_spelled(context, arrays, count) => {
                         strided::update(context, arrays, count)
                     }
-                    Construct::Update => context.data.update(&mut context.list),
+                    Construct::Update => context.data.update(&mut context.list, &mut context.work),
                     _ => {
-                        context.data.enter_data(&mut context.list)?;
+                        context.data.enter_data(&mut context.list, &mut context.work)?;
                         if context.list.has(MapType::RETURNED) {
                             arrays.return_addresses(count, &context.list);
                         }
@@ -202,7 +205,9 @@ data_constructs! {
     Update: __tgt_target_data_update_mapper, __tgt_target_data_update_nowait_mapper;
 }
 
-/// libomp polls this for a task that left a handle behind. Constructs here finish before they
-/// return and leave none.
+/// libomp calls this again and again for a task that left a handle behind, until the handle is null.
 #[unsafe(no_mangle)]
-extern "C" fn __tgt_target_nowait_query(_handle: *mut *mut c_void) {}
+unsafe extern "C" fn __tgt_target_nowait_query(handle: &mut *mut c_void) {
+    // SAFETY: the caller is libomp.
+    unsafe { or_abort(target_tasks::location_of(handle), || target_tasks::query(handle)) }
+}

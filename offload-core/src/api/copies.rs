@@ -9,7 +9,7 @@ use crate::base::span::Span;
 use crate::device::platform::for_routine;
 use crate::memory::transfer::{Axis, Grid, MAX_AXES};
 use crate::observe::{self, Event};
-use crate::openmp::routines;
+use crate::openmp::routines::{self, Ending};
 
 /// Checks that a pointer, offset and size could name memory.
 #[inline(always)]
@@ -47,7 +47,8 @@ pub unsafe extern "C" fn omp_target_memcpy(
     or_warn_inline("omp_target_memcpy", FAILURE, || {
         let grid = linear_grid((destination, destination_offset), (source, source_offset), size)?;
         // SAFETY: the program passes memory of those devices.
-        unsafe { routines::copy(&grid, destination_device, source_device) }.map(|()| 0)
+        unsafe { routines::copy(&grid, destination_device, source_device, Ending::Waits) }
+            .map(|()| 0)
     })
 }
 
@@ -84,7 +85,7 @@ pub unsafe extern "C" fn omp_target_memcpy_rect(
         // SAFETY: the program passes one value for each dimension.
         let grid = unsafe { rectangular_grid(element_size, dimensions, volume, to, from) }?;
         // SAFETY: the program passes memory of those devices.
-        unsafe { routines::copy(&grid, destination_device, source_device) }
+        unsafe { routines::copy(&grid, destination_device, source_device, Ending::Waits) }
     })
 }
 
@@ -147,13 +148,20 @@ pub unsafe extern "C" fn omp_target_memset(
     device: i32,
 ) -> Address {
     // SAFETY: the program passes a range of the device's memory.
-    let code = status("omp_target_memset", || unsafe { fill(start, value, size, device) });
+    let code =
+        status("omp_target_memset", || unsafe { fill(start, value, size, device, Ending::Waits) });
     if code == 0 { start } else { 0 }
 }
 
 /// # Safety
 /// The range is the device's, or the host's if that is the device.
-pub unsafe fn fill(start: Address, value: i32, size: usize, device: i32) -> Result<()> {
+pub unsafe fn fill(
+    start: Address,
+    value: i32,
+    size: usize,
+    device: i32,
+    ending: Ending,
+) -> Result<()> {
     let context = for_routine(device)?;
     if size == 0 {
         return Ok(());
@@ -167,8 +175,8 @@ pub unsafe fn fill(start: Address, value: i32, size: usize, device: i32) -> Resu
     };
     let work = || {
         // SAFETY: the caller's promise.
-        let queued = context.data.queue.fill(unsafe { DeviceMemory::at(start, size) }, value as u8);
-        context.data.queue.finish().and(queued)
+        let queued = context.work.queue.fill(unsafe { DeviceMemory::at(start, size) }, value as u8);
+        ending.conclude(&mut context, queued)
     };
     observe::during(device as usize, || Event::Fill(span), work)
 }

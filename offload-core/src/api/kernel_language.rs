@@ -12,7 +12,7 @@ use crate::device::gpu::Sizes;
 use crate::device::open::KernelId;
 use crate::device::platform;
 use crate::observe::Construct;
-use crate::openmp::construct;
+use crate::openmp::{construct, run_ahead};
 
 /// CUDA's `dim3`.
 #[repr(C)]
@@ -81,6 +81,8 @@ unsafe extern "C" fn llvmLaunchKernel(
     _stream: Address,
 ) -> u32 {
     or_abort(None, || {
+        // Such code is given addresses, and orders its work by streams that the runtime never sees.
+        run_ahead::stop();
         // clang ignores the result, so no failure can be left to the caller.
         let mut context =
             platform::for_construct(0)?.context("there is no device to launch a kernel on")?;

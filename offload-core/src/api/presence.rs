@@ -10,9 +10,10 @@ use crate::base::memory::DeviceMemory;
 use crate::base::source::Name;
 use crate::base::span::Span;
 use crate::base::summary::Lifetime;
-use crate::device::open::Lease;
+use crate::device::open::{Lease, ThreadContext};
 use crate::device::platform::{self, for_routine};
 use crate::observe::{self, Event};
+use crate::openmp::run_ahead;
 
 #[unsafe(no_mangle)]
 extern "C" fn omp_target_is_present(host: Address, device: i32) -> i32 {
@@ -20,9 +21,11 @@ extern "C" fn omp_target_is_present(host: Address, device: i32) -> i32 {
     or_warn_inline("omp_target_is_present", 0, || match for_routine(device)? {
         _ if host == 0 => Ok(0),
         // Maps in place leave no record, and the program must still find what it has mapped.
-        Some(mut context) => Ok((context.data.is_present(HostAddress(host))?
-            || context.device.maps_in_place())
-        .into()),
+        Some(mut context) => {
+            let ThreadContext { data, work, device, .. } = &mut *context;
+            Ok((data.is_present(HostAddress(host), &mut work.queue)? || device.maps_in_place())
+                .into())
+        }
         None => Ok(1),
     })
 }
@@ -31,9 +34,13 @@ extern "C" fn omp_target_is_present(host: Address, device: i32) -> i32 {
 extern "C" fn omp_get_mapped_ptr(host: Address, device: i32) -> Address {
     or_warn("omp_get_mapped_ptr", 0, || match for_routine(device)? {
         Some(mut context) if host != 0 => {
+            run_ahead::stop();
+            let ThreadContext { data, work, .. } = &mut *context;
             // With unified memory, what is mapped stays where it is and leaves no record.
-            let in_place = if context.data.rules.unified { host } else { 0 };
-            Ok(context.data.translate(HostAddress(host))?.map_or(in_place, |address| address.0))
+            let in_place = if data.rules.unified { host } else { 0 };
+            Ok(data
+                .translate(HostAddress(host), &mut work.queue)?
+                .map_or(in_place, |address| address.0))
         }
         _ => Ok(host),
     })
@@ -62,6 +69,7 @@ unsafe extern "C" fn omp_target_associate_ptr(
 ) -> i32 {
     status("omp_target_associate_ptr", || {
         let mut context = for_routine(device)?.context("the host is not a target device")?;
+        run_ahead::stop();
         ensure!(size > 0, "the size is zero");
         let (host, target) = (range(host, 0, size)?, range(target, offset, size)?.start);
         // SAFETY: the program passes memory of this device.

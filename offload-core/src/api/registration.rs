@@ -5,6 +5,7 @@ use crate::base::{libomp, loader, report, shutdown};
 use crate::code::image::{Descriptor, RawDescriptor};
 use crate::code::registry;
 use crate::device::platform;
+use crate::openmp::run_ahead;
 use crate::{mapping, observe};
 
 #[unsafe(no_mangle)]
@@ -15,6 +16,8 @@ unsafe extern "C" fn __tgt_register_lib(raw: Option<&'static RawDescriptor>) {
         let descriptor = unsafe { Descriptor::new(raw) };
         let object = loader::object_at(descriptor.address()).unwrap_or_default();
         let is_starting = object.is_permanent;
+        // Its device constructors may use what earlier kernels have written.
+        run_ahead::wait_for_all();
         registry::register(descriptor, object);
         // Before libomp can bind this thread.
         plugin_abi::processors::of_process();
@@ -39,6 +42,7 @@ unsafe extern "C" fn __tgt_register_lib(raw: Option<&'static RawDescriptor>) {
 extern "C" fn __tgt_unregister_lib(raw: *const RawDescriptor) {
     or_abort(None, || {
         let Some(binary) = registry::find(raw.addr()) else { return Ok(()) };
+        run_ahead::wait_for_all();
         // A library that offloaded before `main` is unregistered by the loader, even at exit.
         if binary.is_permanent || loader::is_called_by_exit() {
             shutdown::begin();

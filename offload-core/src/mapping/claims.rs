@@ -40,6 +40,8 @@ bitflags::bitflags! {
         const ENDING = 16;
         /// It has copies pending, so the claim lasts until they are sent.
         const COPYING = 32;
+        /// An exit has fetched its data early.
+        const FETCHED = 64;
     }
 }
 
@@ -64,6 +66,18 @@ impl Held {
 
     pub fn blocked(&self) -> Blocked {
         Blocked(self.slot)
+    }
+}
+
+/// The mappings of a construct that has been set aside, and the name under which it claims them.
+pub struct References {
+    claimant: Claimant,
+    held: Vec<Held>,
+}
+
+impl References {
+    pub fn new() -> Self {
+        Self { claimant: Claimant::new(), held: Vec::new() }
     }
 }
 
@@ -113,6 +127,15 @@ impl Claims {
 
     pub fn claimant(&self) -> Claimant {
         self.claimant
+    }
+
+    pub fn exchange(&mut self, other: &mut References) {
+        std::mem::swap(&mut self.claimant, &mut other.claimant);
+        std::mem::swap(&mut self.held, &mut other.held);
+    }
+
+    pub fn marks(&self, index: HeldIndex) -> Marks {
+        self.held.get(index.0 as usize).map_or(Marks::empty(), |held| held.marks)
     }
 
     #[inline]

@@ -19,11 +19,17 @@ use crate::observe::{self, Event};
 impl DataEnvironment {
     /// Copies the part of `host` that lies in the mapping.
     #[inline(always)]
-    pub(super) fn upload(&mut self, index: HeldIndex, host: HostMemory, name: Name) -> Result<()> {
+    pub(super) fn upload(
+        &mut self,
+        index: HeldIndex,
+        host: HostMemory,
+        name: Name,
+        queue: &mut WorkQueue,
+    ) -> Result<()> {
         let held = self.claims.held(index);
         held.marks |= Marks::COPYING;
         let blank = held.is(Marks::CREATED);
-        let (mapping, queue) = (&*held.mapping(), &mut self.queue);
+        let mapping = &*held.mapping();
         let host = host.within(mapping.host);
         let event = || copy_event(Direction::ToDevice, mapping, *host, name);
         observe::copying(
@@ -57,13 +63,14 @@ impl DataEnvironment {
         index: HeldIndex,
         host: HostMemory,
         name: Name,
+        queue: &mut WorkQueue,
     ) -> Result<()> {
         let held = self.claims.held(index);
         held.marks |= Marks::COPYING;
-        let created = held.is(Marks::CREATED);
-        let (mapping, queue) = (&*held.mapping(), &mut self.queue);
+        let is_own = held.is(Marks::CREATED | Marks::FETCHED);
+        let mapping = &*held.mapping();
         // What was fetched behind the kernel is current if nobody else has seen the mapping.
-        let prefetched = created && !queue.is_immediate() && !mapping.shared;
+        let prefetched = is_own && !queue.is_immediate() && !mapping.shared;
         let host = host.within(mapping.host);
         let event = || copy_event(Direction::ToHost, mapping, *host, name);
         observe::copying(
@@ -91,8 +98,13 @@ impl DataEnvironment {
     /// Points the device's copy of an item's base pointer at the device's copy of its pointee.
     /// `index` is the mapping that holds the pointer.
     #[inline(never)]
-    pub(super) fn attach(&mut self, item: &Item, index: HeldIndex) -> Result<()> {
-        if !self.queue.is_immediate() {
+    pub(super) fn attach(
+        &mut self,
+        item: &Item,
+        index: HeldIndex,
+        queue: &mut WorkQueue,
+    ) -> Result<()> {
+        if !queue.is_immediate() {
             self.note_attachment(item, index);
         }
         let pointee_is_new =
@@ -121,7 +133,7 @@ impl DataEnvironment {
         if write {
             let site = mapping.site(pointer, pointer_is_new);
             held.marks |= Marks::COPYING;
-            write_pointer(&mut self.queue, self.rules.device, site, item, value)?;
+            write_pointer(queue, self.rules.device, site, item, value)?;
         }
         Ok(())
     }

@@ -12,7 +12,8 @@ use crate::base::item::{HeldIndex, Item, ItemList, MapType};
 use crate::base::span::HostSpan;
 use crate::base::summary::{Lifetime, Summary};
 use crate::memory::pool::{Allocator, Shape, Storage};
-use crate::memory::transfer::DeviceLocation;
+use crate::memory::submission::Submission;
+use crate::memory::transfer::{DeviceLocation, Ticket, WorkQueue};
 use crate::observe::{self, Change, Event};
 
 /// Packing new items together saves a CPU device only memory, which matters from about here.
@@ -25,61 +26,77 @@ const HAS_POINTER: MapType =
     MapType::POINTER_AND_OBJECT.union(MapType::ATTACH).union(MapType::CAPTURE);
 
 impl DataEnvironment {
-    /// Maps the items, and returns when their data is on the device.
-    pub fn enter_data(&mut self, list: &mut ItemList) -> Result<()> {
-        self.enter(list)?;
-        if list.has(MapType::RETURNED) && !self.queue.is_immediate() {
+    /// Maps the items, and returns when their data is on the device or, if the work is asynchronous,
+    /// on its way there.
+    pub fn enter_data(&mut self, list: &mut ItemList, work: &mut Submission) -> Result<()> {
+        self.enter(list, work)?;
+        if list.has(MapType::RETURNED) && !work.queue.is_immediate() {
             self.show_returned(list);
         }
-        if self.queue.has_work() {
+        if work.queue.has_work() {
             self.claims.release_unless(UNSETTLED);
-            self.queue.finish()?;
+            if work.is_asynchronous {
+                work.queue.flush()?;
+                self.note_filling(work.queue.ticket());
+            } else {
+                work.wait()?;
+            }
         }
         self.claims.release_all();
         Ok(())
     }
 
-    /// Maps the items for a kernel that is about to be queued. [`Self::exit_region`] must follow.
+    /// Maps the items for a kernel that is about to be queued. [`Self::exit_referenced`] must follow.
     #[inline]
-    pub fn enter_region(&mut self, list: &mut ItemList, nowait: bool) -> Result<()> {
-        self.enter(list)?;
-        if !self.queue.is_immediate() {
-            self.note_likely_results(list);
+    pub fn enter_region(
+        &mut self,
+        list: &mut ItemList,
+        work: &mut Submission,
+        nowait: bool,
+    ) -> Result<()> {
+        self.enter(list, work)?;
+        if !work.queue.is_immediate() {
+            self.note_likely_results(list, Marks::CREATED, work);
         }
-        if self.queue.has_work() {
-            self.send_for_region(nowait)?;
+        if work.queue.has_work() {
+            self.send_for_region(&mut work.queue, nowait)?;
         }
         self.claims.release_all();
         Ok(())
     }
 
-    fn note_likely_results(&mut self, list: &ItemList) {
+    /// For the mappings that bear one of `marks`.
+    pub(super) fn note_likely_results(
+        &mut self,
+        list: &ItemList,
+        marks: Marks,
+        work: &mut Submission,
+    ) {
         for item in list.items.iter().filter(|item| item.is(MapType::FROM) && item.is_one_run()) {
-            if let Some(index) =
-                item.held.filter(|&index| self.claims.held(index).is(Marks::CREATED))
-            {
+            if let Some(index) = item.held.filter(|&index| self.claims.held(index).is(marks)) {
                 let mapping = &self.claims[index];
                 let span = item.host.within(mapping.host);
-                self.likely_results.push(mapping.site(*span, false));
+                work.likely_results.push(mapping.site(*span, false));
             }
         }
     }
 
-    fn send_for_region(&mut self, nowait: bool) -> Result<()> {
+    fn send_for_region(&mut self, queue: &mut WorkQueue, nowait: bool) -> Result<()> {
         self.claims.release_unless(UNSETTLED);
-        // A thread that follows this queue waits for the kernel too. Beside a long copy, or on a
-        // helper thread, one more wait here costs nothing, and lets regions that share the data
-        // run side by side.
-        if self.queue.flush()? || nowait {
-            self.queue.finish()?;
-        }
-        let ticket = self.queue.ticket();
-        self.claims.claimed().for_each(|held| held.mapping().extras().filling = ticket);
+        // An ordinary ticket makes its followers wait for the kernel too. Beside a long copy, or for
+        // regions that are meant to run side by side, an exact one is worth its cost.
+        let is_worth_it = queue.flush()? || nowait;
+        let is_exact = is_worth_it && self.claims.claimed().next().is_some();
+        self.note_filling(if is_exact { queue.exact_ticket()? } else { queue.ticket() });
         Ok(())
     }
 
+    fn note_filling(&mut self, ticket: Option<Ticket>) {
+        self.claims.claimed().for_each(|held| held.mapping().extras().filling = ticket);
+    }
+
     #[inline(always)]
-    fn enter(&mut self, list: &mut ItemList) -> Result<()> {
+    fn enter(&mut self, list: &mut ItemList, work: &mut Submission) -> Result<()> {
         if list.has(MapType::CLOSE) {
             close_enclosing_structs(&mut list.items);
         }
@@ -87,23 +104,23 @@ impl DataEnvironment {
             #[inline(always)]
             |this| this.claim_for_entry(list),
         )?;
-        self.follow_fills()?;
+        self.follow_earlier_work(work)?;
         if created > 0 || list.has(MapType::PRIVATE) {
-            self.allocate_mappings(list, created)?;
+            self.allocate_mappings(list, created, &work.queue)?;
         }
         self.count_references(list);
         if list.has(MapType::PRIVATE) {
-            self.make_private_copies(&mut list.items)?;
+            self.make_private_copies(&mut list.items, work)?;
         }
         // Attachments come first, so that the copies know what to leave alone.
         if list.has(HAS_POINTER | MapType::SECTION) {
             for item in &list.items {
                 if let Some(index) = item.pointer_held {
-                    self.attach(item, index)?;
+                    self.attach(item, index, &mut work.queue)?;
                 }
             }
             if list.has(MapType::SECTION) {
-                self.upload_sections(list)?;
+                self.upload_sections(list, &mut work.queue)?;
             }
         }
         if created > 0 || list.has(MapType::ALWAYS) {
@@ -111,7 +128,7 @@ impl DataEnvironment {
                 if let Some(index) = item.held
                     && (item.is(MapType::ALWAYS) || self.claims.held(index).is(Marks::CREATED))
                 {
-                    self.upload(index, item.host, item.name)
+                    self.upload(index, item.host, item.name, &mut work.queue)
                         .with_context(|| format!("cannot map {item}"))?;
                 }
             }
@@ -241,8 +258,13 @@ impl DataEnvironment {
         )))
     }
 
-    fn allocate_mappings(&mut self, list: &ItemList, created: usize) -> Result<()> {
-        if !self.queue.is_immediate() || created >= PACK_FROM {
+    fn allocate_mappings(
+        &mut self,
+        list: &ItemList,
+        created: usize,
+        queue: &WorkQueue,
+    ) -> Result<()> {
+        if !queue.is_immediate() || created >= PACK_FROM {
             let mappings = self.claims.claimed().filter(|held| held.is(Marks::CREATED));
             let mappings =
                 mappings.map(|held| Shape::like(held.mapping().host, held.mapping().base));
@@ -280,7 +302,8 @@ impl DataEnvironment {
         }
     }
 
-    fn make_private_copies(&mut self, items: &mut [Item]) -> Result<()> {
+    fn make_private_copies(&mut self, items: &mut [Item], work: &mut Submission) -> Result<()> {
+        let queue = &mut work.queue;
         for position in 0..items.len() {
             let item = &mut items[position];
             let Some(shape) = private_shape(item) else { continue };
@@ -292,9 +315,9 @@ impl DataEnvironment {
                 blank: true,
             };
             let (device, host) = (self.rules.device, item.host);
-            self.privates.push(storage);
+            work.privates.push(storage);
             if item.is(MapType::ATTACH) {
-                write_pointer(&mut self.queue, device, site, item, item.device_base)?;
+                write_pointer(queue, device, site, item, item.device_base)?;
                 item.device_base = site.memory.start;
                 continue;
             }
@@ -308,9 +331,9 @@ impl DataEnvironment {
                     strided: false,
                     attaches: false,
                 };
-                observe::copying(device, &mut self.queue, event, |queue| queue.upload(site, host))?;
+                observe::copying(device, queue, event, |queue| queue.upload(site, host))?;
             }
-            self.patch_captures(items, position, site)?;
+            self.patch_captures(items, position, site, queue)?;
         }
         Ok(())
     }
@@ -321,6 +344,7 @@ impl DataEnvironment {
         items: &mut [Item],
         lambda: usize,
         site: DeviceLocation,
+        queue: &mut WorkQueue,
     ) -> Result<()> {
         let (earlier, later) = items.split_at_mut(lambda + 1);
         let host = earlier[lambda].host;
@@ -338,19 +362,23 @@ impl DataEnvironment {
             };
             if let Some(value) = value {
                 let site = site.slice(capture.pointer() - host.start, POINTER_SIZE);
-                write_pointer(&mut self.queue, self.rules.device, site, capture, value)?;
+                write_pointer(queue, self.rules.device, site, capture, value)?;
             }
         }
         Ok(())
     }
 
     #[inline(never)]
-    pub(super) fn end_private_copies(&mut self, list: &ItemList) -> Result<()> {
+    pub(super) fn end_private_copies(
+        &mut self,
+        list: &ItemList,
+        work: &mut Submission,
+    ) -> Result<()> {
         if !self.substitutes.is_empty() {
-            self.write_back_substitutes(list)?;
+            self.write_back_substitutes(list, work)?;
         }
-        while let Some(storage) = self.privates.pop() {
-            release(&mut self.memory, self.rules.device, storage)?;
+        while let Some(storage) = work.privates.pop() {
+            release(work, &mut self.memory, self.rules.device, storage)?;
         }
         Ok(())
     }
@@ -373,13 +401,18 @@ fn allocate(
 }
 
 #[inline(always)]
-pub fn release(memory: &mut Allocator, device: usize, storage: Storage) -> Result<()> {
+pub fn release(
+    work: &mut Submission,
+    memory: &mut Allocator,
+    device: usize,
+    storage: Storage,
+) -> Result<()> {
     let address = storage.address().0;
     observe::during(
         device,
         || Event::Free { device: address },
         #[inline(always)]
-        || memory.release(storage),
+        || work.release(storage, memory),
     )
 }
 

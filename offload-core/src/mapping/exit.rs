@@ -10,10 +10,13 @@ use crate::base::item::{Item, ItemList, MapType};
 use crate::base::report;
 use crate::base::span::HostSpan;
 use crate::base::summary::{Counts, Lifetime};
+use crate::memory::submission::Submission;
 use crate::observe::{self, Change, Event};
 
 impl DataEnvironment {
-    pub fn exit_data(&mut self, list: &mut ItemList) -> Result<()> {
+    /// If the work is asynchronous and has data to copy back, this only starts to fetch that, and
+    /// [`Self::exit_referenced`] must follow.
+    pub fn exit_data(&mut self, list: &mut ItemList, work: &mut Submission) -> Result<()> {
         let ending = self.transact(
             #[inline(always)]
             |this| {
@@ -21,28 +24,35 @@ impl DataEnvironment {
                 this.mark_endings()
             },
         )?;
-        self.exit(list, ending)
-    }
-
-    /// Waits for the region's kernel, fetching behind it what will probably be copied back.
-    #[inline(always)]
-    pub fn wait_for_region(&mut self) -> Result<()> {
-        if !self.likely_results.is_empty() {
-            self.prefetch_results();
+        if work.is_asynchronous && ending && list.has(MapType::FROM) {
+            return self.fetch_for_exit(list, work);
         }
-        self.queue.finish()
+        self.exit(list, ending, work)
     }
 
+    /// A mapping cannot end before its data is home, nor stay claimed while no thread attends to it.
+    /// So the exit takes effect later, and uses what was fetched if nobody has come in between.
     #[inline(never)]
-    fn prefetch_results(&mut self) {
-        self.queue.prefetch(self.likely_results.drain(..));
+    fn fetch_for_exit(&mut self, list: &ItemList, work: &mut Submission) -> Result<()> {
+        self.follow_earlier_work(work)?;
+        self.note_likely_results(list, Marks::ENDING, work);
+        work.prefetch_results();
+        work.queue.flush()?;
+        self.claims.release_unless(Marks::ENDING);
+        let claimant = self.claims.claimant();
+        for held in self.claims.claimed() {
+            held.marks |= Marks::FETCHED;
+            (held.mapping().creator, held.mapping().shared) = (claimant, false);
+        }
+        work.exits_later = true;
+        self.release_with_copies_queued(&mut work.queue)
     }
 
-    /// Drops exactly the references that the region's entry took. Its kernel has finished.
+    /// Drops exactly the references that the construct has noted. Its work is done, or in the backlog.
     #[inline]
-    pub fn exit_region(&mut self, list: &ItemList) -> Result<()> {
-        if !self.privates.is_empty() {
-            self.end_private_copies(list)?;
+    pub fn exit_referenced(&mut self, list: &ItemList, work: &mut Submission) -> Result<()> {
+        if !work.privates.is_empty() {
+            self.end_private_copies(list, work)?;
         }
         let ending = self.transact(
             #[inline(always)]
@@ -51,7 +61,7 @@ impl DataEnvironment {
                 this.mark_endings()
             },
         )?;
-        self.exit(list, ending)
+        self.exit(list, ending, work)
     }
 
     fn claim_for_exit(&mut self, list: &mut ItemList) -> Result<(), Stop> {
@@ -124,42 +134,60 @@ impl DataEnvironment {
     }
 
     #[inline(always)]
-    fn exit(&mut self, list: &ItemList, ending: bool) -> Result<()> {
+    fn exit(&mut self, list: &ItemList, ending: bool, work: &mut Submission) -> Result<()> {
         let device = self.rules.device;
-        self.follow_fills()?;
+        let may_copy = ending || list.has(MapType::ALWAYS);
+        if may_copy && !work.queue.is_immediate() {
+            self.follow_for_exit(list, work)?;
+        }
         for held in self.claims.claimed().filter(|held| held.is(Marks::COUNTED)) {
             held.mapping().counts = remaining(held);
             let change =
                 Change::Released { hold: held.is(Marks::HOLD), reset: held.is(Marks::DELETE) };
             observe::note(device, || Event::Mapping(change, held.mapping().summary()));
         }
-        if ending || list.has(MapType::ALWAYS) {
-            for item in list.items.iter().filter(|item| item.is(MapType::FROM) && item.is_one_run())
-            {
-                let due = if item.is(MapType::ALWAYS) { Marks::COUNTED } else { Marks::ENDING };
-                if let Some(index) = item.held.filter(|&index| self.claims.held(index).is(due)) {
-                    self.download(index, item.host, item.name)
+        if may_copy {
+            for item in list.items.iter().filter(|item| item.is_one_run()) {
+                if let Some(index) = item.held.filter(|_| self.is_due(item)) {
+                    self.download(index, item.host, item.name, &mut work.queue)
                         .with_context(|| format!("cannot copy back {item}"))?;
                 }
             }
             if list.has(MapType::SECTION) {
-                self.download_sections(list)?;
+                self.download_sections(list, &mut work.queue)?;
             }
         }
         // An ending mapping stays claimed until its data is home, or mapping it again would read
         // stale host memory.
-        if self.queue.has_work() {
+        if work.queue.has_work() {
             self.claims.release_unless(Marks::COPYING | Marks::ENDING);
-            self.queue.finish()?;
+            work.wait()?;
         }
         self.claims.end_marked(
             #[inline(always)]
             |mapping, storage| {
                 observe::note(device, || Event::Mapping(Change::Removed, mapping.summary()));
                 let Some(storage) = storage else { return Ok(()) };
-                release(&mut self.memory, device, storage)
+                release(work, &mut self.memory, device, storage)
             },
         )
+    }
+
+    /// The backlog keeps the memory of a mapping that ends, so only a copy has to come after it.
+    fn follow_for_exit(&mut self, list: &ItemList, work: &mut Submission) -> Result<()> {
+        if list.has(MapType::FROM) && list.items.iter().any(|item| self.is_due(item)) {
+            work.follow_backlog()?;
+        }
+        self.follow_fills(&mut work.queue)?;
+        let ending = self.claims.claimed().filter(|held| held.is(Marks::ENDING));
+        ending.filter_map(|held| held.mapping().copying()).try_for_each(|it| work.queue.follow(it))
+    }
+
+    /// Whether the exit copies the item back.
+    #[inline(always)]
+    pub(super) fn is_due(&self, item: &Item) -> bool {
+        let due = if item.is(MapType::ALWAYS) { Marks::COUNTED } else { Marks::ENDING };
+        item.is(MapType::FROM) && self.is_marked(item, due)
     }
 }
 

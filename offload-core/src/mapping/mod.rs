@@ -26,7 +26,8 @@ mod view;
 
 use anyhow::Result;
 
-use self::claims::{Blocked, Claims};
+pub use self::claims::References;
+use self::claims::{Blocked, Claims, Marks};
 pub use self::fork_guard::ForkGuard;
 pub use self::index::Table;
 pub use self::sections::{Section, unplaced};
@@ -34,12 +35,13 @@ pub use self::slot::forget_labels;
 pub use self::substitutes::Substitute;
 pub use self::view::{MAX_RANK, Step, View};
 use crate::base::address::{DeviceAddress, HostAddress};
-use crate::base::item::HeldIndex;
+use crate::base::item::{HeldIndex, Item, ItemList, MapType};
 use crate::base::span::HostSpan;
 use crate::base::summary::Summary;
 use crate::base::sync::Backoff;
-use crate::memory::pool::{Allocator, Storage};
-use crate::memory::transfer::{DeviceLocation, WorkQueue};
+use crate::memory::pool::Allocator;
+use crate::memory::submission::Submission;
+use crate::memory::transfer::WorkQueue;
 
 /// What a data environment needs to know of its device and of the program.
 #[derive(Clone, Copy, Default)]
@@ -54,13 +56,8 @@ pub struct Rules {
 /// One thread's access to a data environment. It serves one construct at a time.
 pub struct DataEnvironment {
     pub rules: Rules,
-    pub queue: WorkQueue,
     pub memory: Allocator,
     claims: Claims,
-    /// The running region's private copies.
-    privates: Vec<Storage>,
-    /// What the running region created and will copy back, unless another thread maps it too.
-    likely_results: Vec<DeviceLocation>,
     /// What the running Fortran construct's items leave out.
     pub sections: Vec<Section>,
     pub substitutes: Vec<Substitute>,
@@ -82,25 +79,53 @@ impl From<Blocked> for Stop {
 }
 
 impl DataEnvironment {
-    pub fn new(table: &'static Table, rules: Rules, queue: WorkQueue, memory: Allocator) -> Self {
-        let claims = Claims::new(table);
-        let (privates, likely_results, sections, substitutes) = Default::default();
-        Self { rules, queue, memory, claims, privates, likely_results, sections, substitutes }
+    pub fn new(table: &'static Table, rules: Rules, memory: Allocator) -> Self {
+        let (sections, substitutes) = Default::default();
+        Self { rules, memory, claims: Claims::new(table), sections, substitutes }
     }
 
-    pub fn is_present(&mut self, host: HostAddress) -> Result<bool> {
+    /// Changes to another construct that has references to drop. No mapping may be claimed.
+    pub fn exchange_references(&mut self, other: &mut References) {
+        self.claims.exchange(other);
+    }
+
+    /// After entry or an update: whether the item's bytes went to the device.
+    pub fn has_uploaded(&self, item: &Item) -> bool {
+        item.is(MapType::TO) && (item.is(MapType::PRIVATE) || self.is_marked(item, Marks::COPYING))
+    }
+
+    /// After entry: about how much device memory lasts only as long as the construct.
+    pub fn own_bytes(&self, list: &ItemList) -> usize {
+        let is_own =
+            |item: &&Item| item.is(MapType::PRIVATE) || self.is_marked(item, Marks::CREATED);
+        list.items.iter().filter(is_own).map(|item| item.host.size()).sum()
+    }
+
+    fn is_marked(&self, item: &Item, marks: Marks) -> bool {
+        item.held.is_some_and(|index| self.claims.marks(index).intersects(marks))
+    }
+
+    pub fn is_present(&mut self, host: HostAddress, queue: &mut WorkQueue) -> Result<bool> {
         let found = self.claim_one(|claims| claims.find(HostSpan::new(host, 1)))?;
-        self.release_when_filled().map(|()| found.is_some())
+        self.release_when_filled(queue).map(|()| found.is_some())
     }
 
     /// Tells the program where the byte at `host` is on the device, if it is mapped.
-    pub fn translate(&mut self, host: HostAddress) -> Result<Option<DeviceAddress>> {
-        self.translate_in(host, |claims| claims.find(HostSpan::new(host, 1)))
+    pub fn translate(
+        &mut self,
+        host: HostAddress,
+        queue: &mut WorkQueue,
+    ) -> Result<Option<DeviceAddress>> {
+        self.translate_in(host, queue, |claims| claims.find(HostSpan::new(host, 1)))
     }
 
     /// The same for a pointer, which may also point before or after the section that is mapped.
-    pub fn translate_pointer(&mut self, host: HostAddress) -> Result<Option<DeviceAddress>> {
-        self.translate_in(host, |claims| claims.find_pointee(host))
+    pub fn translate_pointer(
+        &mut self,
+        host: HostAddress,
+        queue: &mut WorkQueue,
+    ) -> Result<Option<DeviceAddress>> {
+        self.translate_in(host, queue, |claims| claims.find_pointee(host))
     }
 
     /// What some mapping that overlaps `span` maps.
@@ -122,21 +147,22 @@ impl DataEnvironment {
     fn translate_in(
         &mut self,
         host: HostAddress,
+        queue: &mut WorkQueue,
         find: impl Find,
     ) -> Result<Option<DeviceAddress>> {
         let found = self.claim_one(find)?;
         let address = found.map(|held| self.claims[held].translate(host));
-        if let Some(held) = found.filter(|_| !self.queue.is_immediate()) {
+        if let Some(held) = found.filter(|_| !queue.is_immediate()) {
             self.show(held);
         }
-        self.release_when_filled().map(|()| address)
+        self.release_when_filled(queue).map(|()| address)
     }
 
     #[inline(always)]
-    fn release_when_filled(&mut self) -> Result<()> {
-        let ordered = self.follow_fills();
+    fn release_when_filled(&mut self, queue: &mut WorkQueue) -> Result<()> {
+        let ordered = if queue.is_immediate() { Ok(()) } else { self.follow_fills(queue) };
         self.claims.release_all();
-        ordered.and_then(|()| self.queue.finish())
+        ordered.and_then(|()| queue.finish())
     }
 
     /// Every mapping, in order of host address.
@@ -168,19 +194,24 @@ impl DataEnvironment {
         }
     }
 
-    /// A region does not wait for its uploads, so another thread may claim a mapping whose data is
-    /// still on its way. That thread's work has to come after.
+    /// Orders a construct's work after what earlier ones have left running. It holds its claims.
     #[inline(always)]
-    fn follow_fills(&mut self) -> Result<()> {
-        if self.queue.is_immediate() { Ok(()) } else { self.follow_queued_fills() }
+    fn follow_earlier_work(&mut self, work: &mut Submission) -> Result<()> {
+        if work.queue.is_immediate() {
+            return Ok(());
+        }
+        work.follow_backlog()?;
+        self.follow_fills(&mut work.queue)
     }
 
-    fn follow_queued_fills(&mut self) -> Result<()> {
+    /// A construct need not wait for its uploads, so another thread may claim a mapping whose data is
+    /// still on its way. That thread's work has to come after.
+    fn follow_fills(&mut self, queue: &mut WorkQueue) -> Result<()> {
         let claimant = self.claims.claimant();
         for mapping in self.claims.claimed().map(|held| held.mapping()) {
             mapping.shared |= mapping.creator != claimant;
             if let Some(ticket) = mapping.extras.as_ref().and_then(|extras| extras.filling) {
-                self.queue.follow(ticket)?;
+                queue.follow(ticket)?;
             }
         }
         Ok(())

@@ -19,6 +19,8 @@ use crate::base::item::{HeldIndex, Item, ItemList, MapType};
 use crate::base::memory::HostMemory;
 use crate::base::sort;
 use crate::base::span::HostSpan;
+use crate::memory::submission::Submission;
+use crate::memory::transfer::WorkQueue;
 
 /// What an item of the kind `SECTION` names. Those of one item are next to each other.
 pub struct Section {
@@ -171,24 +173,25 @@ impl DataEnvironment {
         if is_inside && is_held { Ok(()) } else { Err(overlaps(item, mapping)) }
     }
 
-    pub(super) fn upload_sections(&mut self, list: &ItemList) -> Result<()> {
+    pub(super) fn upload_sections(&mut self, list: &ItemList, queue: &mut WorkQueue) -> Result<()> {
         self.for_each_section(list, |this, section, item, index| {
             let created = this.claims.held(index).is(Marks::CREATED);
             let due = item.is(MapType::TO) && (created || item.is(MapType::ALWAYS));
             match due || created && section.is_guess {
-                true => this.copy_section(index, item, section, Direction::ToDevice),
+                true => this.copy_section(index, item, section, Direction::ToDevice, queue),
                 false => Ok(()),
             }
         })
     }
 
-    pub(super) fn download_sections(&mut self, list: &ItemList) -> Result<()> {
-        self.for_each_section(list, |this, section, item, index| {
-            let due = if item.is(MapType::ALWAYS) { Marks::COUNTED } else { Marks::ENDING };
-            match item.is(MapType::FROM) && this.claims.held(index).is(due) {
-                true => this.copy_section(index, item, section, Direction::ToHost),
-                false => Ok(()),
-            }
+    pub(super) fn download_sections(
+        &mut self,
+        list: &ItemList,
+        queue: &mut WorkQueue,
+    ) -> Result<()> {
+        self.for_each_section(list, |this, section, item, index| match this.is_due(item) {
+            true => this.copy_section(index, item, section, Direction::ToHost, queue),
+            false => Ok(()),
         })?;
         for held in self.claims.claimed().filter(|held| held.is(Marks::ENDING)) {
             held.mapping().extras().sparse = None;
@@ -197,7 +200,7 @@ impl DataEnvironment {
     }
 
     /// Updates the list's sections, which [`Self::update`] leaves out. It spoils the list.
-    pub fn update_sections(&mut self, list: &mut ItemList) -> Result<()> {
+    pub fn update_sections(&mut self, list: &mut ItemList, work: &mut Submission) -> Result<()> {
         let items = list.items.clone();
         let sections = std::mem::take(&mut self.sections);
         sections.iter().try_for_each(|section| {
@@ -210,12 +213,12 @@ impl DataEnvironment {
             if !section.is_guess && self.claims[index].sparse().is_none() {
                 self.claims.release_all();
                 let item = item.with_kind(item.kind - MapType::SECTION);
-                return self.update_strided(&item, &section.view.grid(), list);
+                return self.update_strided(&item, &section.view.grid(), list, work);
             }
             let way = if item.is(MapType::TO) { Direction::ToDevice } else { Direction::ToHost };
-            self.follow_fills()?;
-            self.copy_section(index, item, section, way)?;
-            self.finish_update()
+            self.follow_earlier_work(work)?;
+            self.copy_section(index, item, section, way, &mut work.queue)?;
+            self.finish_update(work)
         })
     }
 
@@ -239,24 +242,25 @@ impl DataEnvironment {
         item: &Item,
         section: &Section,
         direction: Direction,
+        queue: &mut WorkQueue,
     ) -> Result<()> {
         let (view, mapping) = (&section.view, &mut self.claims[index]);
         let host = item.host.within(mapping.host);
         if !host.contains(view.span()) || mapping.sparse().is_some_and(|it| !it.holds(view)) {
             return Err(if section.is_guess { unplaced(item) } else { overlaps(item, mapping) });
         }
-        if section.is_guess && !self.is_worth_copying(index, item, view, direction)? {
+        if section.is_guess && !self.is_worth_copying(index, item, view, direction, queue)? {
             return Ok(());
         }
         let copied = match direction {
             _ if view.has_gaps() && self.claims[index].attachments().is_none() => {
                 let way = if direction == Direction::ToHost { MapType::FROM } else { MapType::TO };
-                self.copy_grid(index, &item.with_kind(way), &view.grid())
+                self.copy_grid(index, &item.with_kind(way), &view.grid(), queue)
             }
             Direction::ToHost => {
-                view.for_each_run(|run| self.download(index, host.part(run), item.name))
+                view.for_each_run(|run| self.download(index, host.part(run), item.name, queue))
             }
-            _ => view.for_each_run(|run| self.upload(index, host.part(run), item.name)),
+            _ => view.for_each_run(|run| self.upload(index, host.part(run), item.name, queue)),
         };
         copied.with_context(|| format!("cannot copy {item}"))
     }
@@ -268,6 +272,7 @@ impl DataEnvironment {
         item: &Item,
         guess: &View,
         direction: Direction,
+        queue: &mut WorkQueue,
     ) -> Result<bool> {
         let mapping = &mut self.claims[index];
         let device = mapping.site(guess.span(), false).memory;
@@ -275,7 +280,7 @@ impl DataEnvironment {
         let sent = part.and_then(|part| part.sent.as_mut()).ok_or_else(|| unplaced(item))?;
         let mut bytes = vec![0; guess.size()];
         if direction == Direction::ToHost {
-            self.queue.read(device, &mut bytes)?;
+            queue.read(device, &mut bytes)?;
             return Ok(bytes != *sent);
         }
         item.host.part(guess.span()).read(&mut bytes);

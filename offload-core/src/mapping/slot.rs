@@ -59,8 +59,10 @@ pub struct Mapping {
 #[derive(Default)]
 pub struct Extras {
     pub attachments: Attachments,
-    /// The queued work that last wrote to it on entry to a region.
+    /// The queued work that last wrote to it on entry to a construct.
     pub filling: Option<Ticket>,
+    /// Copies that no thread is waiting for, and that its memory has to outlast.
+    pub copying: Option<Ticket>,
     pub sparse: Option<Sparse>,
 }
 
@@ -113,6 +115,10 @@ impl Mapping {
         self.extras.get_or_insert_default()
     }
 
+    pub fn copying(&self) -> Option<Ticket> {
+        self.extras.as_ref()?.copying
+    }
+
     /// `None` if there are none.
     #[inline]
     pub fn attachments(&self) -> Option<&Attachments> {
@@ -126,7 +132,7 @@ impl Mapping {
         self.serial = self.serial.wrapping_add(1);
         self.counts = Counts::default();
         if let Some(extras) = &mut self.extras {
-            extras.filling = None;
+            (extras.filling, extras.copying) = (None, None);
             extras.attachments.clear();
         }
         self.storage.take()

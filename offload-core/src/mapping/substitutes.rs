@@ -12,6 +12,7 @@ use crate::base::address::POINTER_SIZE;
 use crate::base::item::{Item, ItemList, MapType};
 use crate::base::memory::HostMemory;
 use crate::base::span::HostSpan;
+use crate::memory::submission::Submission;
 
 #[derive(Default)]
 pub struct Substitute {
@@ -52,15 +53,19 @@ impl DataEnvironment {
 
     /// The region's kernel has finished.
     #[cold]
-    pub(super) fn write_back_substitutes(&mut self, list: &ItemList) -> Result<()> {
+    pub(super) fn write_back_substitutes(
+        &mut self,
+        list: &ItemList,
+        work: &mut Submission,
+    ) -> Result<()> {
         for Substitute { item, original, bytes: before } in std::mem::take(&mut self.substitutes) {
             let Some((item, later)) = list.items[item..].split_first() else { continue };
             if !item.is(MapType::FROM) {
                 continue;
             }
             let mut after = vec![0; before.len()];
-            let copy = self.privates.iter().find(|copy| copy.address() == item.device_base);
-            self.queue.read(copy.context("a private copy is missing")?.memory(), &mut after)?;
+            let copy = work.privates.iter().find(|copy| copy.address() == item.device_base);
+            work.queue.read(copy.context("a private copy is missing")?.memory(), &mut after)?;
             for capture in later.iter().take_while(|item| item.is(MapType::CAPTURE)) {
                 let offset = capture.pointer() - item.host.start;
                 after[offset..][..POINTER_SIZE].copy_from_slice(&before[offset..][..POINTER_SIZE]);

@@ -11,29 +11,30 @@ use crate::base::item::{HeldIndex, Item, ItemList, MapType};
 use crate::base::report;
 use crate::base::span::{HostSpan, Span};
 use crate::base::summary::Summary;
-use crate::memory::transfer::{Grid, Rows};
+use crate::memory::submission::Submission;
+use crate::memory::transfer::{Grid, Rows, WorkQueue};
 use crate::observe::{self, Change, Event};
 
 impl DataEnvironment {
     #[inline(always)]
-    pub fn update(&mut self, list: &mut ItemList) -> Result<()> {
+    pub fn update(&mut self, list: &mut ItemList, work: &mut Submission) -> Result<()> {
         self.transact(
             #[inline(always)]
             |this| this.claim_for_update(list),
         )?;
-        self.follow_fills()?;
+        self.follow_earlier_work(work)?;
         for item in list.items.iter().filter(|item| item.is_one_run()) {
             let Some(index) = item.held else { continue };
             let event = || Event::Mapping(Change::Used, self.claims[index].summary());
             observe::note(self.rules.device, event);
             let failed = || format!("cannot update {item}");
             if item.is(MapType::TO) {
-                self.upload(index, item.host, item.name).with_context(failed)?;
+                self.upload(index, item.host, item.name, &mut work.queue).with_context(failed)?;
             } else if item.is(MapType::FROM) {
-                self.download(index, item.host, item.name).with_context(failed)?;
+                self.download(index, item.host, item.name, &mut work.queue).with_context(failed)?;
             }
         }
-        self.finish_update()
+        self.finish_update(work)
     }
 
     /// The mapping that holds the byte at `host`, as it is at this moment.
@@ -53,15 +54,17 @@ impl DataEnvironment {
         item: &Item,
         grid: &Grid,
         scratch: &mut ItemList,
+        work: &mut Submission,
     ) -> Result<()> {
         let found = self.transact(|this| {
             this.claims.clear();
             this.find_whole(*item.host)
         })?;
         if let Some(index) = found.filter(|&index| self.claims[index].attachments().is_none()) {
-            self.follow_fills()?;
-            self.copy_grid(index, item, grid).with_context(|| format!("cannot update {item}"))?;
-            return self.finish_update();
+            self.follow_earlier_work(work)?;
+            self.copy_grid(index, item, grid, &mut work.queue)
+                .with_context(|| format!("cannot update {item}"))?;
+            return self.finish_update(work);
         }
         // Its runs may lie in different mappings, or hold attached pointers.
         self.claims.release_all();
@@ -74,11 +77,17 @@ impl DataEnvironment {
                 );
                 scratch.push(Item::plain(item.kind, item.base, item.host.part(run), item.name));
             }
-            self.update(scratch)
+            self.update(scratch, work)
         })
     }
 
-    pub(super) fn copy_grid(&mut self, index: HeldIndex, item: &Item, grid: &Grid) -> Result<()> {
+    pub(super) fn copy_grid(
+        &mut self,
+        index: HeldIndex,
+        item: &Item,
+        grid: &Grid,
+        queue: &mut WorkQueue,
+    ) -> Result<()> {
         let held = self.claims.held(index);
         held.marks |= Marks::COPYING;
         let mapping = &*held.mapping();
@@ -96,7 +105,7 @@ impl DataEnvironment {
                 strided: plane.rows > 1,
                 attaches: false,
             };
-            observe::copying(self.rules.device, &mut self.queue, event, |queue| {
+            observe::copying(self.rules.device, queue, event, |queue| {
                 queue.add_rows(direction, (host, device), rows)
             })
         })
@@ -160,23 +169,37 @@ impl DataEnvironment {
     }
 
     #[inline(always)]
-    pub(super) fn finish_update(&mut self) -> Result<()> {
-        if self.queue.has_work() {
-            return self.finish_as_reader();
+    pub(super) fn finish_update(&mut self, work: &mut Submission) -> Result<()> {
+        if work.queue.has_work() {
+            return self.finish_as_reader(work);
         }
         self.claims.release_all();
         Ok(())
     }
 
-    /// Waits without the claims, so that kernels and other updates can overlap with the copies.
+    /// Sends the copies without the claims, so that kernels and other updates can overlap with them.
+    /// Unless the work is asynchronous, it waits for them too.
     #[inline(never)]
-    fn finish_as_reader(&mut self) -> Result<()> {
+    fn finish_as_reader(&mut self, work: &mut Submission) -> Result<()> {
         let copying = self.claims.claimed().filter(|held| held.is(Marks::COPYING));
         copying.for_each(|held| held.mapping().readers += 1);
         self.claims.release_all();
-        self.queue.finish()?;
+        if work.is_asynchronous { work.queue.flush().map(drop) } else { work.wait() }?;
         self.transact(|this| Ok(this.claims.reclaim(Marks::COPYING)?))?;
         self.claims.claimed().for_each(|held| held.mapping().readers -= 1);
+        self.release_with_copies_queued(&mut work.queue)
+    }
+
+    /// Keeps the claimed mappings' memory from being released under the queue's flushed copies. One
+    /// ticket has to stand for a mapping's earlier such copies too, but this queue's need not wait.
+    pub(super) fn release_with_copies_queued(&mut self, queue: &mut WorkQueue) -> Result<()> {
+        if queue.has_work() {
+            let mut earlier = self.claims.claimed().filter_map(|held| held.mapping().copying());
+            earlier.try_for_each(|ticket| queue.follow(ticket))?;
+            drop(earlier);
+            let ticket = queue.ticket();
+            self.claims.claimed().for_each(|held| held.mapping().extras().copying = ticket);
+        }
         self.claims.release_all();
         Ok(())
     }

@@ -1,4 +1,6 @@
 //! Device memory: allocating it, and moving data to and from it.
 
+pub mod backlog;
 pub mod pool;
+pub mod submission;
 pub mod transfer;

@@ -12,7 +12,8 @@ use crate::code::image::Contents;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Phase {
     Begin,
-    /// Follows its `Begin` on the same thread, even if the work failed.
+    /// Follows its `Begin`, even if the work failed. Unless the construct is suspended, it comes on the
+    /// same thread.
     End,
     Instant,
 }
@@ -73,7 +74,8 @@ pub enum Event<'a> {
         destination: Address,
     },
     Fill(Span),
-    /// It ends when the kernel has. `teams` is what the program asked for; zero leaves it open.
+    /// It ends when the kernel has, or in an asynchronous construct when it is queued.
+    /// `teams` is what the program asked for; zero leaves it open.
     Launch {
         kernel: &'a str,
         mode: &'a str,
@@ -126,6 +128,15 @@ pub enum Event<'a> {
     Disassociated {
         host: Address,
         device: Address,
+    },
+    /// The thread leaves its construct unfinished. That goes on after `Resumed`, on any thread.
+    Suspended {
+        #[expect(dead_code, reason = "no observer follows a suspended construct yet")]
+        token: usize,
+    },
+    Resumed {
+        #[expect(dead_code, reason = "no observer follows a suspended construct yet")]
+        token: usize,
     },
     /// Follows a construct, if [`super::wants_tables`].
     Table(Location, &'a [Summary]),

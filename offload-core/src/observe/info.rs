@@ -20,7 +20,8 @@ const LAUNCHES: u32 = 0x10;
 const COPIES: u32 = 0x20;
 const UNMAPPED: u32 = 0x40;
 
-pub static OBSERVER: Observer = Observer { start, handle, awaits_copies: false };
+pub static OBSERVER: Observer =
+    Observer { start, handle, awaits_copies: false, needs_completion: || false };
 
 static LEVEL: AtomicU32 = AtomicU32::new(0);
 

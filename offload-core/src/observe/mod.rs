@@ -34,6 +34,9 @@ pub struct Observer {
     pub handle: fn(device: usize, Phase, &Event),
     /// A copy is to be done at its `End`, and not merely queued. That costs a wait for each.
     pub awaits_copies: bool,
+    /// A construct is to be complete at its `End`, and not suspended before that. This keeps `nowait`
+    /// constructs on their threads, and turns run-ahead off.
+    pub needs_completion: fn() -> bool,
 }
 
 impl Observer {
@@ -81,6 +84,10 @@ pub fn is_active() -> bool {
 #[inline(always)]
 pub fn wants_tables() -> bool {
     is_active() && info::wants_tables()
+}
+
+pub fn needs_completion() -> bool {
+    listeners().any(|observer| (observer.needs_completion)())
 }
 
 /// Reports something that has no duration.

@@ -4,16 +4,17 @@ use anyhow::{Context, Result, ensure};
 use plugin_abi::Launch;
 use plugin_abi::extension::Parameter;
 
+use super::{announce, completion};
 use crate::base::config::CONFIG;
 use crate::base::item::{ItemList, MapType};
 use crate::code::cpu::Reach;
 use crate::code::release::{Convention, Groupprivate, NO_ENVIRONMENT};
 use crate::code::{cpu, flang, groupprivate};
 use crate::device::gpu::{GpuKernel, Sizes};
-use crate::device::open::{Kernel, KernelId, ThreadContext};
+use crate::device::open::{Kernel, KernelId, Launched, ThreadContext};
 use crate::device::rpc;
-use crate::mapping::{DataEnvironment, Rules};
 use crate::memory::pool::Shape;
+use crate::memory::transfer::WorkQueue;
 use crate::observe::{self, Construct, Event, Phase};
 
 pub struct Region {
@@ -24,46 +25,28 @@ pub struct Region {
     pub nowait: bool,
 }
 
-/// Runs one construct's `work`, and tells observers of it.
+/// Runs one construct, and tells observers of it. `submit` maps its data and queues its work. On an
+/// immediate device that is all, and on any other the construct has still to be completed.
 #[inline(always)]
 pub fn run(
     context: &mut ThreadContext,
     kind: Construct,
     nowait: bool,
-    work: impl FnOnce(&mut ThreadContext) -> Result<()>,
+    submit: impl FnOnce(&mut ThreadContext) -> Result<()>,
 ) -> Result<()> {
+    let ways = (!context.work.queue.is_immediate()).then(|| completion::prepare(context, nowait));
     let observed = observe::is_active();
     if observed {
-        report(context, Phase::Begin, kind, nowait);
+        announce::begin(context, kind, nowait);
     }
-    let result = work(context);
+    let result = submit(context);
+    if let Some(ways) = ways {
+        return completion::conclude(context, (kind, nowait), ways, result);
+    }
     if observed {
-        report_end(context, kind, nowait, result.is_ok());
+        announce::end(context, kind, nowait, result.is_ok());
     }
     result
-}
-
-#[cold]
-fn report(context: &ThreadContext, phase: Phase, kind: Construct, nowait: bool) {
-    let event = Event::Construct { kind, nowait, list: &context.list };
-    observe::dispatch(context.data.rules.device, phase, &event);
-}
-
-#[cold]
-fn report_end(context: &mut ThreadContext, kind: Construct, nowait: bool, succeeded: bool) {
-    if succeeded && kind == Construct::EnterData {
-        report_entry(&context.list, context.data.rules);
-    }
-    if succeeded && observe::wants_tables() {
-        let table = context.data.summaries();
-        observe::note(context.data.rules.device, || Event::Table(context.list.location, &table));
-    }
-    report(context, Phase::End, kind, nowait);
-}
-
-#[cold]
-fn report_entry(list: &ItemList, rules: Rules) {
-    observe::note(rules.device, || Event::Entered { list, unified: rules.unified });
 }
 
 #[inline(always)]
@@ -84,22 +67,29 @@ pub fn target_with(
     run: impl FnOnce(&mut ThreadContext, &Kernel) -> Result<()>,
 ) -> Result<()> {
     let kernel = context.kernel(&region.id)?;
-    context.data.enter_region(&mut context.list, region.nowait)?;
+    context.data.enter_region(&mut context.list, &mut context.work, region.nowait)?;
     run(context, kernel)?;
-    context.data.exit_region(&context.list)
+    if context.work.queue.is_immediate() {
+        return context.data.exit_referenced(&context.list, &mut context.work);
+    }
+    context.work.exits_later = true;
+    Ok(())
 }
 
-/// Runs a kernel on the context's items, which have their device addresses, and waits for it.
+/// Runs a kernel on the context's items, which have their device addresses. It waits for the kernel,
+/// unless that is a GPU's and the work is asynchronous.
 #[inline(always)]
 pub fn execute(context: &mut ThreadContext, kernel: &Kernel, region: &Region) -> Result<()> {
+    if let Some(gpu) = &kernel.gpu {
+        return run_on_gpu(context, kernel, gpu, region);
+    }
     with_server(
         context,
         kernel,
         #[inline(always)]
-        |context| match &kernel.gpu {
-            None if region.sizes.shared_bytes > 0 => run_with_groupprivate(context, kernel, region),
-            None => run_on_cpu(context, kernel, region),
-            Some(gpu) => context.within_reach(|context| run_on_gpu(context, kernel, gpu, region)),
+        |context| match region.sizes.shared_bytes {
+            0 => run_on_cpu(context, kernel, region),
+            _ => run_with_groupprivate(context, kernel, region),
         },
     )
 }
@@ -116,7 +106,7 @@ fn with_server(
         #[inline(always)]
         || run(context),
     );
-    ran.with_context(|| format!("kernel {} failed on {}", kernel.name, context.device.listing))
+    ran.with_context(|| context.device.failure_of(kernel))
 }
 
 /// Runs a CUDA-style kernel, which maps nothing. `pack` fills in the arguments for the kernel's
@@ -138,7 +128,7 @@ pub fn packed(
     with_server(context, kernel, |context| {
         let size = pack(parameters.as_deref(), &mut context.arguments)?;
         let padding = size_of_val(&context.arguments[..]) - size;
-        launch(context, kernel, &sizes, Call { sizes, first: 0, padding })
+        launch(context, kernel, &sizes, Call { sizes, padding, ..Call::on_cpu(0) })
     })
 }
 
@@ -180,12 +170,29 @@ fn run_with_arguments_on_device(
     let count = context.arguments.len();
     let storage = context.data.memory.allocate(Shape::of_size(8 * (2 * count + 1)))?;
     let first = Convention::add_pointers(&mut context.arguments, storage.address().0);
-    context.data.queue.write(storage.memory(), &context.arguments)?;
+    context.work.queue.write(storage.memory(), &context.arguments)?;
     launch(context, kernel, &region.sizes, Call::on_cpu(first))?;
     context.data.memory.release(storage)
 }
 
+#[inline(never)]
 fn run_on_gpu(
+    context: &mut ThreadContext,
+    kernel: &Kernel,
+    gpu: &GpuKernel,
+    region: &Region,
+) -> Result<()> {
+    let launched = Launched::begin(context, kernel, &region.id)?;
+    let result = launch_on_gpu(context, kernel, gpu, region);
+    if context.work.is_asynchronous {
+        context.launched = Some(launched);
+        return result;
+    }
+    launched.end(context, result)?;
+    context.work.release_spent(&mut context.data.memory)
+}
+
+fn launch_on_gpu(
     context: &mut ThreadContext,
     kernel: &Kernel,
     gpu: &GpuKernel,
@@ -196,13 +203,14 @@ fn run_on_gpu(
     let groupprivate = gpu.groupprivate(&sizes, region.convention)?;
     let shared_bytes = if let Groupprivate::Shared(bytes) = groupprivate { bytes } else { 0 };
     sizes.shared_bytes = shared_bytes.max(CONFIG.gpu.least_shared_bytes);
-    let (memory, queue) = (&mut context.data.memory, &mut context.data.queue);
+    let (memory, queue) = (&mut context.data.memory, &mut context.work.queue);
     let environment =
         gpu.launch_environment(region.convention, sizes.blocks, groupprivate, memory, queue)?;
     let address = environment.as_ref().map_or(NO_ENVIRONMENT, |storage| storage.address().0 as u64);
     gather_arguments(context, region.convention, address);
-    launch(context, kernel, &region.sizes, Call { sizes, first: 0, padding: 0 })?;
-    environment.map_or(Ok(()), |storage| context.data.memory.release(storage))
+    context.work.spent.extend(environment);
+    let waits = !context.work.is_asynchronous;
+    launch(context, kernel, &region.sizes, Call { sizes, first: 0, padding: 0, waits })
 }
 
 #[inline(always)]
@@ -221,6 +229,7 @@ struct Call {
     /// Where its arguments start, and how many bytes of the last it does not take.
     first: usize,
     padding: usize,
+    waits: bool,
 }
 
 impl Call {
@@ -230,11 +239,12 @@ impl Call {
             sizes: Sizes { blocks: [1; 3], threads: [1; 3], ..Sizes::default() },
             first,
             padding: 0,
+            waits: true,
         }
     }
 }
 
-/// Runs the kernel and waits for it.
+/// Queues the kernel, and behind it the copies of its likely results.
 #[inline(always)]
 fn launch(context: &mut ThreadContext, kernel: &Kernel, asked: &Sizes, call: Call) -> Result<()> {
     let arguments = &context.arguments[call.first..];
@@ -250,54 +260,63 @@ fn launch(context: &mut ThreadContext, kernel: &Kernel, asked: &Sizes, call: Cal
         let (teams, on) = (asked.blocks[0], context.device.listing.identity);
         Event::Launch { kernel: &kernel.name, mode, teams, on, launch: &launch }
     };
-    let (observed, data) = (observe::is_active(), &mut context.data);
+    let (observed, rules, work) = (observe::is_active(), &context.data.rules, &mut context.work);
     if observed {
-        report_entry(&context.list, data.rules);
-        observe::dispatch(data.rules.device, Phase::Begin, &event());
+        announce::entry(&context.list, *rules);
+        observe::dispatch(rules.device, Phase::Begin, &event());
     }
     let launched = match kernel.cpu {
-        None => queue_kernel(data, kernel, &launch),
-        Some(_) => launch_prepared(data, &context.list, kernel, asked, &launch),
+        None => queue_kernel(&mut work.queue, kernel, &launch),
+        Some(_) => {
+            launch_prepared(&mut work.queue, rules.device, &context.list, kernel, asked, &launch)
+        }
     };
-    let result = launched.and_then(|()| data.wait_for_region());
+    let result = launched.and_then(
+        #[inline(always)]
+        |()| {
+            work.prefetch_results();
+            if call.waits { work.wait() } else { work.queue.flush().map(drop) }
+        },
+    );
     if observed {
-        observe::dispatch(data.rules.device, Phase::End, &event());
+        observe::dispatch(rules.device, Phase::End, &event());
     }
     result
 }
 
 #[inline(always)]
-fn queue_kernel(data: &mut DataEnvironment, kernel: &Kernel, launch: &Launch) -> Result<()> {
+fn queue_kernel(queue: &mut WorkQueue, kernel: &Kernel, launch: &Launch) -> Result<()> {
     // SAFETY: the program's compiler made both the kernel and the list that the arguments came from.
-    unsafe { data.queue.launch(&kernel.handle, launch) }
+    unsafe { queue.launch(&kernel.handle, launch) }
 }
 
 /// For a kernel that needs more than a call to the plugin.
 #[inline(never)]
 fn launch_prepared(
-    data: &mut DataEnvironment,
+    queue: &mut WorkQueue,
+    device: usize,
     list: &ItemList,
     kernel: &Kernel,
     asked: &Sizes,
     launch: &Launch,
 ) -> Result<()> {
     match &kernel.duplicates {
-        None => launch_on_initial_thread(data, kernel, asked, launch),
-        Some(duplicates) => duplicates.around(data, &list.items, |data| {
-            launch_on_initial_thread(data, kernel, asked, launch)
+        None => launch_on_initial_thread(queue, device, kernel, asked, launch),
+        Some(duplicates) => duplicates.around(queue, &list.items, |queue| {
+            launch_on_initial_thread(queue, device, kernel, asked, launch)
         }),
     }
 }
 
 #[inline(always)]
 fn launch_on_initial_thread(
-    data: &mut DataEnvironment,
+    queue: &mut WorkQueue,
+    device: usize,
     kernel: &Kernel,
     asked: &Sizes,
     launch: &Launch,
 ) -> Result<()> {
-    let (device, teams, threads) =
-        (data.rules.device, asked.blocks[0] as i32, asked.threads[0] as i32);
+    let (teams, threads) = (asked.blocks[0] as i32, asked.threads[0] as i32);
     let reach = kernel.cpu.map_or(Reach::Nowhere, |cpu| cpu.reach);
     cpu::run(
         reach,
@@ -305,8 +324,10 @@ fn launch_on_initial_thread(
         threads,
         #[inline(always)]
         || match kernel.cpu.is_some_and(|cpu| cpu.is_one_team) {
-            true => flang::run_teams(device, teams, threads, || queue_kernel(data, kernel, launch)),
-            false => queue_kernel(data, kernel, launch),
+            true => {
+                flang::run_teams(device, teams, threads, || queue_kernel(queue, kernel, launch))
+            }
+            false => queue_kernel(queue, kernel, launch),
         },
     )
 }

@@ -7,6 +7,7 @@
 use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use super::run_ahead;
 use crate::base::shutdown;
 use crate::base::sync::{self, Backoff, Closure, LOADING, Rank};
 use crate::code::registry;
@@ -84,6 +85,7 @@ fn inherited_devices() -> impl Iterator<Item = &'static crate::device::open::Dev
 }
 
 extern "C" fn prepare() {
+    run_ahead::wait_for_all();
     Backoff::default().wait_up_to(u32::MAX, || !FORKING.swap(true, Ordering::Acquire));
     STANDSTILL.set(Some(Box::leak(Box::new(Standstill::reach()))));
     observe::note(0, || Event::BeforeFork);
@@ -98,6 +100,7 @@ extern "C" fn in_child() {
     observe::note(0, || Event::AfterFork { is_child: true });
     sync::count_fork();
     shutdown::forget_other_threads();
+    run_ahead::forget();
     registry::begin_generation();
     resume(|standstill| {
         if !standstill.is_complete {

@@ -6,10 +6,13 @@ use anyhow::{Context, Result};
 use plugin_abi::extension::NativeHandles;
 use plugin_abi::{ErrorKind, client};
 
+use super::{deferred, run_ahead};
+use crate::base::libomp::target_tasks::TargetTask;
 use crate::base::sync::{Mutex, Rank};
 use crate::device::open::{Device, Lease};
 
 type Callback = Box<dyn FnOnce() + Send>;
+pub type Then = Box<dyn FnOnce() -> Result<()> + Send>;
 
 pub struct Interop {
     device: &'static Device,
@@ -23,6 +26,7 @@ pub struct Interop {
 impl Interop {
     /// `None` if the device has no foreign runtime.
     pub fn new(device: &'static Device) -> Result<Option<Self>> {
+        run_ahead::stop();
         let _bound = Lease::on(device)?;
         let queue = device.driver.create_queue().context("cannot create a queue")?;
         let handles = match queue.native_handles() {
@@ -60,6 +64,28 @@ impl Interop {
         })?;
         callbacks.into_iter().for_each(|callback| callback());
         Ok(())
+    }
+
+    /// The body of a target task that lasts until the work that the program has queued by now is done.
+    /// `None` if there are callbacks, which need the object and so cannot be left to a task.
+    pub fn synchronise_later(&self) -> Result<Option<impl FnOnce(Then) -> Result<()> + use<>>> {
+        if !self.callbacks.lock().is_empty() {
+            return Ok(None);
+        }
+        let (device, _bound) = (self.device, Lease::on(self.device)?);
+        let event = device.driver.create_event()?;
+        self.queue.lock().record(&event)?;
+        Ok(Some(move |then: Then| {
+            let mut context = Lease::on(device)?;
+            context.work.queue.follow_event(&event)?;
+            drop(event);
+            deferred::finish_routine(
+                &mut context,
+                TargetTask::take(),
+                "an interop object's work",
+                then,
+            )
+        }))
     }
 
     pub fn destroy(self) -> Result<()> {

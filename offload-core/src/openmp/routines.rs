@@ -3,7 +3,9 @@
 use anyhow::{Context, Result, bail, ensure};
 use plugin_abi::{Address, Direction, ErrorKind, MemoryKind, Transfer};
 
+use super::deferred;
 use crate::base::address::HostAddress;
+use crate::base::libomp::target_tasks::TargetTask;
 use crate::base::memory::{DeviceMemory, HostMemory};
 use crate::base::source::Name;
 use crate::base::span::Span;
@@ -61,10 +63,42 @@ fn wrong_device(address: Address, owner: &Device) -> String {
     )
 }
 
+/// How a routine ends, once its work is queued.
+#[derive(Clone, Copy)]
+pub enum Ending {
+    Waits,
+    /// The named routine is the body of this task.
+    Deferred(TargetTask, &'static str),
+}
+
+impl Ending {
+    /// For a routine that is running as a target task. Observers learn of a copy's end from a wait.
+    pub fn of_task(routine: &'static str) -> Self {
+        let task = TargetTask::take().filter(|_| !observe::is_active());
+        task.map_or(Self::Waits, |task| Self::Deferred(task, routine))
+    }
+
+    /// Even after a failure, nothing is left that touches the program's memory.
+    #[inline(always)]
+    pub fn conclude(self, context: &mut ThreadContext, queued: Result<()>) -> Result<()> {
+        match self {
+            Self::Deferred(task, routine) if queued.is_ok() => {
+                deferred::finish_routine(context, Some(task), routine, || Ok(()))
+            }
+            _ => queued.and(context.work.queue.finish()),
+        }
+    }
+}
+
 /// # Safety
 /// Here and below: each side of the copy is valid memory of its device, or of the host.
 #[inline(always)]
-pub unsafe fn copy(grid: &Grid, destination_device: i32, source_device: i32) -> Result<()> {
+pub unsafe fn copy(
+    grid: &Grid,
+    destination_device: i32,
+    source_device: i32,
+    ending: Ending,
+) -> Result<()> {
     let destination = for_routine(destination_device)?;
     let same = destination_device == source_device;
     let source = if same { None } else { for_routine(source_device)? };
@@ -79,10 +113,10 @@ pub unsafe fn copy(grid: &Grid, destination_device: i32, source_device: i32) -> 
                 })
             }
             (Some(mut context), None) if same => {
-                copy_on(&mut context, grid, Direction::WithinDevice)
+                copy_on(&mut context, grid, Direction::WithinDevice, ending)
             }
-            (Some(mut context), None) => copy_on(&mut context, grid, Direction::ToDevice),
-            (None, Some(mut context)) => copy_on(&mut context, grid, Direction::ToHost),
+            (Some(mut context), None) => copy_on(&mut context, grid, Direction::ToDevice, ending),
+            (None, Some(mut context)) => copy_on(&mut context, grid, Direction::ToHost, ending),
             (Some(destination), Some(source)) => {
                 let devices = (destination.device, source.device);
                 // A thread is bound to one device at a time.
@@ -93,7 +127,9 @@ pub unsafe fn copy(grid: &Grid, destination_device: i32, source_device: i32) -> 
                         source: Span::new(plane.source, plane.rows * plane.width),
                         destination: plane.destination,
                     };
-                    let work = || copy_between(plane, devices.0, devices.1);
+                    let is_whole = plane.width == grid.source_extent();
+                    let ending = if is_whole { ending } else { Ending::Waits };
+                    let work = || copy_between(plane, devices.0, devices.1, ending);
                     observe::during(devices.0.listing.number, event, work)
                 })
             }
@@ -102,8 +138,13 @@ pub unsafe fn copy(grid: &Grid, destination_device: i32, source_device: i32) -> 
 }
 
 #[inline(always)]
-unsafe fn copy_on(context: &mut ThreadContext, grid: &Grid, direction: Direction) -> Result<()> {
-    if !context.data.queue.is_immediate() {
+unsafe fn copy_on(
+    context: &mut ThreadContext,
+    grid: &Grid,
+    direction: Direction,
+    ending: Ending,
+) -> Result<()> {
+    if !context.work.queue.is_immediate() {
         match direction {
             Direction::ToDevice => check_host_can_use(grid.source)?,
             Direction::ToHost => check_host_can_use(grid.destination)?,
@@ -126,22 +167,21 @@ unsafe fn copy_on(context: &mut ThreadContext, grid: &Grid, direction: Direction
                     attaches: false,
                 }
             };
-            let data = &mut context.data;
+            let work = &mut context.work;
             observe::during(
-                data.rules.device,
+                context.data.rules.device,
                 event,
                 #[inline(always)]
                 || {
                     // SAFETY: the caller's promise.
-                    unsafe { add(&mut data.queue, plane) }?;
+                    unsafe { add(&mut work.queue, plane) }?;
                     // Nothing else tells an observer when a routine's copy is done.
-                    if observe::is_active() { data.queue.finish() } else { Ok(()) }
+                    if observe::is_active() { work.queue.finish() } else { Ok(()) }
                 },
             )
         },
     );
-    let finished = context.data.queue.finish();
-    added.and(finished)
+    ending.conclude(context, added)
 }
 
 #[inline(always)]
@@ -170,13 +210,17 @@ unsafe fn copy_between(
     plane: &Transfer,
     destination: &'static Device,
     source: &'static Device,
+    ending: Ending,
 ) -> Result<()> {
     if plane.rows == 1 {
-        let queue = &mut Lease::on(destination)?.data.queue;
+        let mut context = Lease::on(destination)?;
         // SAFETY: the caller's promise.
-        match unsafe { queue.copy_from_peer(&source.driver, plane) } {
+        match unsafe { context.work.queue.copy_from_peer(&source.driver, plane) } {
             Err(error) if error.kind() == ErrorKind::UNSUPPORTED => {}
-            queued => return queue.finish().and(queued.context("cannot copy between devices")),
+            queued => {
+                return ending
+                    .conclude(&mut context, queued.context("cannot copy between devices"));
+            }
         }
     }
     let width = plane.width.min(RELAY_SIZE);
@@ -186,8 +230,8 @@ unsafe fn copy_between(
     let step = |device, transfer| {
         let mut context = Lease::on(device)?;
         // SAFETY: one side is part of the caller's, and the other fits the buffer.
-        unsafe { add(&mut context.data.queue, &transfer) }?;
-        context.data.queue.finish()
+        unsafe { add(&mut context.work.queue, &transfer) }?;
+        context.work.queue.finish()
     };
     for row in (0..plane.rows).step_by(rows) {
         for column in (0..plane.width).step_by(width) {

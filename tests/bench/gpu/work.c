@@ -154,6 +154,107 @@ static void compute(struct bench *b) {
   free(x);
 }
 
+enum { LANES = 32, STEPS = 100, FAN = 64 };
+
+// The body of a kernel that takes this many microseconds, and adds one to each of LANES counts.
+#define TAKE_TIME(microseconds, counts)                                                            \
+  for (int lane = 0; lane < LANES; lane++) {                                                       \
+    for (double end = omp_get_wtime() + 1e-6 * (microseconds); omp_get_wtime() < end;)             \
+      ;                                                                                            \
+    (counts)[lane]++;                                                                              \
+  }
+
+// Steps of SIZE microseconds on present data, which comes back after every STEPS of them.
+static void steps(struct bench *b, int is_chain) {
+  long microseconds = b->size;
+  double *counts = filled(LANES, 0);
+  b->items = STEPS;
+#pragma omp target data map(to : counts[0 : LANES])
+  TIMED(b) {
+    for (int step = 0; step < STEPS; step++) {
+      if (is_chain) {
+#pragma omp target teams distribute parallel for nowait depend(inout : counts[0])
+        TAKE_TIME(microseconds, counts)
+      } else {
+#pragma omp target teams distribute parallel for
+        TAKE_TIME(microseconds, counts)
+      }
+    }
+#pragma omp target update from(counts[0 : LANES]) depend(in : counts[0])
+  }
+  CHECK_EQ(counts[LANES - 1], b->iterations * STEPS);
+  free(counts);
+}
+
+static void time_loop(struct bench *b) { steps(b, 0); }
+static void chain(struct bench *b) { steps(b, 1); }
+
+// FAN independent regions of SIZE microseconds, each with data of its own.
+static void fan(struct bench *b) {
+  long microseconds = b->size;
+  double *all = filled(FAN * LANES, 0);
+  TIMED(b) {
+    for (double *counts = all; counts < all + FAN * LANES; counts += LANES) {
+#pragma omp target teams distribute parallel for nowait map(counts[0 : LANES])
+      TAKE_TIME(microseconds, counts)
+    }
+#pragma omp taskwait
+  }
+  for (int i = 0; i < FAN * LANES; i++)
+    CHECK_EQ(all[i], b->iterations);
+  free(all);
+}
+
+static double dot(long length, const double *x, const double *y) {
+  double sum = 0;
+#pragma omp target teams distribute parallel for reduction(+ : sum)
+  for (long i = 0; i < length; i++)
+    sum += x[i] * y[i];
+  return sum;
+}
+
+// y = a x + b y
+static void combine(long length, double a, const double *x, double b, double *y) {
+#pragma omp target teams distribute parallel for
+  for (long i = 0; i < length; i++)
+    y[i] = a * x[i] + b * y[i];
+}
+
+// The matrix of one implicit step of diffusion on a square grid.
+#pragma omp declare target
+static double diffuse(long side, const double *x, long i) {
+  long row = i / side, column = i % side;
+  return 5 * x[i] - (row > 0 ? x[i - side] : 0) - (row < side - 1 ? x[i + side] : 0) -
+         (column > 0 ? x[i - 1] : 0) - (column < side - 1 ? x[i + 1] : 0);
+}
+#pragma omp end declare target
+
+// Solves for a right-hand side of ones by conjugate gradients, on a grid of SIZE x SIZE.
+static void solver(struct bench *b) {
+  long side = b->size, length = side * side;
+  double *x = filled(length, 0), *r = filled(length, 0), *p = filled(length, 0);
+  double *q = filled(length, 0);
+#pragma omp target data map(from : x[0 : length]) map(to : r[0 : length], p[0 : length], q[0 : length])
+  TIMED(b) {
+#pragma omp target teams distribute parallel for
+    for (long i = 0; i < length; i++)
+      x[i] = 0, r[i] = p[i] = 1;
+    for (double residual = length; residual > 1e-16 * length;) {
+#pragma omp target teams distribute parallel for
+      for (long i = 0; i < length; i++)
+        q[i] = diffuse(side, p, i);
+      double step = residual / dot(length, p, q), before = residual;
+      combine(length, step, p, 1, x);
+      combine(length, -step, q, 1, r);
+      residual = dot(length, r, r);
+      combine(length, 1, r, residual / before, p);
+    }
+  }
+  for (long i = 0; i < length; i++)
+    CHECK(__builtin_fabs(diffuse(side, x, i) - 1) < 1e-5);
+  free(x), free(r), free(p), free(q);
+}
+
 int main(int argc, char **argv) {
   static const struct bench_case cases[] = {
       {"empty", empty, "ns", "1"},
@@ -166,6 +267,10 @@ int main(int argc, char **argv) {
       {"pinned-download", pinned_download, "ns", "1024"},
       {"triad", triad, "ns", "33554432"},
       {"compute", compute, "ns", "2097152"},
+      {"time-loop", time_loop, "ns", "2 10 100"},
+      {"chain", chain, "ns", "2"},
+      {"fan", fan, "ns", "100"},
+      {"solver", solver, "ns", "128"},
       {0},
   };
   return bench_main(argc, argv, cases);

@@ -10,14 +10,14 @@
 // STDERR: in use
 #include "check.h"
 
-static void write_through(int *pointer) {
-#pragma omp target is_device_ptr(pointer)
-  *pointer = 1;
+static void write_through(int *pointer, int *result) {
+#pragma omp target is_device_ptr(pointer) map(from : result[0 : 1])
+  *result = *pointer = 1;
 }
 
 int main(int argc, char **argv) {
   char *bytes = *argv;
   if (is_case(argc, argv, "fault"))
-    write_through((int *)16);
+    write_through((int *)16, &argc);
 #pragma omp target enter data map(alloc : bytes[0 : 1L << 40])
 }

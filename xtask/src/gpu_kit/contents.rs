@@ -16,6 +16,7 @@ pub struct Row {
     /// Over the better of LLVM's two settings; 0 if only the floor counts.
     pub speed_up: f64,
     pub floor: Floor,
+    pub runs_ahead: bool,
 }
 
 /// The best that the hardware allows. Coming close enough to it also meets the goal.
@@ -25,8 +26,12 @@ pub enum Floor {
     Pinned,
 }
 
-const fn row(label: &'static str, name: &'static str, speed_up: f64, floor: Floor) -> Row {
-    Row { label, name, speed_up, floor }
+pub const fn row(label: &'static str, name: &'static str, speed_up: f64, floor: Floor) -> Row {
+    Row { label, name, speed_up, floor, runs_ahead: false }
+}
+
+const fn row_ahead(label: &'static str, name: &'static str, speed_up: f64) -> Row {
+    Row { runs_ahead: true, ..row(label, name, speed_up, Floor::None) }
 }
 
 /// "Never slower", less the noise between two runs of one kernel.
@@ -43,6 +48,12 @@ const ROWS: &[Row] = &[
     row("8 threads, small regions", "tofrom/512x8", 2.0, Floor::None),
     row("bandwidth-bound loop", "triad/33554432", LEVEL, Floor::None),
     row("compute-bound loop", "compute/2097152", LEVEL, Floor::None),
+    row("fan of 64 nowait regions", "fan/100", LEVEL, Floor::None),
+    row_ahead("2 us steps, run-ahead", "time-loop/2", 2.0),
+    row_ahead("10 us steps, run-ahead", "time-loop/10", LEVEL),
+    row_ahead("100 us steps, run-ahead", "time-loop/100", LEVEL),
+    row_ahead("nowait chain, run-ahead", "chain/2", LEVEL),
+    row_ahead("CG solver, run-ahead", "solver/128", 2.0),
 ];
 
 pub struct Contents<'a> {
@@ -107,7 +118,8 @@ impl<'a> Contents<'a> {
             Floor::Pinned => format!("0.85 {} pinned-{name}", unpacked("bench/work")?),
             Floor::None => String::new(),
         };
-        Ok(format!("row {} {name} {speed_up} {floor}", shlex::try_quote(label)?))
+        let setting = if row.runs_ahead { "OFFLOAD_RUN_AHEAD=1 " } else { "" };
+        Ok(format!("{setting}row {} {name} {speed_up} {floor}", shlex::try_quote(label)?))
     }
 }
 

@@ -5,12 +5,12 @@ use std::os::unix::fs::symlink;
 use offload_tests::program::Case;
 use offload_tests::{Run, Runtime, settings};
 
-use super::contents::{Floor, Row};
+use super::contents::{Floor, Row, row};
 use super::*;
 
 const ROWS: &[Row] = &[
-    Row { label: "an empty one", name: "empty/1", speed_up: 0.0, floor: Floor::BareLaunch },
-    Row { label: "a broken one", name: "unknown/1", speed_up: 2.0, floor: Floor::None },
+    row("an empty one", "empty/1", 0.0, Floor::BareLaunch),
+    row("a broken one", "unknown/1", 2.0, Floor::None),
 ];
 
 fn program() -> Program {

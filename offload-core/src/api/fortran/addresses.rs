@@ -12,7 +12,6 @@ use crate::base::address::{DeviceAddress, HostAddress};
 use crate::base::item::MapType;
 use crate::base::span::{HostSpan, Span};
 use crate::base::sync::{Mutex, Rank};
-use crate::mapping::DataEnvironment;
 
 type Copy = Box<[Address; Descriptor::LARGEST / size_of::<Address>()]>;
 
@@ -25,15 +24,18 @@ struct Copies {
     spare: Vec<Copy>,
 }
 
+/// Gives a pointer's value on the device, if it points at something that is mapped.
+type Translate<'a> = &'a mut dyn FnMut(HostAddress) -> Result<Option<DeviceAddress>>;
+
 /// Writes back the addresses that the items ask for.
 ///
 /// # Safety
 /// The arrays are flang's, of length `count`.
-pub unsafe fn hand_out(arrays: &Arrays, count: usize, data: &mut DataEnvironment) -> Result<()> {
+pub unsafe fn hand_out(arrays: &Arrays, count: usize, translate: Translate) -> Result<()> {
     // SAFETY: the caller's promise.
     unsafe {
         for_each_question(arrays, count, |variable, has_parts, answers| {
-            let answer = answer(variable, has_parts, data)?;
+            let answer = answer(variable, has_parts, translate)?;
             answers
                 .iter_mut()
                 .filter(|base| **base == variable.base)
@@ -92,7 +94,7 @@ unsafe fn for_each_question(
 
 /// # Safety
 /// The item is flang's.
-unsafe fn answer(raw: RawItem, has_parts: bool, data: &mut DataEnvironment) -> Result<Address> {
+unsafe fn answer(raw: RawItem, has_parts: bool, translate: Translate) -> Result<Address> {
     let place =
         Span::new(HostAddress(raw.begin), raw.size.clamp(0, Descriptor::LARGEST as i64) as usize);
     // A dummy's descriptor comes whole, with the map type that flang gives to descriptors.
@@ -100,18 +102,18 @@ unsafe fn answer(raw: RawItem, has_parts: bool, data: &mut DataEnvironment) -> R
     // SAFETY: these bytes are part of a list item.
     let read = || unsafe { Descriptor::read(place) };
     if let Some(array) = (may_be_descriptor && !place.start.is_null()).then(read).flatten() {
-        let address = data.translate_pointer(array.data())?.unwrap_or(array.data().unchanged());
+        let address = translate(array.data())?.unwrap_or(array.data().unchanged());
         // SAFETY: it has just been read as a descriptor.
         return Ok(unsafe { lend(place, address) });
     }
-    if let Some(address) = data.translate_pointer(HostAddress(raw.base))? {
+    if let Some(address) = translate(HostAddress(raw.base))? {
         return Ok(address.0);
     }
     // `use_device_ptr(c)` of a `c_ptr` looks like `use_device_addr(c)`, but wants its target. A
     // variable that is not mapped, and holds the address of data that is, is taken for the former.
     let mut word = [0; size_of::<Address>()];
     super::read_if_there(HostAddress(raw.base), &mut word);
-    let target = data.translate_pointer(HostAddress(Address::from_ne_bytes(word)))?;
+    let target = translate(HostAddress(Address::from_ne_bytes(word)))?;
     Ok(target.map_or(raw.base, |address| address.0))
 }
 

@@ -25,7 +25,7 @@ use crate::base::source::{Location, Name};
 use crate::device::open::{KernelId, ThreadContext};
 use crate::observe::tools::names;
 use crate::observe::{self, Construct};
-use crate::openmp::construct;
+use crate::openmp::{construct, run_ahead};
 
 /// Whether flang made these arrays.
 ///
@@ -80,23 +80,27 @@ pub unsafe fn data_construct(
         names::complete_fortran(&mut context.list, None);
     }
     context.data.recognise_sections(&mut context.list)?;
-    let work = |ThreadContext { data, list, .. }: &mut ThreadContext| match construct {
-        Construct::ExitData => data.exit_data(list),
+    let submit = |ThreadContext { data, list, work, .. }: &mut ThreadContext| match construct {
+        Construct::ExitData => data.exit_data(list, work),
         Construct::Update => {
             for item in list.items.iter().filter(|item| item.is(MapType::BARE) && item.is_one_run())
             {
                 elements::refuse_gaps(item, location)?;
             }
-            data.update(list)?;
-            if list.has(MapType::SECTION) { data.update_sections(list) } else { Ok(()) }
+            data.update(list, work)?;
+            if list.has(MapType::SECTION) { data.update_sections(list, work) } else { Ok(()) }
         }
         _ => {
-            data.enter_data(list)?;
+            data.enter_data(list, work)?;
+            let mut translate = |host| {
+                run_ahead::stop();
+                data.translate_pointer(host, &mut work.queue)
+            };
             // SAFETY: the caller's promise.
-            unsafe { addresses::hand_out(&arrays, count, data) }
+            unsafe { addresses::hand_out(&arrays, count, &mut translate) }
         }
     };
-    construct::run(context, construct, nowait, work)
+    construct::run(context, construct, nowait, submit)
 }
 
 /// The position after the item at `index` and its members.

@@ -1,7 +1,8 @@
 //! The `interop` construct, in the calls that clang makes and in those of OpenMP 6.0.
 //!
-//! With `nowait` the construct's task may be deferred but need not be, so each call waits for its
-//! dependences and then acts.
+//! Each call waits for its dependences, even with `nowait`, because the program may put work on the
+//! object's queue as soon as it returns. `use` and `destroy` then wait for the work that is on that
+//! queue, or with `nowait` leave that to a target task.
 
 mod properties;
 
@@ -14,7 +15,7 @@ use crate::base::libomp::{self, Dependence};
 use crate::base::source::{Ident, Location};
 use crate::base::sync::{AtomicBool, Mutex, Ordering, Rank};
 use crate::device::platform;
-use crate::openmp::interop::Interop;
+use crate::openmp::interop::{Interop, Then};
 
 /// What an `omp_interop_t` points at. Null is `omp_interop_none`.
 struct Object {
@@ -35,7 +36,15 @@ struct Call {
     thread: i32,
 }
 
+impl Call {
+    /// For clang's calls.
+    fn new(thread: i32, nowait: i32) -> Self {
+        Self { version: 0, flags: if nowait != 0 { NOWAIT } else { 0 }, thread }
+    }
+}
+
 const FOR_DISPATCH: u32 = 0x1;
+const NOWAIT: u32 = 0x2;
 const TARGETSYNC: i32 = 1;
 
 #[repr(C)]
@@ -49,6 +58,17 @@ struct Dependences {
 impl Dependences {
     fn new(count: i32, list: *mut Dependence) -> Self {
         Self { count, unaliased_count: 0, list, unaliased: std::ptr::null_mut() }
+    }
+
+    /// # Safety
+    /// Each list has its count of entries.
+    unsafe fn joined(&self) -> Vec<Dependence> {
+        let lists = [(self.list, self.count), (self.unaliased, self.unaliased_count)];
+        let entries = |(list, count): (*mut Dependence, i32)| {
+            // SAFETY: the caller's promise.
+            (0..count as isize).map(move |at| unsafe { *list.offset(at) })
+        };
+        lists.into_iter().flat_map(entries).collect()
     }
 }
 
@@ -109,6 +129,34 @@ fn create(device: i64, offers_queue: bool, owner: Option<i32>) -> Result<*const 
     Ok(object)
 }
 
+/// Runs `then` when the work on the object's queue is done.
+///
+/// # Safety
+/// The arguments are a compiler's.
+unsafe fn synchronise(
+    ident: *const Ident,
+    object: *const Object,
+    call: &Call,
+    dependences: Option<&Dependences>,
+    then: Then,
+) {
+    let action = || {
+        // SAFETY: the caller's promise. It is not used once `then` may have destroyed it.
+        let object = unsafe { &*object };
+        let is_deferred = call.flags & NOWAIT != 0 && object.owner.is_none();
+        let later = is_deferred.then(|| object.interop.synchronise_later()).transpose()?;
+        let Some(wait) = later.flatten() else {
+            return object.interop.synchronise().and_then(|()| then());
+        };
+        // SAFETY: the caller's promise.
+        let mut all = dependences.map(|lists| unsafe { lists.joined() }).unwrap_or_default();
+        libomp::spawn_target_task(&mut all, move || or_abort(None, || wait(then)));
+        Ok(())
+    };
+    // SAFETY: the caller's promise.
+    unsafe { construct(ident, call, dependences, action) }
+}
+
 /// A device has one foreign runtime, so preferences change nothing.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn __tgt_interop_get(
@@ -132,9 +180,14 @@ unsafe extern "C" fn __tgt_interop_use60(
     call: &Call,
     dependences: Option<&Dependences>,
 ) -> i32 {
-    let action = || object.map_or(Ok(FAILURE), |object| object.interop.synchronise().map(|()| 0));
     // SAFETY: the arguments are a compiler's.
-    unsafe { construct(ident, call, dependences, action) }
+    unsafe {
+        let Some(object) = object else {
+            return construct(ident, call, dependences, || Ok(FAILURE));
+        };
+        synchronise(ident, object, call, dependences, Box::new(|| Ok(())));
+    }
+    0
 }
 
 #[unsafe(no_mangle)]
@@ -146,12 +199,14 @@ unsafe extern "C" fn __tgt_interop_release(
 ) -> i32 {
     // SAFETY: the arguments are a compiler's, and an object is null or came from `create`.
     unsafe {
-        let status = __tgt_interop_use60(ident, object.as_ref(), call, dependences);
-        if object.as_ref().is_some_and(|object| object.owner.is_none()) {
-            construct(ident, call, None, || Box::from_raw(object.cast_mut()).interop.destroy());
+        if object.as_ref().is_none_or(|object| object.owner.is_some()) {
+            return __tgt_interop_use60(ident, object.as_ref(), call, dependences);
         }
-        status
+        let address = object.expose_provenance();
+        let destroy = move || Box::from_raw(address as *mut Object).interop.destroy();
+        synchronise(ident, object, call, dependences, Box::new(destroy));
     }
+    0
 }
 
 /// clang passes the same type for `target` as for `target, targetsync`, so all objects get a queue.
@@ -165,8 +220,7 @@ unsafe extern "C" fn __tgt_interop_init(
     count: i32,
     list: *mut Dependence,
 ) {
-    let (call, dependences) =
-        (Call { version: 0, flags: 0, thread }, Dependences::new(count, list));
+    let (call, dependences) = (Call::new(thread, 0), Dependences::new(count, list));
     // SAFETY: the arguments are a compiler's.
     unsafe {
         *object = construct(ident, &call, Some(&dependences), || create(device.into(), true, None));
@@ -181,9 +235,9 @@ unsafe extern "C" fn __tgt_interop_use(
     _device: i32,
     count: i32,
     list: *mut Dependence,
+    nowait: i32,
 ) {
-    let (call, dependences) =
-        (Call { version: 0, flags: 0, thread }, Dependences::new(count, list));
+    let (call, dependences) = (Call::new(thread, nowait), Dependences::new(count, list));
     // SAFETY: the arguments are a compiler's.
     unsafe { __tgt_interop_use60(ident, (*object).as_ref(), &call, Some(&dependences)) };
 }
@@ -196,9 +250,9 @@ unsafe extern "C" fn __tgt_interop_destroy(
     _device: i32,
     count: i32,
     list: *mut Dependence,
+    nowait: i32,
 ) {
-    let (call, dependences) =
-        (Call { version: 0, flags: 0, thread }, Dependences::new(count, list));
+    let (call, dependences) = (Call::new(thread, nowait), Dependences::new(count, list));
     // SAFETY: the arguments are a compiler's.
     unsafe {
         __tgt_interop_release(ident, *object, &call, Some(&dependences));

@@ -85,7 +85,7 @@ impl<'a> Update<'a> {
         // The ranges go together, unless one of them has to be left out.
         let one_by_one = self.items().any(|raw| hides_stride(&raw));
         if !one_by_one && !self.context.list.items.is_empty() {
-            self.context.data.update(&mut self.context.list)?;
+            self.context.data.update(&mut self.context.list, &mut self.context.work)?;
         }
         for (index, raw) in self.items().enumerate() {
             if raw.bits & NON_CONTIGUOUS == 0 && !one_by_one {
@@ -102,15 +102,15 @@ impl<'a> Update<'a> {
             let extent = Span::new(HostAddress(grid.source), grid.source_extent());
             // SAFETY: this is the section that the item names.
             item.host = unsafe { HostMemory::new(extent) };
-            let ThreadContext { data, list, .. } = &mut *self.context;
+            let ThreadContext { data, list, work, .. } = &mut *self.context;
             // SAFETY: the promise made to `new`; the grid is the item's.
             match unsafe { self.arrays.mapper(index) } {
                 _ if item.host.is_empty() => {}
-                None => data.update_strided(&item, grid, list)?,
+                None => data.update_strided(&item, grid, list, work)?,
                 Some(mapper) => {
                     // SAFETY: as above.
                     unsafe { raw.expand_runs(mapper, grid, list) }?;
-                    data.update(list)?;
+                    data.update(list, work)?;
                 }
             }
         }

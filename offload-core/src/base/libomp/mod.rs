@@ -10,7 +10,6 @@ mod icvs;
 mod idle;
 mod pause;
 mod records;
-#[expect(dead_code, reason = "no construct stays in flight yet")]
 pub mod target_tasks;
 mod tasks;
 mod uncounted;

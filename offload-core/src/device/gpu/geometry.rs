@@ -132,7 +132,14 @@ mod tests {
 
     fn kernel(vendor: Vendor, mode: Mode) -> GpuKernel {
         let environment = KernelEnvironment { mode, ..KernelEnvironment::default() };
-        GpuKernel { vendor, environment, block_limit: 1024, warp_size: 32, shared_room: 1000 }
+        GpuKernel {
+            vendor,
+            prints: false,
+            environment,
+            block_limit: 1024,
+            warp_size: 32,
+            shared_room: 1000,
+        }
     }
 
     /// Blocks and threads under `OMP_NUM_TEAMS=10 OMP_TEAMS_THREAD_LIMIT=16`.

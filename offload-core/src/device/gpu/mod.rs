@@ -28,6 +28,7 @@ pub struct GpuImage {
     environments: FxHashMap<String, KernelEnvironment>,
     constructors: Routines,
     destructors: Routines,
+    prints: bool,
 }
 
 impl GpuImage {
@@ -46,6 +47,7 @@ impl GpuImage {
             environments: FxHashMap::default(),
             constructors: Routines::new(vendor, "init"),
             destructors: Routines::new(vendor, "fini"),
+            prints: false,
         };
         for symbol in symbols {
             let name = names.get_at(symbol.st_name).unwrap_or_default();
@@ -56,6 +58,7 @@ impl GpuImage {
                     environment.with_context(|| format!("cannot understand {name}\n  help: use a release of clang or flang from 19 to 23"))?;
                 image.environments.insert(kernel.into(), environment);
             }
+            image.prints |= name == "vprintf";
             image.constructors.notice(name);
             image.destructors.notice(name);
         }
@@ -65,13 +68,16 @@ impl GpuImage {
     pub fn kernel(&self, name: &str, facts: &KernelFacts, shared_room: u32) -> GpuKernel {
         let environment = self.environments.get(name).copied().unwrap_or_default();
         let KernelFacts { max_threads_per_block: block_limit, warp_size } = *facts;
-        GpuKernel { vendor: self.vendor, environment, block_limit, warp_size, shared_room }
+        let Self { vendor, prints, .. } = *self;
+        GpuKernel { vendor, prints, environment, block_limit, warp_size, shared_room }
     }
 }
 
 #[derive(Clone, Copy, Debug)]
 pub struct GpuKernel {
     vendor: Vendor,
+    /// Its image uses CUDA's `printf`, whose text appears at the next wait.
+    pub prints: bool,
     environment: KernelEnvironment,
     /// The driver's limit for this kernel.
     block_limit: u32,

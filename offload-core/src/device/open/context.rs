@@ -6,13 +6,13 @@ use anyhow::Result;
 use plugin_abi::{Address, MemoryKind};
 use rustc_hash::FxHashMap;
 
-use super::{Device, Kernel};
+use super::{Device, Kernel, Launched};
 use crate::base::config::CONFIG;
 use crate::base::item::ItemList;
 use crate::base::lookup_cache::{LookupCache, scatter};
 use crate::mapping::{DataEnvironment, Rules};
 use crate::memory::pool::Allocator;
-use crate::memory::transfer::WorkQueue;
+use crate::memory::submission::Submission;
 
 const RECENT_KERNELS: usize = 32;
 
@@ -32,16 +32,21 @@ pub struct ThreadContext {
     pub list: ItemList,
     pub arguments: Vec<u64>,
     pub data: DataEnvironment,
+    pub work: Submission,
+    /// From when a region's kernel is queued until its construct has been submitted.
+    pub launched: Option<Launched>,
     /// For pinned and for shared memory.
     other_memory: [Option<Box<Allocator>>; 2],
 }
 
 /// The number by which a program names a kernel.
+#[derive(Clone)]
 pub struct KernelId(Address);
 
 impl KernelId {
     /// # Safety
-    /// The library that holds the kernel stays open for as long as the result lives.
+    /// The library that holds the kernel stays open for as long as the result or a clone
+    /// lives. One does until its construct is complete.
     #[inline(always)]
     pub unsafe fn new(id: Address) -> Self {
         Self(id)
@@ -66,7 +71,6 @@ impl ThreadContext {
             reaches_host_memory: device.facts.reaches_host_memory,
             always_attach: CONFIG.always_attach,
         };
-        let queue = WorkQueue::new(device.driver, device.facts.immediate, device.kernels)?;
         let memory = Allocator::new(&device.pools[MemoryKind::Device as usize]);
         Ok(Self {
             device,
@@ -77,7 +81,9 @@ impl ThreadContext {
             plain_updates: LookupCache::default(),
             list: ItemList::default(),
             arguments: Vec::new(),
-            data: DataEnvironment::new(&device.table, rules, queue, memory),
+            data: DataEnvironment::new(&device.table, rules, memory),
+            work: device.new_submission()?,
+            launched: None,
             other_memory: [None, None],
         })
     }
@@ -86,7 +92,7 @@ impl ThreadContext {
         self.kernels.clear();
         self.recent_kernels.fill(None);
         self.plain_updates = LookupCache::default();
-        self.generation = self.device.catch_up(&mut self.data)?;
+        self.generation = self.device.catch_up(self)?;
         Ok(())
     }
 

@@ -16,7 +16,6 @@ use crate::base::item::{Item, MapType};
 use crate::base::memory::DeviceMemory;
 use crate::base::sync::{Mutex, Once, Rank};
 use crate::code::image::variables::{self, Writable};
-use crate::mapping::DataEnvironment;
 use crate::memory::transfer::WorkQueue;
 
 const HELP: &str = "help: define it in one library and declare it `extern` elsewhere, \
@@ -130,13 +129,13 @@ impl Reached {
     #[cold]
     pub fn around(
         &self,
-        data: &mut DataEnvironment,
+        queue: &mut WorkQueue,
         items: &[Item],
-        launch: impl FnOnce(&mut DataEnvironment) -> Result<()>,
+        launch: impl FnOnce(&mut WorkQueue) -> Result<()>,
     ) -> Result<()> {
-        self.make_equal(&mut data.queue, None)?;
-        launch(data)?;
-        self.make_equal(&mut data.queue, Some(items))
+        self.make_equal(queue, None)?;
+        launch(queue)?;
+        self.make_equal(queue, Some(items))
     }
 
     /// `ran_with` has the items of the kernel that has just run.

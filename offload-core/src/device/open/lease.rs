@@ -39,7 +39,7 @@ impl Lease {
         let Some(home) = homes().get(number as usize) else { return Ok(None) };
         match home.take() {
             Some(context) if context.generation == registry::generation() => {
-                if !context.data.queue.is_immediate() {
+                if !context.work.queue.is_immediate() {
                     context.previous_binding = bind(context.device)?;
                 }
                 Ok(Some(Self { context: ManuallyDrop::new(context), home }))
@@ -96,7 +96,7 @@ impl Drop for Lease {
     fn drop(&mut self) {
         // SAFETY: the field is not used again.
         let context = unsafe { ManuallyDrop::take(&mut self.context) };
-        if !context.data.queue.is_immediate() {
+        if !context.work.queue.is_immediate() {
             unbind(context.device, context.previous_binding);
         }
         if let Some(nested) = self.home.replace(Some(context)) {

@@ -24,7 +24,7 @@ use crate::base::sync::{Mutex, Once, Rank};
 use crate::code::image::linkage::{self, Import};
 use crate::code::image::variables;
 use crate::code::registry;
-use crate::mapping::DataEnvironment;
+use crate::device::open::ThreadContext;
 
 /// One program's links.
 pub struct Links {
@@ -213,7 +213,7 @@ impl Program {
     pub(super) fn link_earlier_users(
         self: &Arc<Self>,
         device: &Device,
-        data: &mut DataEnvironment,
+        context: &mut ThreadContext,
     ) -> Result<()> {
         for user in device.programs().iter().filter(|user| user.has_started()) {
             let offered = |wanted: &&Wanted| wanted.may_come_from(self);
@@ -226,7 +226,7 @@ impl Program {
                     // SAFETY: the image says that it stores this import's address there.
                     let word =
                         unsafe { DeviceMemory::at(user.origin()? + place, size_of_val(&address)) };
-                    data.queue.write(word, &[address])?;
+                    context.work.queue.write(word, &[address])?;
                 }
                 user.links.later_sources.lock().push(Arc::downgrade(self));
                 user.links.open.lock().retain(|wanted| wanted.import.index != import.index);

@@ -3,6 +3,8 @@
 
 mod context;
 mod duplicates;
+mod in_flight;
+mod launched;
 mod lease;
 mod links;
 mod pins;
@@ -18,18 +20,22 @@ use plugin_abi::{Address, DeviceClass, DeviceFacts, DeviceIdentity, MemoryKind, 
 
 pub use self::context::{KernelId, ThreadContext};
 use self::duplicates::Duplicates;
+pub use self::in_flight::InFlight;
+pub use self::launched::Launched;
 pub use self::lease::Lease;
 use self::pins::Pins;
 pub use self::program::{Kernel, Program};
 use crate::base::config::CONFIG;
 use crate::base::span::Span;
-use crate::base::sync::{Mutex, Rank};
+use crate::base::sync::{AtomicUsize, Mutex, Rank};
 use crate::code::jit;
 use crate::code::registry::{self, Binary};
 use crate::device::rpc;
-use crate::mapping::{DataEnvironment, ForkGuard, Table};
+use crate::mapping::{ForkGuard, Table};
+use crate::memory::backlog::{Backlog, RUNS_AHEAD};
 use crate::memory::pool::Pool;
-use crate::memory::transfer::RunningKernels;
+use crate::memory::submission::Submission;
+use crate::memory::transfer::{PinnedStore, RunningKernels, WorkQueue};
 use crate::observe;
 
 pub const MAX_DEVICES: usize = crate::code::image::CONSTANTS;
@@ -84,6 +90,13 @@ pub struct Device {
     duplicates: Duplicates,
     /// Left by threads that have ended, and by nested calls.
     idle_contexts: Mutex<Vec<&'static mut ThreadContext>>,
+    pinned: &'static PinnedStore,
+    /// Only with run-ahead, on a device that queues its work.
+    pub backlog: Option<&'static Backlog>,
+    /// For constructs in flight.
+    #[expect(clippy::vec_box, reason = "a record keeps its address")]
+    spare_records: Mutex<Vec<Box<InFlight>>>,
+    room_taken: AtomicUsize,
 }
 
 const MEMORY_KINDS: [MemoryKind; 3] = [MemoryKind::Device, MemoryKind::Host, MemoryKind::Shared];
@@ -109,7 +122,16 @@ impl Device {
             programs: Mutex::new(Rank::Programs, Vec::new()),
             duplicates: Duplicates::new(),
             idle_contexts: Mutex::new(Rank::Leaf, Vec::new()),
+            pinned: PinnedStore::new(driver),
+            backlog: (*RUNS_AHEAD && !facts.immediate).then(Backlog::new),
+            spare_records: Mutex::new(Rank::Leaf, Vec::new()),
+            room_taken: AtomicUsize::new(0),
         })
+    }
+
+    fn new_submission(&self) -> Result<Submission> {
+        let queue = WorkQueue::new(self.pinned, self.facts.immediate, self.kernels)?;
+        Ok(Submission::new(queue, self.backlog))
     }
 
     /// Whether it has no state but this process's memory.
@@ -153,17 +175,17 @@ impl Device {
     }
 
     /// Loads whatever has been registered, and returns the generation that this brings it to.
-    fn catch_up(&'static self, data: &mut DataEnvironment) -> Result<u64> {
+    fn catch_up(&'static self, context: &mut ThreadContext) -> Result<u64> {
         let (generation, binaries) = registry::snapshot();
         let required = registry::requires_unified_memory(&binaries)?;
         if required {
             self.check_unified_memory()?;
         }
-        data.rules.unified = required || self.maps_in_place();
+        context.data.rules.unified = required || self.maps_in_place();
         for binary in &binaries {
             let Some(program) = binary.while_open(|_| self.program_of(binary)) else { continue };
             // Another thread may close a library meanwhile, and take away what its image needs.
-            if let Err(error) = program.install(self, data)
+            if let Err(error) = program.install(self, context)
                 && binary.while_open(|_| ()).is_some()
             {
                 return Err(error);
@@ -192,12 +214,23 @@ impl Device {
         })
     }
 
+    pub fn failure_of(&self, kernel: &Kernel) -> String {
+        format!("kernel {} failed on {}", kernel.name, self.listing)
+    }
+
+    pub fn kernel_name(&'static self, id: Address) -> Option<String> {
+        let name_in = |program: &Arc<Program>| {
+            Some(program.contents().ok()?.kernels.get(&id)?.to_string_lossy().into_owned())
+        };
+        self.programs().iter().find_map(name_in)
+    }
+
     /// Takes an unregistered binary off the device. Whoever is last to be using it unloads it.
     pub fn unload(&'static self, binary: &Arc<Binary>) -> Result<()> {
         let program = self.programs.lock().extract_if(.., |program| program.is_of(binary)).next();
         let Some(program) = program else { return Ok(()) };
         let mut lease = Lease::without_loading(self)?;
-        let result = program.uninstall(self, &mut lease.data);
+        let result = program.uninstall(self, &mut lease);
         drop(program);
         result
     }
@@ -206,7 +239,7 @@ impl Device {
     pub fn finalise(&'static self, binary: &Arc<Binary>) -> Result<()> {
         let program = self.programs.lock().iter().find(|program| program.is_of(binary)).cloned();
         match program.filter(|program| program.has_destructors()) {
-            Some(program) => program.finalise(self, &mut Lease::without_loading(self)?.data),
+            Some(program) => program.finalise(self, &mut *Lease::without_loading(self)?),
             None => Ok(()),
         }
     }

@@ -2,7 +2,7 @@
 //! gives its kernels only managed or pinned memory runs there. A kernel that touches any other host
 //! memory faults, so the answer is never wrong; this makes the error early and clear where it can.
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use plugin_abi::{Address, ErrorKind};
 
 use super::{Device, ThreadContext};
@@ -26,7 +26,7 @@ impl Device {
     }
 
     /// Whether the driver says that kernels can use both ends of the span, whoever allocated it.
-    pub(super) fn driver_reaches(&self, span: Span) -> Result<bool> {
+    pub fn driver_reaches(&self, span: Span) -> Result<bool> {
         let reaches = |address: Address| match self.driver.reaches(address) {
             Err(error) if error.kind() == ErrorKind::UNSUPPORTED => Ok(false),
             answer => answer,
@@ -50,19 +50,15 @@ impl Device {
 }
 
 impl ThreadContext {
-    /// Runs a region's kernel, unless a list item is host memory out of its reach.
-    #[inline(never)]
-    pub fn within_reach(&mut self, run: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+    /// Refuses a region with a list item that is host memory out of the device's reach. Returns a
+    /// note for a failure of its kernel, since after a fault the driver answers nothing.
+    pub(super) fn check_reach(&self) -> Result<Option<String>> {
         if !self.data.rules.unified || self.data.rules.reaches_host_memory {
-            return run(self);
+            return Ok(None);
         }
-        // Asked now, because after a fault the driver answers nothing.
-        let suspect = self.check_items()?;
-        run(self).map_err(|error| {
-            let suspect = suspect.map(|item| format!("{item} points to ordinary host memory: "));
-            let help = self.device.unified_memory_help();
-            anyhow!("{error:#}\n  note: {}{help}", suspect.unwrap_or_default())
-        })
+        let suspect =
+            self.check_items()?.map(|item| format!("{item} points to ordinary host memory: "));
+        Ok(Some(suspect.unwrap_or_default() + &self.device.unified_memory_help()))
     }
 
     /// A pointer out of reach is returned, not refused: the kernel may never follow it.

@@ -44,7 +44,7 @@ const CLOSED: u32 = 1 << 31;
 pub fn serving(server: Option<&Server>, launch: impl FnOnce() -> Result<()>) -> Result<()> {
     match server {
         None => launch(),
-        Some(server) => server.during(launch),
+        Some(server) => server.begin().and_then(|()| server.end(launch())),
     }
 }
 
@@ -140,9 +140,10 @@ impl Server {
         Ok(())
     }
 
+    /// Called before a kernel of the image is queued. [`Self::end`] must follow if it succeeds.
     #[cold]
     #[inline(never)]
-    fn during(&self, launch: impl FnOnce() -> Result<()>) -> Result<()> {
+    pub fn begin(&self) -> Result<()> {
         let shared = &self.shared;
         ensure!(
             shared.thread.load(SeqCst) != thread::current(),
@@ -151,7 +152,14 @@ impl Server {
         if shared.running.fetch_add(1, SeqCst) == 0 {
             thread::wake(&shared.running);
         }
-        let result = launch();
+        Ok(())
+    }
+
+    /// Called when the kernel has been waited for, with its result.
+    #[cold]
+    #[inline(never)]
+    pub fn end(&self, result: Result<()>) -> Result<()> {
+        let shared = &self.shared;
         shared.has_failed.fetch_or(result.is_err(), SeqCst);
         shared.await_last_calls();
         result?;

@@ -5,9 +5,11 @@
 
 mod copy_threads;
 mod grid;
+mod pinned;
 mod ring;
 mod running;
 mod staging;
+mod timeline;
 pub mod timing;
 
 use std::sync::OnceLock;
@@ -17,14 +19,16 @@ use plugin_abi::{Address, Direction, Launch, Transfer, client};
 
 pub use self::copy_threads::{never_share_copies, settle_thread};
 pub use self::grid::{Axis, Grid, MAX_AXES, copy_on_host};
+pub use self::pinned::PinnedStore;
 use self::running::KernelFlag;
 pub use self::running::{Pause, RunningKernels};
 use self::staging::Stage;
+pub use self::timeline::Ticket;
+use self::timeline::Timeline;
 use self::timing::{Label, Stopwatch};
 use crate::base::address::{DeviceAddress, POINTER_SIZE};
 use crate::base::memory::{DeviceMemory, HostMemory};
 use crate::base::span::Span;
-use crate::base::sync::{AtomicU64, Ordering};
 
 /// A copy this short is made at once where the device allows, since nobody gains by its waiting.
 const BRIEF: usize = 64 << 10;
@@ -96,23 +100,11 @@ pub struct Rows {
     pub pitch: usize,
 }
 
-/// A queue, and how often it has been waited for. Other threads order their work after it.
-struct Timeline {
-    queue: client::Queue,
-    waits: AtomicU64,
-}
-
-/// Stands for the work that a queue had queued at some moment.
-#[derive(Clone, Copy)]
-pub struct Ticket {
-    timeline: &'static Timeline,
-    waits: u64,
-}
-
-/// One thread's queue on a device.
+/// A queue on a device, which one thread at a time uses.
 pub struct WorkQueue {
-    driver: client::Device,
+    pinned: &'static PinnedStore,
     timeline: &'static Timeline,
+    last_ticket: Option<Ticket>,
     immediate: bool,
     /// The queue has work that has not been waited for.
     busy: bool,
@@ -126,15 +118,16 @@ pub struct WorkQueue {
 
 impl WorkQueue {
     pub fn new(
-        driver: client::Device,
+        pinned: &'static PinnedStore,
         immediate: bool,
         kernels: Option<&'static RunningKernels>,
     ) -> Result<Self> {
-        let queue = driver.create_queue().context("cannot create a queue")?;
-        let timeline = Box::leak(Box::new(Timeline { queue, waits: AtomicU64::new(0) }));
+        let driver = pinned.driver;
+        let timeline = Timeline::new(driver.create_queue().context("cannot create a queue")?);
         Ok(Self {
-            driver,
+            pinned,
             timeline,
+            last_ticket: None,
             immediate,
             busy: false,
             kernel_flag: kernels.map(RunningKernels::add_flag),
@@ -257,9 +250,11 @@ impl WorkQueue {
 
     /// Fetches data that may be wanted once the queued work is done, so that one wait serves both.
     /// What does not fit the stage is left for the download itself.
-    pub fn prefetch(&mut self, wanted: impl Iterator<Item = DeviceLocation>) {
+    #[inline(never)]
+    pub fn prefetch(&mut self, wanted: &mut Vec<DeviceLocation>) {
+        self.stage.iter_mut().for_each(Stage::forget_prefetched);
         let mut room = self.stage.as_ref().map_or(staging::CAPACITY, Stage::room);
-        for site in wanted {
+        for site in wanted.drain(..) {
             let size = site.memory.size();
             // With the padding that keeps its alignment, or that follows it in the stage.
             let needed = size + 64;
@@ -291,7 +286,7 @@ impl WorkQueue {
             pieces.and_then(|()| self.planes.iter().try_for_each(send))
         } else {
             self.busy = true;
-            let stage = self.stage.get_or_insert_with(|| Stage::new(self.driver, queue));
+            let stage = self.stage.get_or_insert_with(|| Stage::new(self.pinned, queue));
             // SAFETY: the promise made to `add_plane`.
             unsafe { stage.send(&mut self.pieces, &self.planes, &self.stopwatch) }
         };
@@ -320,7 +315,7 @@ impl WorkQueue {
         if std::mem::take(&mut self.busy) {
             waited = self.timeline.queue.wait();
             self.kernel_flag.inspect(|flag| flag.lower());
-            self.timeline.waits.fetch_add(1, Ordering::Release);
+            self.last_ticket.filter(|_| waited.is_ok()).inspect(|ticket| ticket.note_done());
             if let Some(stage) = &mut self.stage {
                 stage.complete(flushed.is_ok() && waited.is_ok());
             }
@@ -371,27 +366,72 @@ impl WorkQueue {
         })
     }
 
+    /// Whether a wait would return at once. Everything must have been flushed.
+    pub fn is_idle(&self) -> Result<bool> {
+        Ok(!self.busy || self.timeline.queue.poll()?)
+    }
+
+    /// Whether the flushed work still reads the program's memory, or has something to give it.
+    pub fn involves_host(&self) -> bool {
+        self.stage.as_ref().is_some_and(Stage::involves_host)
+    }
+
     /// Stands for all that has been flushed; `None` if it is all done.
-    #[inline]
-    pub fn ticket(&self) -> Option<Ticket> {
-        let timeline = self.timeline;
-        self.busy.then(|| Ticket { timeline, waits: timeline.waits.load(Ordering::Relaxed) })
+    pub fn ticket(&mut self) -> Option<Ticket> {
+        self.busy.then(|| *self.last_ticket.insert(self.timeline.ticket(self.last_ticket)))
+    }
+
+    /// The same, for work that others are to follow without waiting for what this queue gets next.
+    pub fn exact_ticket(&mut self) -> Result<Option<Ticket>> {
+        let ticket = self.ticket().map(|it| it.made_exact(&self.pinned.driver)).transpose()?;
+        self.last_ticket = ticket.or(self.last_ticket);
+        Ok(ticket)
     }
 
     /// Orders later work after another queue's. An event is recorded only now, and only if that
     /// work is still running, so threads that share no data never pay for one.
     pub fn follow(&mut self, ticket: Ticket) -> Result<()> {
-        let done = ticket.timeline.waits.load(Ordering::Acquire) != ticket.waits;
-        if done || std::ptr::eq(ticket.timeline, self.timeline) {
+        if ticket.is_done() || ticket.is_of(self.timeline) {
             return Ok(());
         }
-        let event = match &self.event {
+        let spare = match &self.event {
             Some(event) => event,
-            None => self.event.insert(self.driver.create_event()?),
+            None => self.event.insert(self.pinned.driver.create_event()?),
         };
-        ticket.timeline.queue.record(event)?;
+        self.busy = true;
+        Ok(self.timeline.queue.order_after(ticket.event(spare)?)?)
+    }
+
+    pub fn follow_event(&mut self, event: &client::Event) -> Result<()> {
         self.busy = true;
         Ok(self.timeline.queue.order_after(event)?)
+    }
+
+    /// Leaves the waiting for the flushed work to whoever has a ticket for it.
+    pub fn disown(&mut self) {
+        self.busy = false;
+        self.kernel_flag.inspect(|flag| flag.lower());
+    }
+
+    /// Follows work that some queue has disowned, perhaps this one, so that a wait covers it.
+    pub fn adopt(&mut self, ticket: Ticket) -> Result<()> {
+        self.busy = true;
+        self.follow(ticket)
+    }
+
+    /// How much pinned memory it has for small copies.
+    pub fn staging_bytes(&self) -> usize {
+        self.stage.as_ref().map_or(0, Stage::held_bytes)
+    }
+
+    /// Lets other queues have the buffers for large copies.
+    pub fn return_ring(&mut self) {
+        self.stage.iter_mut().for_each(Stage::return_ring);
+    }
+
+    /// Called when it has been waited for, and may not be used for a long time.
+    pub fn return_pinned_memory(&mut self) {
+        self.stage.iter_mut().for_each(Stage::return_all);
     }
 }
 

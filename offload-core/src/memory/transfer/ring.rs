@@ -18,7 +18,6 @@ const MAX_RINGS: usize = 16;
 static RINGS: AtomicUsize = AtomicUsize::new(0);
 
 pub struct Ring {
-    queue: &'static client::Queue,
     slots: Vec<Slot>,
     /// How many parts have passed through.
     turn: usize,
@@ -35,30 +34,32 @@ struct Slot {
 
 impl Ring {
     /// `None` if no more memory can be pinned.
-    pub fn new(driver: client::Device, queue: &'static client::Queue) -> Result<Option<Self>> {
+    pub fn new(driver: client::Device) -> Result<Option<Self>> {
         if RINGS.fetch_add(1, Ordering::Relaxed) >= MAX_RINGS {
             return Ok(None);
         }
         let events = (0..SLOTS).map(|_| driver.create_event());
         let events = events.collect::<plugin_abi::Result<Vec<_>>>()?;
         let start = match driver.allocate(MemoryKind::Host, SLOTS * SLOT_SIZE) {
-            Err(error) if error.kind() == ErrorKind::OUT_OF_MEMORY => return Ok(None),
+            Err(error) if error.kind() == ErrorKind::OUT_OF_MEMORY => {
+                RINGS.store(MAX_RINGS, Ordering::Relaxed);
+                return Ok(None);
+            }
             start => start?,
         };
         let slots = events.into_iter().zip((start..).step_by(SLOT_SIZE));
         let slot = |(event, buffer)| Slot { buffer, event, in_flight: false, delivery: None };
-        Ok(Some(Self { queue, slots: slots.map(slot).collect(), turn: 0 }))
+        Ok(Some(Self { slots: slots.map(slot).collect(), turn: 0 }))
     }
 
     /// An upload has read its source on return. A download has arrived.
     ///
     /// # Safety
     /// Both sides are valid until the queue has been waited for.
-    pub unsafe fn send(&mut self, whole: &Transfer) -> Result<()> {
+    pub unsafe fn send(&mut self, queue: &client::Queue, whole: &Transfer) -> Result<()> {
         // A short run goes in four parts, so that it overlaps with itself too.
         let part_size =
             whole.width.div_ceil(4).next_multiple_of(4096).clamp(SMALLEST_PART, SLOT_SIZE);
-        let queue = self.queue;
         for offset in (0..whole.width).step_by(part_size) {
             let (to, from) = (whole.destination + offset, whole.source + offset);
             let size = part_size.min(whole.width - offset);
@@ -88,7 +89,7 @@ impl Ring {
         &mut self.slots[self.turn % SLOTS]
     }
 
-    /// Called when the queue has been waited for. A delivery is left only after a failure.
+    /// Called when a queue that has used it since its last wait has been waited for. A delivery is left only after a failure.
     pub fn complete(&mut self) {
         for slot in &mut self.slots {
             (slot.in_flight, slot.delivery) = (false, None);

@@ -4,9 +4,10 @@
 use std::iter::once;
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
-use plugin_abi::{Address, Direction, MemoryKind, Transfer, client};
+use anyhow::Result;
+use plugin_abi::{Address, Direction, Transfer, client};
 
+use super::pinned::PinnedStore;
 use super::ring::{self, Ring};
 use super::timing::{Label, Operation, Stopwatch};
 use super::{Action, Piece, copy_on_host, send};
@@ -20,30 +21,36 @@ pub const LARGEST_STAGED: usize = 256 << 10;
 const LARGEST_GAP: usize = 32 << 10;
 
 pub struct Stage {
-    driver: client::Device,
+    pinned: &'static PinnedStore,
     queue: &'static client::Queue,
-    /// Allocated at first need.
-    buffer: Option<Address>,
+    /// Each is larger than the one before. After a wait, only the last is used again.
+    blocks: Vec<Span>,
+    /// What queued transfers leave of the last block.
+    free: Span,
     /// The bytes that queued transfers use.
     used: usize,
     /// Copies out of the buffer, to be made once the queue has been waited for.
     deliveries: Vec<Transfer>,
     /// Device ranges, where in the buffer each was fetched to, and when.
     prefetched: Vec<(Span, Address, Option<Arc<Operation>>)>,
-    /// Set up for the first large copy; `None` inside if that was not possible.
-    ring: Option<Option<Ring>>,
+    /// Borrowed for the first large copy.
+    ring: Option<Ring>,
+    /// A queued transfer has the program's own memory as one side, or is a prefetch.
+    involves_host: bool,
 }
 
 impl Stage {
-    pub fn new(driver: client::Device, queue: &'static client::Queue) -> Self {
+    pub fn new(pinned: &'static PinnedStore, queue: &'static client::Queue) -> Self {
         Self {
-            driver,
+            pinned,
             queue,
-            buffer: None,
+            blocks: Vec::new(),
+            free: Span::default(),
             used: 0,
             deliveries: Vec::new(),
             prefetched: Vec::new(),
             ring: None,
+            involves_host: false,
         }
     }
 
@@ -93,20 +100,27 @@ impl Stage {
             Action::Write(_) | Action::Prefetch => unreachable!("these pieces are small"),
         };
         // A driver refuses a run that starts in pinned memory and leaves it.
-        let is_direct = size < ring::SMALLEST
-            || self.driver.is_pinned(host)? && self.driver.is_pinned(host + size - 1)?;
-        let ring = match &mut self.ring {
-            _ if is_direct => &mut None,
-            Some(ring) => ring,
-            unset => unset.insert(Ring::new(self.driver, self.queue)?),
-        };
+        let driver = self.pinned.driver;
+        let needs_no_ring = size < ring::SMALLEST
+            || driver.is_pinned(host)? && driver.is_pinned(host + size - 1)?;
+        if !needs_no_ring && self.ring.is_none() {
+            self.ring = self.pinned.take_ring()?;
+        }
         // SAFETY: a piece is made only of memory that was vouched for.
         unsafe {
-            match ring {
-                Some(ring) => ring.send(&whole),
-                None => send(self.queue, &whole),
+            match self.ring.as_mut().filter(|_| !needs_no_ring) {
+                Some(ring) => ring.send(self.queue, &whole),
+                None => self.send_directly(&whole),
             }
         }
+    }
+
+    /// # Safety
+    /// As for [`Self::send`].
+    unsafe fn send_directly(&mut self, transfer: &Transfer) -> Result<()> {
+        self.involves_host = true;
+        // SAFETY: the caller's promise.
+        unsafe { send(self.queue, transfer) }
     }
 
     /// Moves pieces that all lie in `span`, on the device, with one transfer.
@@ -126,6 +140,7 @@ impl Stage {
         }
         let mut prefetch = None;
         if matches!(run[0].action, Action::Prefetch) {
+            self.involves_host = true;
             prefetch = stopwatch.prefetch();
             self.prefetched.push((span, staged, prefetch.clone()));
         }
@@ -147,7 +162,7 @@ impl Stage {
         let width = plane.width;
         if plane.direction == Direction::WithinDevice || width > LARGEST_STAGED {
             // SAFETY: the caller's promise.
-            return unsafe { send(self.queue, plane) };
+            return unsafe { self.send_directly(plane) };
         }
         let most_rows = CAPACITY / width;
         for first in (0..plane.rows).step_by(most_rows) {
@@ -180,21 +195,50 @@ impl Stage {
     }
 
     fn take_room(&mut self, size: usize) -> Result<Address> {
-        let buffer = match self.buffer {
-            Some(buffer) => buffer,
-            None => {
-                let buffer = self.driver.allocate(MemoryKind::Host, CAPACITY);
-                *self.buffer.insert(buffer.context("cannot allocate pinned host memory")?)
-            }
-        };
         if self.used + size > CAPACITY {
             self.queue.wait()?;
             self.complete(true);
             self.prefetched.clear();
         }
-        let room = buffer + self.used;
-        self.used += size.next_multiple_of(64);
+        if self.used == 0
+            && let Some(&last) = self.blocks.last()
+        {
+            if self.blocks.len() > 1 {
+                self.pinned.give_blocks(self.blocks.drain(..self.blocks.len() - 1));
+            }
+            self.free = last;
+        }
+        let padded = size.next_multiple_of(64);
+        if self.free.size() < padded {
+            let doubled = self.blocks.last().map_or(0, |last| 2 * last.size());
+            self.free = self.pinned.take_block(doubled.clamp(padded, CAPACITY))?;
+            self.blocks.push(self.free);
+        }
+        let room = self.free.start;
+        self.free.start += padded;
+        self.used += padded;
         Ok(room)
+    }
+
+    pub fn held_bytes(&self) -> usize {
+        self.blocks.iter().map(|block| block.size()).sum()
+    }
+
+    pub fn involves_host(&self) -> bool {
+        self.involves_host || !self.deliveries.is_empty()
+    }
+
+    pub fn return_ring(&mut self) {
+        self.ring.take().into_iter().for_each(|ring| self.pinned.give_ring(ring));
+    }
+
+    pub fn return_all(&mut self) {
+        if self.used == 0 {
+            self.prefetched.clear();
+            self.free = Span::default();
+            self.pinned.give_blocks(self.blocks.drain(..));
+        }
+        self.return_ring();
     }
 
     /// Called when the queue has been waited for.
@@ -204,8 +248,8 @@ impl Stage {
             self.deliveries.iter().for_each(|delivery| unsafe { copy_on_host(delivery) });
         }
         self.deliveries.clear();
-        self.ring.iter_mut().flatten().for_each(Ring::complete);
-        self.used = 0;
+        self.ring.iter_mut().for_each(Ring::complete);
+        (self.used, self.involves_host) = (0, false);
     }
 
     pub fn forget_prefetched(&mut self) {

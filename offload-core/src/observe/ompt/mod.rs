@@ -19,7 +19,8 @@ use self::trace::Trace;
 use super::{Change, Event, Observer, Phase};
 use crate::base::sync::{AtomicU64, Ordering};
 
-pub static OBSERVER: Observer = Observer { start: tool::connect, handle, awaits_copies: true };
+pub static OBSERVER: Observer =
+    Observer { start: tool::connect, handle, awaits_copies: true, needs_completion: || true };
 
 /// Where the program called the runtime, for [`on_behalf_of`]. Zero without a tool.
 pub fn caller() -> Address {

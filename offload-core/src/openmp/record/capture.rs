@@ -23,7 +23,7 @@ pub fn target(context: &mut ThreadContext, region: &Region) -> Result<()> {
         let launch = choice::count(&kernel.name, context.list.location);
         let mut ran = None;
         if let Some(launch) = launch.filter(|_| pause::is_recording_process()) {
-            context.data.queue.finish_early()?;
+            context.work.queue.finish_early()?;
             if let Err(error) = record(context, kernel, region, launch, &mut ran) {
                 report::warn(format_args!("kernel {} was not recorded: {error:#}", kernel.name));
             }

@@ -106,7 +106,7 @@ impl Contents {
         // SAFETY: a run is live memory, and no other thread is using a device.
         unsafe {
             if !run.on_host {
-                return context.data.queue.read(DeviceMemory::at(piece.address, size), bytes);
+                return context.work.queue.read(DeviceMemory::at(piece.address, size), bytes);
             }
             HostMemory::new(Span::new(HostAddress(piece.address), size)).read(bytes);
         }

@@ -49,13 +49,13 @@ pub fn run(
     ensure!(memory.len() <= span.size(), "{} bytes do not fit in the {span}", memory.len());
     let kernel = context.kernel(&region.id)?;
     if !memory.is_empty() {
-        context.data.queue.write(span, memory)?;
+        context.work.queue.write(span, memory)?;
     }
     context.list.pass_literals(arguments);
     construct::execute(context, kernel, region)?;
     if saves_output {
         let (file, mut output) = (format!("{}.replay.output", kernel.name), vec![0; memory.len()]);
-        context.data.queue.read(span, &mut output)?;
+        context.work.queue.read(span, &mut output)?;
         std::fs::write(&file, output).with_context(|| format!("cannot write {file}"))?;
     }
     Ok(())

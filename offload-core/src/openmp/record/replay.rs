@@ -70,7 +70,7 @@ pub fn replay(path: &Path, options: &ReplayOptions) -> Result<Option<Replayed>> 
             moves.apply_within(piece.address, bytes);
             // SAFETY: each piece lies in the image or in memory that was reserved for it.
             let memory = unsafe { DeviceMemory::at(moves.apply(piece.address), bytes.len()) };
-            context.data.queue.write(memory, bytes)
+            context.work.queue.write(memory, bytes)
         })?;
         let start = Instant::now();
         construct::execute(&mut context, kernel, &region)?;
@@ -197,7 +197,7 @@ fn compare(
         let mut replayed = vec![0; recorded.len()];
         // SAFETY: the input was written to the same piece.
         let memory = unsafe { DeviceMemory::at(moves.apply(piece.address), replayed.len()) };
-        context.data.queue.read(memory, &mut replayed)?;
+        context.work.queue.read(memory, &mut replayed)?;
         if *recorded != *replayed {
             let known = comparisons.pop_if(|(region, _)| *region == piece.region);
             let mut comparison = known.unwrap_or_default().1;

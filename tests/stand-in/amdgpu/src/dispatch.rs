@@ -36,6 +36,7 @@ impl Dispatch {
         dispatch.arguments = dispatch.read_arguments();
         dispatch.check_geometry();
         dispatch.check_hidden_arguments();
+        log::line(format_args!("queued {}", dispatch.kernel.name));
         dispatch
     }
 

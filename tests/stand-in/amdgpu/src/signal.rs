@@ -132,7 +132,7 @@ infallible_api! {
     fn hsa_signal_load_scacquire(handle: u64) -> i64 {
         engine::with(|engine| {
             let signal = engine.signal(handle);
-            signal.loads += 1;
+            signal.loads += u32::from(!stand_in::is_held());
             if signal.loads == POLLING_LOADS {
                 CHANGED.notify_all();
             }

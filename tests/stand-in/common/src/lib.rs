@@ -10,6 +10,7 @@
 //! | `STAND_IN_TWINS` | colon-separated images that give kernels their effect: see [`twin`] |
 //! | `STAND_IN_SPOIL` | `reduction`, `grid` or `environment`: kernels get a wrong one |
 //! | `STAND_IN_MAIN_DELAY` | milliseconds before a wait by the main thread runs any work |
+//! | `STAND_IN_HOLD` | a file; while it exists, only a wait runs work, and a poll does not |
 //! | `STAND_IN_MEMORY` | bytes of memory on each device (8 GiB) |
 
 pub mod calls;
@@ -22,6 +23,7 @@ pub mod queue;
 pub mod twin;
 pub mod virtual_memory;
 
+use std::path::PathBuf;
 use std::str::FromStr;
 use std::sync::LazyLock;
 use std::time::Instant;
@@ -37,4 +39,10 @@ pub fn setting<T: FromStr>(name: &str) -> Option<T> {
 pub fn clock() -> u64 {
     static START: LazyLock<Instant> = LazyLock::new(Instant::now);
     (1 << 55) + START.elapsed().as_nanos() as u64
+}
+
+/// Whether the file that `STAND_IN_HOLD` names exists. A poll then starts no work, and only a wait does.
+pub fn is_held() -> bool {
+    static FILE: LazyLock<Option<PathBuf>> = LazyLock::new(|| setting("HOLD"));
+    FILE.as_ref().is_some_and(|file| file.exists())
 }

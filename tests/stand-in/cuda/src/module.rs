@@ -254,6 +254,7 @@ api! {
         function.check(&launch)?;
         stream.context.has_launched.store(true, SeqCst);
         let strays = launch.arguments.as_chunks().0.iter().any(|&w| is_out_of_reach(usize::from_ne_bytes(w)));
+        log::line(format_args!("queued {}", function.name));
         let run = launch.submit();
         stream.push(move || {
             if function.module.unloaded.load(SeqCst) {

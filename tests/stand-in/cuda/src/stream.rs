@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, OnceLock};
 
+use stand_in::is_held;
 use stand_in::queue::{Mark, Queue};
 
 use crate::context::{self, Context};
@@ -91,7 +92,7 @@ api! {
     #[needs(started)]
     fn cuStreamQuery(stream: Handle) {
         let stream = STREAMS.get(stream)?;
-        if !stream.queue.mark().is_finished() && !stream.queried.swap(true, SeqCst) {
+        if !stream.queue.mark().is_finished() && (is_held() || !stream.queried.swap(true, SeqCst)) {
             return Err(NOT_READY);
         }
         stream.finish()?;

@@ -22,8 +22,8 @@ use crate::code::image::{self, Contents};
 use crate::code::jit;
 use crate::code::registry::Binary;
 use crate::device::gpu::{self, GpuImage};
+use crate::device::open::ThreadContext;
 use crate::device::rpc;
-use crate::mapping::DataEnvironment;
 use crate::memory::pool::Storage;
 use crate::observe::{self, Event};
 
@@ -86,16 +86,16 @@ impl Program {
     pub fn install(
         self: &Arc<Self>,
         device: &'static Device,
-        data: &mut DataEnvironment,
+        context: &mut ThreadContext,
     ) -> Result<()> {
-        sync::while_loading(|| self.try_install(device, data))
+        sync::while_loading(|| self.try_install(device, context))
             .with_context(|| format!("cannot load the program on {}", device.listing))
     }
 
     fn try_install(
         self: &Arc<Self>,
         device: &'static Device,
-        data: &mut DataEnvironment,
+        context: &mut ThreadContext,
     ) -> Result<()> {
         let again = |error: &anyhow::Error| anyhow!("{error:#}");
         let read = || Ok(self.image(device)?.map(|image| Mutex::new(Rank::Leaf, image)));
@@ -112,14 +112,14 @@ impl Program {
         if self.state.lock().stage == Stage::New {
             // Takes the loader's lock, so it runs under none of ours.
             loaded.module.start()?;
-            self.link_earlier_users(device, data)?;
+            self.link_earlier_users(device, context)?;
         }
-        if let Some(server) = self.connect_server(loaded, device, data)? {
+        if let Some(server) = self.connect_server(loaded, device, context)? {
             server.start()?;
         }
         let mut state = self.state.lock();
         if state.stage == Stage::New {
-            state.stage = match self.initialise(loaded, statics, &mut state, device, data) {
+            state.stage = match self.initialise(loaded, statics, &mut state, device, context) {
                 Ok(()) => Stage::Running,
                 Err(error) => Stage::Failed(format!("{error:#}")),
             };
@@ -134,17 +134,18 @@ impl Program {
         &self,
         loaded: &Loaded,
         device: &'static Device,
-        data: &mut DataEnvironment,
+        context: &mut ThreadContext,
     ) -> Result<Option<Arc<rpc::Server>>> {
         let mut state = self.state.lock();
         if state.stage == Stage::New && state.server.is_none() {
             let Device { listing, driver, facts, heap, .. } = device;
             let owner = rpc::Owner { name: listing, driver, facts, heap };
             let contents = self.binary.contents()?;
-            let server = rpc::Server::for_module(owner, &loaded.module, contents, &mut data.queue);
+            let server =
+                rpc::Server::for_module(owner, &loaded.module, contents, &mut context.work.queue);
             state.server = server?.map(Arc::new);
         }
-        state.server.iter().try_for_each(|server| server.connect(&mut data.queue))?;
+        state.server.iter().try_for_each(|server| server.connect(&mut context.work.queue))?;
         Ok(state.server.clone())
     }
 
@@ -218,21 +219,21 @@ impl Program {
     }
 
     /// Runs the device destructors, once. Nothing is installed after this.
-    pub fn finalise(&self, device: &Device, data: &mut DataEnvironment) -> Result<()> {
+    pub fn finalise(&self, device: &Device, context: &mut ThreadContext) -> Result<()> {
         let mut state = self.state.lock();
         let was_running = std::mem::replace(&mut state.stage, Stage::Ended) == Stage::Running;
         match self.loaded() {
             Some(loaded @ Loaded { gpu: Some(image), .. }) if was_running => {
                 rpc::serving(state.server.clone().as_deref(), || {
-                    image.stop(&mut gpu_context(loaded, &mut state, device, data))
+                    image.stop(&mut gpu_context(loaded, &mut state, device, context))
                 })
             }
             _ => Ok(()),
         }
     }
 
-    pub fn uninstall(&self, device: &Device, data: &mut DataEnvironment) -> Result<()> {
-        let finalised = self.finalise(device, data);
+    pub fn uninstall(&self, device: &Device, context: &mut ThreadContext) -> Result<()> {
+        let finalised = self.finalise(device, context);
         if self.loaded().is_some() {
             observe::note(device.listing.number, || Event::ImageUnloaded { id: self.id() });
         }
@@ -241,14 +242,14 @@ impl Program {
         device.duplicates.remove(self.id());
         // flang lists some variables twice, so one may be gone already.
         for host in state.mapped_globals.drain(..) {
-            if let Ok(address) = data.uninstall(host, Lifetime::Declared) {
+            if let Ok(address) = context.data.uninstall(host, Lifetime::Declared) {
                 observe::note(device.listing.number, || Event::Undeclared { device: address.0 });
             }
         }
         // Another library, or this one afresh, may get the same addresses.
         let Span { start, end } = self.binary.memory;
-        data.discard(Span { start: HostAddress(start), end: HostAddress(end) })?;
-        state.memory.drain(..).try_for_each(|storage| data.memory.release(storage))?;
+        context.data.discard(Span { start: HostAddress(start), end: HostAddress(end) })?;
+        state.memory.drain(..).try_for_each(|storage| context.data.memory.release(storage))?;
         finalised
     }
 }
@@ -257,7 +258,7 @@ fn gpu_context<'a>(
     loaded: &'a Loaded,
     state: &'a mut State,
     device: &'a Device,
-    data: &'a mut DataEnvironment,
+    context: &'a mut ThreadContext,
 ) -> gpu::Context<'a> {
     gpu::Context {
         driver: &device.driver,
@@ -265,8 +266,8 @@ fn gpu_context<'a>(
         facts: &device.facts,
         number: device.listing.number,
         devices: device.peers,
-        queue: &mut data.queue,
-        allocator: &mut data.memory,
+        queue: &mut context.work.queue,
+        allocator: &mut context.data.memory,
         memory: &mut state.memory,
     }
 }

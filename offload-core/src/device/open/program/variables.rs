@@ -14,8 +14,8 @@ use crate::base::span::Span;
 use crate::base::summary::Lifetime;
 use crate::code::image::{self, Entry, EntryKind};
 use crate::device::open::Device;
+use crate::device::open::ThreadContext;
 use crate::device::rpc;
-use crate::mapping::DataEnvironment;
 use crate::memory::transfer::DeviceLocation;
 use crate::observe::{self, Event};
 
@@ -27,7 +27,7 @@ impl Program {
         statics: &[(CString, Address)],
         state: &mut State,
         device: &Device,
-        data: &mut DataEnvironment,
+        context: &mut ThreadContext,
     ) -> Result<()> {
         let (mut indirect, mut variables) = (Vec::new(), Vec::new());
         for (name, host) in statics {
@@ -50,19 +50,19 @@ impl Program {
                         entry.size,
                         global.size()
                     );
-                    self.share_host_variable(entry, global, data)?;
+                    self.share_host_variable(entry, global, context)?;
                     variables.push((&entry.name, entry.address, global));
                     (entry.size, global)
                 }
                 EntryKind::Indirect => {
-                    let function = data.queue.read_pointer(global)?;
+                    let function = context.work.queue.read_pointer(global)?;
                     indirect.push([entry.address, function.0]);
                     // SAFETY: the function's code has a first byte, and is never a copy's target.
                     (1, unsafe { DeviceMemory::at(function.0, 1) })
                 }
                 // An object may point at any of its slots.
                 EntryKind::VirtualTable => {
-                    let table = data.queue.read_pointer(global)?.0;
+                    let table = context.work.queue.read_pointer(global)?.0;
                     let slots = (0..entry.size).step_by(size_of::<Address>());
                     indirect.extend(slots.map(|offset| [entry.address + offset, table + offset]));
                     continue;
@@ -72,7 +72,7 @@ impl Program {
             let name = unsafe { Name::new(entry.name.as_ptr()) };
             let host = Span::new(HostAddress(entry.address), size);
             // Two libraries may both define an inline variable. The first keeps it, as on the host.
-            if data.install(host, memory, Lifetime::Declared, name).is_ok() {
+            if context.data.install(host, memory, Lifetime::Declared, name).is_ok() {
                 state.mapped_globals.push(host.start);
                 if entry.kind == EntryKind::Variable {
                     observe::note(device.listing.number, || Event::Declared {
@@ -85,7 +85,7 @@ impl Program {
         }
         match &loaded.gpu {
             Some(image) => rpc::serving(state.server.clone().as_deref(), || {
-                image.start(&mut gpu_context(loaded, state, device, data), indirect)
+                image.start(&mut gpu_context(loaded, state, device, context), indirect)
             })?,
             None => {
                 sort::by_numbers(&mut indirect, |&pair| pair);
@@ -94,7 +94,7 @@ impl Program {
             }
         }
         let image = || self.image(device).ok().flatten().unwrap_or_default();
-        device.duplicates.add(self.id(), &variables, image, &mut data.queue)
+        device.duplicates.add(self.id(), &variables, image, &mut context.work.queue)
     }
 
     /// With unified memory the device reaches a variable through a pointer to the host's.
@@ -102,17 +102,17 @@ impl Program {
         &self,
         entry: &Entry,
         pointer: DeviceMemory,
-        data: &mut DataEnvironment,
+        context: &mut ThreadContext,
     ) -> Result<()> {
-        if !data.rules.unified || !entry.name.to_bytes().ends_with(b"_decl_tgt_ref_ptr") {
+        if !context.data.rules.unified || !entry.name.to_bytes().ends_with(b"_decl_tgt_ref_ptr") {
             return Ok(());
         }
         let copy = |_: &_| {
             // SAFETY: the entry describes a variable of the binary, which is open.
             let host =
                 unsafe { HostMemory::new(Span::new(HostAddress(entry.address), entry.size)) };
-            data.queue.upload(DeviceLocation::lone(pointer), host)?;
-            data.queue.finish()
+            context.work.queue.upload(DeviceLocation::lone(pointer), host)?;
+            context.work.queue.finish()
         };
         self.binary.while_open(copy).unwrap_or(Ok(()))
     }

@@ -1,0 +1,68 @@
+//! The pinned memory that one device's queues borrow for their copies. Thousands of queues may have
+//! work in flight, so each takes only as much as it needs.
+
+use anyhow::{Context, Result};
+use plugin_abi::{Address, MemoryKind, client};
+
+use super::ring::Ring;
+use crate::base::span::Span;
+use crate::base::sync::{Mutex, Rank};
+
+const SMALLEST_BLOCK: usize = 4 << 10;
+/// The unit in which memory is taken from the driver. It is never given back.
+const CHUNK: usize = 2 << 20;
+const SIZES: usize = size_index(CHUNK) + 1;
+
+pub struct PinnedStore {
+    pub(super) driver: client::Device,
+    /// By size, which doubles from one list to the next.
+    blocks: Mutex<[Vec<Address>; SIZES]>,
+    rings: Mutex<Vec<Ring>>,
+}
+
+const fn size_index(size: usize) -> usize {
+    size.div_ceil(SMALLEST_BLOCK).next_power_of_two().ilog2() as usize
+}
+
+impl PinnedStore {
+    pub fn new(driver: client::Device) -> &'static Self {
+        let blocks = Mutex::new(Rank::Leaf, Default::default());
+        Box::leak(Box::new(Self { driver, blocks, rings: Mutex::new(Rank::Leaf, Vec::new()) }))
+    }
+
+    /// A block of at least `size` bytes, which is at most a chunk.
+    pub(super) fn take_block(&self, size: usize) -> Result<Span> {
+        let wanted = size_index(size);
+        let free = {
+            let mut blocks = self.blocks.lock();
+            (wanted..SIZES).find_map(|index| Some((blocks[index].pop()?, index)))
+        };
+        let (start, index) = match free {
+            Some(free) => free,
+            None => {
+                let chunk = self.driver.allocate(MemoryKind::Host, CHUNK);
+                (chunk.context("cannot allocate pinned host memory")?, SIZES - 1)
+            }
+        };
+        // A larger block is halved until it fits.
+        let upper_half = |size| Span::new(start + size, size);
+        self.give_blocks((wanted..index).map(|smaller| upper_half(SMALLEST_BLOCK << smaller)));
+        Ok(Span::new(start, SMALLEST_BLOCK << wanted))
+    }
+
+    pub(super) fn give_blocks(&self, unused: impl Iterator<Item = Span>) {
+        let mut blocks = self.blocks.lock();
+        unused.for_each(|block| blocks[size_index(block.size())].push(block.start));
+    }
+
+    /// `None` if no more memory can be pinned.
+    pub(super) fn take_ring(&self) -> Result<Option<Ring>> {
+        let free = self.rings.lock().pop();
+        free.map_or_else(|| Ring::new(self.driver), |ring| Ok(Some(ring)))
+    }
+
+    /// Its last copies may still be under way.
+    pub(super) fn give_ring(&self, ring: Ring) {
+        self.rings.lock().push(ring);
+    }
+}

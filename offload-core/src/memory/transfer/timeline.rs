@@ -1,0 +1,67 @@
+//! Names for work that is on a queue, by which other threads order their own work after it.
+
+use anyhow::Result;
+use plugin_abi::client;
+
+use crate::base::sync::{AtomicU64, Once, Ordering};
+
+/// A queue, and how far it is known to have got.
+pub struct Timeline {
+    pub queue: client::Queue,
+    /// The position of the last ticket whose work is done.
+    done: AtomicU64,
+    /// Recorded for each ticket that is exact.
+    mark: Once<plugin_abi::Result<client::Event>>,
+}
+
+/// Stands for the work that a queue had been given at some moment.
+#[derive(Clone, Copy)]
+pub struct Ticket {
+    timeline: &'static Timeline,
+    /// It grows with each ticket. [`EXACT`] is its lowest bit.
+    position: u64,
+}
+
+/// Without it, following a ticket also waits for what its queue has been given since.
+const EXACT: u64 = 1;
+
+impl Timeline {
+    pub fn new(queue: client::Queue) -> &'static Self {
+        Box::leak(Box::new(Self { queue, done: AtomicU64::new(0), mark: Once::new() }))
+    }
+
+    /// The ticket after `last`, which is the queue's latest. It costs no call to the driver.
+    pub fn ticket(&'static self, last: Option<Ticket>) -> Ticket {
+        Ticket { timeline: self, position: (last.map_or(0, |last| last.position) | EXACT) + 1 }
+    }
+}
+
+impl Ticket {
+    /// Called before the queue is given anything more.
+    pub(super) fn made_exact(self, driver: &client::Device) -> Result<Self> {
+        let mark = self.timeline.mark.get_or_init(|| driver.create_event());
+        self.timeline.queue.record(mark.as_ref().map_err(Clone::clone)?)?;
+        Ok(Self { position: self.position | EXACT, ..self })
+    }
+
+    pub(super) fn is_done(self) -> bool {
+        self.timeline.done.load(Ordering::Acquire) >= self.position
+    }
+
+    /// Called by whoever has waited for the work, on any queue.
+    pub fn note_done(self) {
+        self.timeline.done.fetch_max(self.position, Ordering::Release);
+    }
+
+    pub(super) fn is_of(self, timeline: &Timeline) -> bool {
+        std::ptr::eq(self.timeline, timeline)
+    }
+
+    /// An event that comes after the work: the ticket's own, or else `spare`, which is recorded now.
+    pub(super) fn event(self, spare: &client::Event) -> Result<&client::Event> {
+        match self.timeline.mark.get() {
+            Some(Ok(mark)) if self.position & EXACT != 0 => Ok(mark),
+            _ => Ok(self.timeline.queue.record(spare).map(|()| spare)?),
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! Completes a construct on a device that queues its work.
+//!
+//! A construct is first *submitted*: it maps its data, and queues its copies and its kernel. It is then
+//! *completed*: its work is waited for, it exits from its mappings, and its memory is released. There
+//! are three ways from one to the other:
+//!
+//! - An ordinary construct waits.
+//! - A `nowait` construct is [deferred](super::deferred), and completed when its work is done.
+//! - A construct that [runs ahead](super::run_ahead) is completed at once, and its work stays queued.
+
+use anyhow::Result;
+
+use super::{announce, deferred, run_ahead};
+use crate::base::item::MapType;
+use crate::base::libomp::target_tasks::TargetTask;
+use crate::device::open::ThreadContext;
+use crate::observe::{self, Construct};
+
+/// The ways that are open to a construct.
+#[derive(Clone, Copy)]
+pub struct Ways {
+    task: Option<TargetTask>,
+    runs_ahead: bool,
+}
+
+/// Called before a construct is submitted.
+#[inline(never)]
+pub fn prepare(context: &mut ThreadContext, nowait: bool) -> Ways {
+    if context.list.has(MapType::RETURNED) {
+        run_ahead::stop();
+    }
+    let may_return = !observe::needs_completion();
+    let task = (nowait && may_return).then(TargetTask::take).flatten();
+    let runs_ahead = may_return && run_ahead::is_worth_trying(context, task, nowait);
+    context.work.is_asynchronous = runs_ahead || task.is_some();
+    Ways { task, runs_ahead }
+}
+
+/// Called with the result of submitting it.
+#[inline(never)]
+pub fn conclude(
+    context: &mut ThreadContext,
+    (kind, nowait): (Construct, bool),
+    ways: Ways,
+    submitted: Result<()>,
+) -> Result<()> {
+    context.work.is_asynchronous = false;
+    let kernel = context.launched.take();
+    let submitted = submitted.and_then(|()| {
+        run_ahead::watch_for_foreign_memory(context)?;
+        if ways.runs_ahead && context.work.queue.has_work() {
+            run_ahead::try_to(context, kernel.as_ref().map(|kernel| &kernel.id))?;
+        }
+        Ok(())
+    });
+    let complete = move |context: &mut ThreadContext, so_far: Result<()>| {
+        let waited = context.work.wait();
+        let mut result = so_far.and(waited);
+        if let Some(kernel) = kernel {
+            result = kernel.end(context, result);
+        }
+        let result = result.and_then(|()| exit(context));
+        let result = result.map_err(|error| run_ahead::explain(error, context));
+        if observe::is_active() {
+            announce::end(context, kind, nowait, result.is_ok());
+        }
+        result
+    };
+    if submitted.is_err() {
+        return complete(context, submitted);
+    }
+    // Another construct may be waiting for a Fortran region with gaps to end, on the last free helper.
+    let is_plain = !context.list.has(MapType::SECTION) && context.data.substitutes.is_empty();
+    let (task, location) = (ways.task.filter(|_| is_plain), context.list.location);
+    deferred::complete_when_done(context, task, Some(location), announce::moved, complete)
+}
+
+fn exit(ThreadContext { data, list, work, .. }: &mut ThreadContext) -> Result<()> {
+    if std::mem::take(&mut work.exits_later) {
+        data.exit_referenced(list, work)?;
+    }
+    work.release_spent(&mut data.memory)
+}

@@ -1,0 +1,69 @@
+//! Keeps the work of a `nowait` construct or an `_async` routine in flight while its thread goes on.
+//!
+//! The construct's record is taken out of the thread's context and left with the target task. libomp
+//! has a helper thread ask about it from time to time. The one that finds the work done puts the
+//! record into its own context, and completes the construct there.
+
+use anyhow::{Context, Result};
+
+use crate::base::libomp::target_tasks::{Pending, TargetTask};
+use crate::base::source::Location;
+use crate::device::open::{InFlight, Lease, ThreadContext};
+
+/// Runs `complete` when the context's work is done or has failed, which it learns by waiting. That is
+/// later and on any thread if the task can stay unfinished and the device has room, and otherwise now.
+pub fn complete_when_done(
+    context: &mut ThreadContext,
+    task: Option<TargetTask>,
+    location: Option<Location>,
+    announce: fn(&ThreadContext, Move),
+    complete: impl FnOnce(&mut ThreadContext, Result<()>) -> Result<()> + Send + 'static,
+) -> Result<()> {
+    let task = task.filter(|task| context.work.queue.has_work() && task.can_stay_unfinished());
+    let Some(task) = task else { return complete(context, Ok(())) };
+    let record = match context.work.queue.flush().and_then(|_| context.set_aside()) {
+        Ok(Some(record)) => record,
+        no_room => return complete(context, no_room.map(drop)),
+    };
+    let (device, token) = (context.device, std::ptr::from_ref(&*record).addr());
+    announce(context, Move::Away(token));
+    let mut unfinished = Some((record, complete));
+    let complete_if_done = Box::new(move || {
+        let mut context = Lease::on(device)?;
+        let mut polled = Ok(true);
+        let is_over = |(record, _): &mut (Box<InFlight>, _)| {
+            polled = record.work.queue.is_idle();
+            !matches!(polled, Ok(false))
+        };
+        let Some((record, complete)) = unfinished.take_if(is_over) else { return Ok(false) };
+        announce(&context, Move::Back(token));
+        context.take_up(record, |context| complete(context, polled.map(drop))).map(|()| true)
+    });
+    task.leave(Pending { location, complete_if_done });
+    Ok(())
+}
+
+/// A record leaves a thread, or comes to one. The number tells it from others.
+pub enum Move {
+    Away(usize),
+    Back(usize),
+}
+
+/// Completes a routine's work, and then runs `then`.
+pub fn finish_routine(
+    context: &mut ThreadContext,
+    task: Option<TargetTask>,
+    routine: &'static str,
+    then: impl FnOnce() -> Result<()> + Send + 'static,
+) -> Result<()> {
+    complete_when_done(
+        context,
+        task,
+        None,
+        |_, _| {},
+        move |context, so_far| {
+            context.work.wait().and(so_far).context(routine)?;
+            then()
+        },
+    )
+}

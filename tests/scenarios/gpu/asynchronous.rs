@@ -1,0 +1,98 @@
+//! `nowait` work that stays in flight, and constructs that run ahead of the device.
+
+use anyhow::{Context, Result};
+use offload_tests::Run;
+use offload_tests::stand_in::{Log, StandIn};
+
+use crate::on_stand_in;
+
+const FLAGS: &[&str] = &["-fopenmp-version=51"];
+
+fn is_cuda(stand_in: &StandIn) -> bool {
+    stand_in.vendor.backend == "cuda"
+}
+
+fn passes(run: Run) -> Result<Log> {
+    let (outcome, log) = Log::of(run)?;
+    outcome.succeeds_quietly().map(|_| log)
+}
+
+fn in_flight(stand_in: &StandIn, case: &str, count: u32) -> Result<Log> {
+    let program = stand_in.build("tests/scenarios/gpu/in_flight.c", FLAGS)?;
+    let runtime = stand_in.runtime()?;
+    let run = stand_in.run(&runtime, &program).args([case, &count.to_string()]);
+    passes(run.env("STAND_IN_HOLD", "held"))
+}
+
+fn ahead(stand_in: &StandIn, case: &str, finish: impl FnOnce(Run) -> Result<Log>) -> Result<Log> {
+    let program = stand_in.build("tests/scenarios/gpu/run_ahead.c", FLAGS)?;
+    let runtime = stand_in.runtime()?;
+    finish(stand_in.run(&runtime, &program).args(case.split(' ')).env("OFFLOAD_RUN_AHEAD", "1"))
+}
+
+#[test]
+fn independent_nowait_regions_are_all_in_flight_at_once() -> Result<()> {
+    on_stand_in(|stand_in| {
+        // The AMD stand-in's search for work grows with the square of what is queued.
+        for count in [64, if is_cuda(stand_in) { 2000 } else { 200 }] {
+            let log = in_flight(stand_in, "regions", count)?;
+            assert_eq!(log.lines("launch").len(), count as usize + 1);
+        }
+        Ok(())
+    })
+}
+
+#[test]
+fn waiting_for_nowait_regions_leaves_the_processors_free() -> Result<()> {
+    on_stand_in(|stand_in| {
+        [4, 64].into_iter().try_for_each(|count| in_flight(stand_in, "waiting", count).map(drop))
+    })
+}
+
+#[test]
+fn nowait_copies_are_all_in_flight_at_once() -> Result<()> {
+    on_stand_in(|stand_in| {
+        let kinds = ["enter", "update", "routine", "exit"];
+        kinds.into_iter().try_for_each(|kind| in_flight(stand_in, kind, 64).map(drop))
+    })
+}
+
+#[test]
+fn a_time_loop_that_runs_ahead_waits_only_for_its_results() -> Result<()> {
+    on_stand_in(|stand_in| {
+        let log = ahead(stand_in, "time_loop", passes)?;
+        assert_eq!(log.lines("launch").len(), 1010);
+        let waits = ["cuStreamSynchronize", "cuEventSynchronize", "hsa_signal_wait_scacquire"];
+        let waits: usize = waits.iter().map(|wait| log.count_calls(wait)).sum();
+        assert!((10..=15).contains(&waits), "{waits} waits");
+        Ok(())
+    })
+}
+
+#[test]
+fn run_ahead_waits_exactly_when_the_program_could_tell() -> Result<()> {
+    on_stand_in(|stand_in| {
+        let holds = "allocated on_other_device pinned shared locked mapped_pointer device_pointer \
+                     device_address interop";
+        let cases =
+            ["chain", "depth", "sources", "copies_back", "threads", "forks"].map(String::from);
+        let holds = holds.split(' ').map(|way| format!("holds {way}"));
+        let foreign = ["argument", "private", "mapped"].map(|way| format!("foreign {way}"));
+        (cases.into_iter().chain(holds).chain(foreign))
+            .try_for_each(|case| ahead(stand_in, &case, passes).map(drop).context(case))
+    })
+}
+
+#[test]
+fn a_late_fault_lists_the_kernels_that_may_have_caused_it() -> Result<()> {
+    on_stand_in(|stand_in| {
+        for case in ["fault", "fault at-exit"] {
+            ahead(stand_in, case, |run| {
+                let (outcome, log) = Log::of(run.env("STAND_IN_FAULT", "faulty"))?;
+                outcome.aborts()?.stderr_has("_step_l")?.stderr_has("_faulty_l")?;
+                outcome.stderr_has("run the program again without run-ahead").map(|_| log)
+            })?;
+        }
+        Ok(())
+    })
+}
