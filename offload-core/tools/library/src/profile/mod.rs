@@ -226,7 +226,7 @@ impl Profiler {
             let start = self.now();
             fingerprint.complete(host);
             let spent = self.now() - start;
-            self.with_profile(|profile| profile.waste.hashing_time += spent);
+            self.with_profile(|profile| profile.waste.count_hashing(host.size, spent));
             if call.part.end == 0 {
                 call.profiler_time += spent;
             }

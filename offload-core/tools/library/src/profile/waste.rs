@@ -16,9 +16,10 @@ use super::totals::NameId;
 
 /// How many buffers are remembered. A loop over more looks as if it never repeats.
 const MAX_BUFFERS: usize = 50_000;
-/// Reading whole buffers may take one part in this many of the run, after a small allowance.
+/// Reading whole buffers may take one part in this many of the run, after this many bytes. An
+/// allowance of time would make a short run's advice depend on the machine's load.
 const HASHING_SHARE: Nanoseconds = 250;
-const HASHING_ALLOWANCE: Nanoseconds = 1_000_000;
+const HASHING_ALLOWANCE: usize = 32 << 20;
 /// Mapping the same buffer at the same line this often is taken for a loop.
 const LOOP_MAPPINGS: u32 = 3;
 /// A flag or a sum may well keep its value once, and its one transfer costs next to nothing.
@@ -124,7 +125,8 @@ pub struct Waste {
     moved: FxHashSet<(SiteItem, bool)>,
     /// The list items that a construct has sent without mapping them.
     pub forced: FxHashSet<SiteItem>,
-    pub hashing_time: Nanoseconds,
+    hashed_bytes: usize,
+    hashing_time: Nanoseconds,
     /// All uploads are counted, because one to a part of a buffer is not in the history of the
     /// whole.
     uploads: u64,
@@ -139,7 +141,8 @@ impl Waste {
         fingerprint: &Fingerprint,
         now: Nanoseconds,
     ) -> bool {
-        let affordable = self.hashing_time < HASHING_ALLOWANCE + now / HASHING_SHARE;
+        let affordable =
+            self.hashed_bytes < HASHING_ALLOWANCE || self.hashing_time < now / HASHING_SHARE;
         match self.buffers.get(&(device, operation.host)) {
             Some(History { whole_reads_due: 1.., .. }) => true,
             Some(History { last: Some((last, _)), repeats, samples_mislead, .. }) => {
@@ -149,6 +152,11 @@ impl Waste {
             }
             _ => affordable,
         }
+    }
+
+    pub fn count_hashing(&mut self, bytes: usize, time: Nanoseconds) {
+        self.hashed_bytes = self.hashed_bytes.saturating_add(bytes);
+        self.hashing_time += time;
     }
 
     /// Whether the transfers that were wasted in this way have at other times carried a change.
