@@ -11,7 +11,7 @@ pub static OBSERVER: Observer = Observer {
     start: || OBSERVER.listen(CONFIG.dump_entries_of.is_some()),
     handle,
     awaits_copies: false,
-    needs_completion: || false,
+    needs_completion: |_| false,
 };
 
 fn handle(device: usize, _phase: Phase, event: &Event) {

@@ -131,11 +131,9 @@ pub enum Event<'a> {
     },
     /// The thread leaves its construct unfinished. That goes on after `Resumed`, on any thread.
     Suspended {
-        #[expect(dead_code, reason = "no observer follows a suspended construct yet")]
         token: usize,
     },
     Resumed {
-        #[expect(dead_code, reason = "no observer follows a suspended construct yet")]
         token: usize,
     },
     /// Follows a construct, if [`super::wants_tables`].

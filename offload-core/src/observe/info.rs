@@ -21,7 +21,7 @@ const COPIES: u32 = 0x20;
 const UNMAPPED: u32 = 0x40;
 
 pub static OBSERVER: Observer =
-    Observer { start, handle, awaits_copies: false, needs_completion: || false };
+    Observer { start, handle, awaits_copies: false, needs_completion: |_| false };
 
 static LEVEL: AtomicU32 = AtomicU32::new(0);
 

@@ -36,7 +36,7 @@ pub struct Observer {
     pub awaits_copies: bool,
     /// A construct is to be complete at its `End`, and not suspended before that. This keeps `nowait`
     /// constructs on their threads, and turns run-ahead off.
-    pub needs_completion: fn() -> bool,
+    pub needs_completion: fn(nowait: bool) -> bool,
 }
 
 impl Observer {
@@ -86,8 +86,8 @@ pub fn wants_tables() -> bool {
     is_active() && info::wants_tables()
 }
 
-pub fn needs_completion() -> bool {
-    listeners().any(|observer| (observer.needs_completion)())
+pub fn needs_completion(nowait: bool) -> bool {
+    listeners().any(|observer| (observer.needs_completion)(nowait))
 }
 
 /// Reports something that has no duration.

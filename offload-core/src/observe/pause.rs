@@ -11,7 +11,7 @@ use crate::base::config::CONFIG;
 use crate::base::sync;
 
 pub static OBSERVER: Observer =
-    Observer { start, handle, awaits_copies: false, needs_completion: || true };
+    Observer { start, handle, awaits_copies: false, needs_completion: |_| true };
 
 /// The process that records, or zero. A child of `fork` inherits the state without its threads.
 static RECORDER: AtomicU32 = AtomicU32::new(0);

@@ -29,7 +29,7 @@ pub fn prepare(context: &mut ThreadContext, nowait: bool) -> Ways {
     if context.list.has(MapType::RETURNED) {
         run_ahead::stop();
     }
-    let may_return = !observe::needs_completion();
+    let may_return = !observe::needs_completion(nowait);
     let task = (nowait && may_return).then(TargetTask::take).flatten();
     let runs_ahead = may_return && run_ahead::is_worth_trying(context, task, nowait);
     context.work.is_asynchronous = runs_ahead || task.is_some();

@@ -4,6 +4,7 @@
 // RUN: emi
 // RUN: everything
 // RUN: null-device
+// RUN: OFFLOAD_RUN_AHEAD=1 everything
 #include <omp-tools.h>
 
 #include "check.h"

@@ -1,7 +1,7 @@
 //! Times from the device's own clock, which on a stand-in is far from the host's.
 
 use anyhow::{Context, Result};
-use offload_tests::stand_in::{Log, StandIn};
+use offload_tests::stand_in::{GpuProgram, Log, StandIn};
 use offload_tests::{Outcome, Run};
 use offload_toolchain::workspace;
 use serde_json::Value;
@@ -15,16 +15,24 @@ const SOURCE: &str = "tests/scenarios/gpu/times.c";
 struct Span {
     category: String,
     name: String,
+    track: u64,
     start: f64,
     end: f64,
 }
 
-fn profile(
+type Profile = (Outcome, Log, Vec<Span>);
+
+fn profile(stand_in: &StandIn, change: impl FnOnce(Run) -> Run) -> Result<Profile> {
+    profile_of(stand_in, stand_in.build(SOURCE, &["-g"])?, change)
+}
+
+fn profile_of(
     stand_in: &StandIn,
+    program: GpuProgram,
     change: impl FnOnce(Run) -> Run,
-) -> Result<(Outcome, Log, Vec<Span>)> {
+) -> Result<Profile> {
     let (runtime, folder) = (stand_in.runtime()?, workspace::scratch()?);
-    let (program, file) = (stand_in.build(SOURCE, &["-g"])?, folder.path().join("trace.json"));
+    let file = folder.path().join("trace.json");
     let run = runtime.offload("profile")?.library_path(stand_in.folder()).arg("-o").arg(&file);
     let run = run.envs(program.twin.map(|twin| ("STAND_IN_TWINS", twin)));
     let (outcome, log) = Log::of(change(run.arg("--").arg(program.executable)))?;
@@ -33,7 +41,13 @@ fn profile(
     let span = |event: &Value| {
         let (start, length) = (event["ts"].as_f64()?, event["dur"].as_f64()?);
         let [category, name] = ["cat", "name"].map(|key| event[key].as_str().map(String::from));
-        Some(Span { category: category?, name: name?, start, end: start + length })
+        Some(Span {
+            category: category?,
+            name: name?,
+            track: event["tid"].as_u64()?,
+            start,
+            end: start + length,
+        })
     };
     let events = trace["traceEvents"].as_array().context("events")?;
     let mut spans: Vec<_> = events.iter().filter_map(span).collect();
@@ -62,31 +76,60 @@ fn the_timeline_shows_each_transfer_when_the_device_made_it() -> Result<()> {
     })
 }
 
-#[test]
-fn a_loop_on_resident_data_is_told_of_run_ahead_and_timing_adds_no_wait() -> Result<()> {
-    on_stand_in(|stand_in| {
-        let (outcome, profiled, spans) = profile(stand_in, |run| run)?;
-        outcome.stderr_has("Estimate: run-ahead would save")?.stderr_has("121 of 123 waits")?;
-        assert_eq!(spans.iter().filter(|span| span.category == "kernel").count(), 121);
+fn kernels(spans: &[Span]) -> usize {
+    spans.iter().filter(|span| span.category == "kernel").count()
+}
 
+fn count_calls(log: &Log, words: &[&str]) -> usize {
+    log.lines("call").iter().filter(|call| words.iter().any(|word| call.contains(word))).count()
+}
+
+#[test]
+fn timing_adds_no_wait_and_a_loop_is_told_of_run_ahead_unless_that_is_on() -> Result<()> {
+    on_stand_in(|stand_in| {
         let (runtime, program) = (stand_in.runtime()?, stand_in.build(SOURCE, &["-g"])?);
-        let (outcome, plain) = Log::of(stand_in.run(&runtime, &program))?;
-        outcome.succeeds_quietly()?;
-        let (outcome, traced) = Log::of(stand_in.run(&runtime, &program).env("TRACE", "1"))?;
-        outcome.succeeds_quietly()?;
-        let count = |log: &Log, words: &[&str]| {
-            let calls = log.lines("call").into_iter();
-            calls.filter(|call| words.iter().any(|word| call.contains(word))).count()
-        };
-        let waits_and_copies = |log| {
-            [count(log, &["Synchronize", "signal_wait"]), count(log, &["Memcpy", "memory_async"])]
-        };
-        let timings = |log| count(log, &["ElapsedTime", "profiling"]);
-        assert_eq!(timings(&plain), 0);
-        for log in [&profiled, &traced] {
-            assert!(timings(log) > 121);
-            assert_eq!(waits_and_copies(log), waits_and_copies(&plain));
+        for runs_ahead in ["0", "1"] {
+            let set = |run: Run| run.env("OFFLOAD_RUN_AHEAD", runs_ahead);
+            let (outcome, profiled, spans) = profile(stand_in, set)?;
+            match runs_ahead {
+                "0" => {
+                    outcome.stderr_has("run-ahead would save")?.stderr_has("121 of 123 waits")?
+                }
+                _ => outcome.stderr_lacks("run-ahead")?,
+            };
+            assert_eq!(kernels(&spans), 121);
+
+            let (outcome, plain) = Log::of(set(stand_in.run(&runtime, &program)))?;
+            outcome.succeeds_quietly()?;
+            let (outcome, traced) =
+                Log::of(set(stand_in.run(&runtime, &program)).env("TRACE", "1"))?;
+            outcome.succeeds_quietly()?;
+            let waits = |log| count_calls(log, &["Synchronize", "signal_wait"]);
+            let copies = |log| count_calls(log, &["Memcpy", "memory_async"]);
+            let timings = |log| count_calls(log, &["ElapsedTime", "profiling"]);
+            assert_eq!(timings(&plain), 0);
+            for log in [&profiled, &traced] {
+                assert!(timings(log) > 121);
+                assert_eq!([waits(log), copies(log)], [waits(&plain), copies(&plain)]);
+            }
         }
+        Ok(())
+    })
+}
+
+#[test]
+fn profiled_nowait_regions_stay_in_flight_and_share_no_track() -> Result<()> {
+    on_stand_in(|stand_in| {
+        let program =
+            stand_in.build("tests/scenarios/gpu/in_flight.c", &["-fopenmp-version=51"])?;
+        let (_, _, mut spans) = profile_of(stand_in, program, |run| {
+            run.args(["regions", "40"]).env("STAND_IN_HOLD", "held")
+        })?;
+        assert_eq!(kernels(&spans), 41);
+        assert_eq!(spans.iter().filter(|span| span.category == "to host").count(), 41);
+        spans.sort_by_key(|span| span.track);
+        let apart = |one: &Span, next: &Span| one.track < next.track || one.end <= next.start + 1.;
+        assert!(spans.is_sorted_by(apart), "{spans:?}");
         Ok(())
     })
 }

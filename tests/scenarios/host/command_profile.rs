@@ -131,6 +131,7 @@ fn a_cpu_device_estimates_pcie_and_run_ahead() -> Result<()> {
     assert_eq!(estimate, 30 * (ARRAY_BYTES / 25 + 5000));
     outcome.stderr_has("Estimate: over PCIe the copies would take about 779.1µs")?;
     outcome.stderr_lacks("run-ahead")?;
+    profile("asks-address")?.0.succeeds()?.stderr_lacks("run-ahead")?;
     let (outcome, _) = profile("attaches")?;
     outcome.stderr_has("on a GPU, run-ahead would save about 1.0ms")?;
     outcome.stderr_has("201 of 202 waits").map(drop)

@@ -251,6 +251,21 @@ pub fn collect_all() {
     collect(None);
 }
 
+/// Waits for all the work that is being timed. An event does that without disturbing its queue's user.
+pub fn wait_for_all() {
+    let ours = |backlog: &&Backlog| backlog.process == sync::process();
+    let queues: Vec<_> =
+        TIMINGS.lock().backlogs.iter().filter(ours).map(|it| (it.driver, it.queue)).collect();
+    for (driver, queue) in queues {
+        let Ok(previous) = driver.bind_thread() else { continue };
+        // The construct that next waits for this work reports any failure.
+        let _ = driver
+            .create_event()
+            .and_then(|event| queue.record(&event).and_then(|()| event.wait()));
+        let _ = driver.unbind_thread(previous);
+    }
+}
+
 #[cold]
 fn collect(only: Option<&client::Queue>) {
     let mut finished = Vec::new();

@@ -20,7 +20,7 @@ use super::{Change, Event, Observer, Phase};
 use crate::base::sync::{AtomicU64, Ordering};
 
 pub static OBSERVER: Observer =
-    Observer { start: tool::connect, handle, awaits_copies: true, needs_completion: || true };
+    Observer { start: tool::connect, handle, awaits_copies: true, needs_completion };
 
 /// Where the program called the runtime, for [`on_behalf_of`]. Zero without a tool.
 pub fn caller() -> Address {
@@ -30,6 +30,13 @@ pub fn caller() -> Address {
 /// Whether the tool is collecting records of this device's work.
 pub fn is_tracing(device: usize) -> bool {
     Trace::of(device as c_int).is_some_and(Trace::is_recording)
+}
+
+/// Without a trace, only a callback's time tells when work was done. And tools keep a stack for each
+/// thread, so the target callback must come on the same one at both ends of a construct.
+fn needs_completion(nowait: bool) -> bool {
+    let has_callback = |tool: &tool::Tool| tool.target_emi().is_some() || tool.target().is_some();
+    !Trace::any_is_recording() || nowait && TOOL.get().is_some_and(has_callback)
 }
 
 fn handle(device: usize, phase: Phase, event: &Event) {
@@ -56,6 +63,8 @@ fn handle(device: usize, phase: Phase, event: &Event) {
                 record.await_times(id);
             }
         }
+        (&Event::Suspended { token }, Some(region)) => region::suspend(region, token),
+        (&Event::Resumed { token }, _) => region::resume(token),
         (&Event::Timed { id, interval }, _) => trace::add_times(id, interval),
         (Event::AfterFork { is_child: true }, _) => {
             Trace::all().into_iter().for_each(Trace::forget_records);

@@ -1,7 +1,7 @@
 //! The callbacks for a construct as a whole: target, map and submit.
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::ffi::{c_int, c_uint};
 use std::mem::ManuallyDrop;
 use std::rc::Rc;
@@ -15,6 +15,7 @@ use super::{caller, endpoint, new_id};
 use crate::base::item::{Item, ItemList, MapType};
 use crate::base::libomp;
 use crate::base::summary::Summary;
+use crate::base::sync::{Mutex, Rank};
 use crate::observe::{Construct, Phase};
 
 /// A construct that this thread is running.
@@ -73,6 +74,31 @@ pub fn end(tool: &Tool, device: c_int, nowait: bool, list: &ItemList) {
     }
     region.report(tool, Phase::End, device, nowait);
     CURRENT.with(|current| current.replace(region.outer.clone()));
+}
+
+/// A construct whose work is in flight, with its token.
+struct Suspended(usize, Region);
+
+// SAFETY: it has no outer region, and its tasks stay alive until it has ended.
+unsafe impl Send for Suspended {}
+
+static SUSPENDED: Mutex<VecDeque<Suspended>> = Mutex::new(Rank::Leaf, VecDeque::new());
+
+pub fn suspend(region: Rc<Region>, token: usize) {
+    CURRENT.with(|current| current.replace(region.outer.clone()));
+    if let Some(region) = Rc::into_inner(region) {
+        SUSPENDED.lock().push_back(Suspended(token, Region { outer: None, ..region }));
+    }
+}
+
+pub fn resume(token: usize) {
+    let mut all = SUSPENDED.lock();
+    // They mostly end in the order in which they began.
+    let found = all.iter().position(|one| one.0 == token).and_then(|index| all.remove(index));
+    if let Some(Suspended(_, region)) = found {
+        let region = Rc::new(Region { outer: current(), ..region });
+        CURRENT.with(|current| current.replace(Some(region)));
+    }
 }
 
 impl Region {

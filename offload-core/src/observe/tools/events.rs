@@ -21,7 +21,14 @@ pub fn forward(device: usize, phase: Phase, event: &Event) {
     match *event {
         Event::Construct { kind, nowait, list } => {
             let location = tools::Location(list.location.address());
-            send(&tools::Event::Construct { directive: directive(kind), nowait, location })
+            send(&tools::Event::Construct { directive: directive(kind), nowait, location });
+            if phase == tools::Phase::Begin && list.has(MapType::RETURNED) {
+                (library.tools.observe)(
+                    device,
+                    tools::Phase::Instant,
+                    &tools::Event::DeviceAddressAsked,
+                );
+            }
         }
         Event::Allocate { host, device } => {
             send(&tools::Event::Allocate { host: span(host), device })
@@ -44,6 +51,8 @@ pub fn forward(device: usize, phase: Phase, event: &Event) {
             name: identity.name.as_rstr(),
             is_immediate: facts.immediate,
         }),
+        Event::Suspended { token } => send(&tools::Event::Suspended { token }),
+        Event::Resumed { token } => send(&tools::Event::Resumed { token }),
         Event::Queued { id } if library.needs.device_times => send(&tools::Event::Queued { id }),
         Event::Timed { id, interval } if library.needs.device_times => {
             send(&tools::Event::Timed { id, interval: interval.into() })

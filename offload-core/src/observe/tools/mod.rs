@@ -21,7 +21,7 @@ pub static OBSERVER: Observer = Observer {
     start: || OBSERVER.listen(load().is_some()),
     handle: events::forward,
     awaits_copies: false,
-    needs_completion: || true,
+    needs_completion: |_| needs().synchronous_copies,
 };
 
 struct Library {

@@ -82,6 +82,7 @@ pub struct Needs {
     /// Each mapping gets an allocation of its own from the plugin, and none is kept for reuse.
     pub separate_allocations: bool,
     /// Each copy is made by the thread that asked for it, and is complete at its [`Phase::End`].
+    /// So is each construct: none is suspended, and none runs ahead.
     pub synchronous_copies: bool,
     /// [`Event::Entered`] and [`Event::Released`] are sent, which takes time for each list item.
     pub mapping_details: bool,
@@ -177,7 +178,7 @@ pub enum Event<'a> {
     CopyFromPeer,
     /// `omp_target_memset`.
     Fill(Span),
-    /// It ends when the kernel has.
+    /// It ends when the kernel has, unless its construct does not wait.
     Launch {
         kernel: RStr<'a>,
     },
@@ -187,6 +188,16 @@ pub enum Event<'a> {
         name: RStr<'a>,
         /// It works in the host's memory, and has no queues.
         is_immediate: bool,
+    },
+    /// The construct that has just begun has `use_device_ptr` or `use_device_addr`.
+    DeviceAddressAsked,
+    /// The thread leaves a `nowait` construct whose work is in flight. The rest of its events follow
+    /// `Resumed`, on any thread.
+    Suspended {
+        token: usize,
+    },
+    Resumed {
+        token: usize,
     },
     /// The copy, fill or launch that this thread has begun is on a queue.
     Queued {

@@ -120,7 +120,11 @@ int main(int argc, char **argv) {
     wastes_nothing();
   if (is_case(argc, argv, "settles"))
     settles();
-  if (is_case(argc, argv, "attaches"))
+  if (is_case(argc, argv, "asks-address")) {
+#pragma omp target data map(out) use_device_addr(out)
+    {}
+  }
+  if (is_case(argc, argv, "attaches") || is_case(argc, argv, "asks-address"))
     attaches();
   if (is_case(argc, argv, "forces"))
     forces();

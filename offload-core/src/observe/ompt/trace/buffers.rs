@@ -65,6 +65,10 @@ impl Trace {
         ANY_STARTED.load(Relaxed).then(find)?
     }
 
+    pub fn any_is_recording() -> bool {
+        ANY_STARTED.load(Relaxed) && Self::all().into_iter().any(Self::is_recording)
+    }
+
     pub fn is_recording(&self) -> bool {
         Subject::ALL.into_iter().any(|subject| self.kind_for(subject).is_some())
     }

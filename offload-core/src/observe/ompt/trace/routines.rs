@@ -12,6 +12,7 @@ use plugin_abi::Address;
 use super::buffers::{Complete, Request};
 use super::{Record, Subject, Trace};
 use crate::base::libomp;
+use crate::memory::backlog::RUNS_AHEAD;
 use crate::memory::transfer::timing;
 
 pub const DOCUMENTATION: &CStr = c"Records of target, target_data_op and target_submit events, \
@@ -108,14 +109,22 @@ extern "C" fn pause_trace(device: Device, begin: c_int) -> c_int {
     traces(device).fold(false, |any, trace| trace.pause(begin != 0) | any).into()
 }
 
-extern "C" fn flush_trace(device: Device) -> c_int {
+fn collect_times() {
+    // A tool expects the records of every construct that has returned.
+    if *RUNS_AHEAD {
+        timing::wait_for_all();
+    }
     timing::collect_all();
+}
+
+extern "C" fn flush_trace(device: Device) -> c_int {
+    collect_times();
     traces(device).for_each(Trace::flush);
     1
 }
 
 extern "C" fn stop_trace(device: Device) -> c_int {
-    timing::collect_all();
+    collect_times();
     traces(device).for_each(Trace::stop);
     1
 }

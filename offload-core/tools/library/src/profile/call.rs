@@ -122,7 +122,7 @@ pub struct Call {
     awaited: Vec<(u64, Option<usize>)>,
     /// Its kernel's name, which is empty if it has none.
     pub kernel: String,
-    /// By the device's clock, or failing that from the launch's beginning to its end.
+    /// By the device's clock, or failing that from its launch to the end of the call.
     pub kernel_interval: Interval,
     pub is_in_kernel: bool,
     pub allocations: u64,
@@ -226,7 +226,10 @@ impl Call {
             let Some(interval) = times.remove(&id) else { return false };
             match transfer {
                 Some(index) => self.operations[index].interval = interval,
-                None => self.kernel_interval = interval.unwrap_or(self.kernel_interval),
+                None => {
+                    self.kernel_interval =
+                        interval.unwrap_or(Interval { end: self.part.end, ..self.kernel_interval })
+                }
             }
             self.awaited.pop();
         }

@@ -38,8 +38,8 @@ pub fn over_pcie(call: &Call) -> Nanoseconds {
 pub struct RunAheadModel {
     /// It is on already, or unified memory would make every construct wait.
     pub is_pointless: bool,
-    /// While the program holds device addresses, every construct waits.
-    allocations: u64,
+    /// Run-ahead ends for good when the program is given one.
+    pub has_device_address: bool,
     totals: RunAhead,
     threads: FxHashMap<i32, Replay>,
 }
@@ -57,14 +57,10 @@ struct Replay {
 impl RunAheadModel {
     /// `work` is when the device worked on the call.
     pub fn add(&mut self, call: &Call, work: Option<Interval>) {
-        match call.kind {
-            CallKind::Allocate => self.allocations += 1,
-            CallKind::Free => self.allocations = self.allocations.saturating_sub(1),
-            _ => {}
-        }
+        self.has_device_address |= call.kind == CallKind::Allocate;
         let Some(work) = work.filter(|_| !call.is_nowait) else { return };
         let runs_ahead = matches!(call.kind, CallKind::Construct(_))
-            && self.allocations == 0
+            && !self.has_device_address
             && !call.operations.iter().any(|operation| operation.is_copy(Direction::ToHost));
         self.totals.waits += 1;
         self.totals.needless_waits += u64::from(runs_ahead);

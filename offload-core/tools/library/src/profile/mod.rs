@@ -30,7 +30,7 @@ use once_cell::race::OnceBox;
 use plugin_abi::Direction;
 use plugin_abi::extension::Interval;
 
-use self::call::{Action, Call, Operation};
+use self::call::{Action, Call, Operation, Part};
 use self::fingerprint::Fingerprint;
 use self::totals::Profile;
 use crate::runtime;
@@ -95,6 +95,15 @@ pub fn observe(device: usize, phase: Phase, event: &Event) {
                 profile.queued_devices.extend((!is_immediate).then_some(device));
                 profile.run_ahead.is_pointless |= is_pointless;
             });
+        }
+        (_, Event::DeviceAddressAsked) => {
+            profiler.with_profile(|profile| profile.run_ahead.has_device_address = true);
+        }
+        (_, &Event::Suspended { token }) => {
+            call::with_current(|current| profiler.suspend(current, token));
+        }
+        (_, &Event::Resumed { token }) => {
+            call::with_current(|current| profiler.resume(current, token));
         }
         (_, &Event::Queued { id }) => {
             call::with_current(|call| call.iter_mut().for_each(|call| call.await_time(id)));
@@ -208,6 +217,22 @@ impl Profiler {
             }
         }
         self.with_profile(|profile| profile.add(call));
+    }
+
+    fn suspend(&'static self, current: &mut Option<Box<Call>>, token: usize) {
+        let Some(mut call) = current.take() else { return };
+        *current = call.outer.take();
+        call.earlier_parts.push(Part { end: self.now(), ..call.part });
+        self.with_profile(|profile| profile.suspended.insert(token, call));
+    }
+
+    fn resume(&'static self, current: &mut Option<Box<Call>>, token: usize) {
+        let find = |profile: &mut Profile| {
+            Some((profile.suspended.remove(&token)?, profile.timeline.this_thread()))
+        };
+        let Some((mut call, thread)) = self.with_profile(find) else { return };
+        (call.outer, call.part) = (current.take(), Part { thread, start: self.now(), end: 0 });
+        *current = Some(call);
     }
 
     /// Takes the fingerprint of the host's side of a copy. Reading a large buffer takes long, so

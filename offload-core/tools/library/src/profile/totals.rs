@@ -60,6 +60,8 @@ pub struct Profile {
     pub run_ahead: RunAheadModel,
     /// The devices that are not immediate.
     pub queued_devices: Vec<usize>,
+    /// The constructs whose work is in flight, by token.
+    pub suspended: FxHashMap<usize, Box<Call>>,
     /// The calls that have ended but are not yet counted, and the times that they have yet to take.
     ended: VecDeque<Box<Call>>,
     times: FxHashMap<u64, Option<Interval>>,
@@ -91,6 +93,7 @@ impl Profile {
             waste: Waste::default(),
             run_ahead: RunAheadModel::default(),
             queued_devices: Vec::new(),
+            suspended: FxHashMap::default(),
             ended: VecDeque::new(),
             times: FxHashMap::default(),
             order: Vec::new(),
