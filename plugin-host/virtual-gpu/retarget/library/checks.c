@@ -1,9 +1,10 @@
 // For a checked image: its calls of the sanitizer. `sanitizer/src/interface.rs` describes each.
 
 struct site { u64 code; };
+typedef void *touch_hook(struct site *, void *, u64, void *);
 
 __attribute__((visibility("protected"))) struct {
-  void *(*touch)(struct site *, void *, u64, void *);
+  touch_hook *touch, *read, *write;
   void (*call)(struct site *, void *), (*arrive)(struct site *), (*fence)(bool), (*lock)(void *, bool);
   void *(*allocate)(u64, u64), (*free)(void *, u64, bool);
   void (*add_array)(void *, u64), (*remove_arrays)(u64);
@@ -13,10 +14,12 @@ __attribute__((visibility("protected"))) struct {
 #define CALLER ((u64)__builtin_return_address(0) - 1)
 #define LOCATED(...) __attribute__((noinline)) HELPER(__VA_ARGS__)
 
-LOCATED(void *, touch, struct site *site, void *address, u64 size, void *base) {
-  site->code = CALLER;
-  __attribute__((musttail)) return hooks.touch(site, address, size, base);
-}
+#define TOUCH(name, hook) \
+  LOCATED(void *, name, struct site *site, void *address, u64 size, void *base) { \
+    site->code = CALLER; \
+    __attribute__((musttail)) return hooks.hook(site, address, size, base); \
+  }
+TOUCH(touch, touch) TOUCH(touch_to_read, read) TOUCH(touch_to_write, write)
 
 LOCATED(void, call, struct site *site, void *function) {
   site->code = CALLER;
@@ -29,6 +32,7 @@ LOCATED(void, arrive, struct site *site) {
 }
 
 LOCATED(void *, allocate, u64 size) { return hooks.allocate(size, CALLER); }
+HELPER(void *, allocate_state, u64 size) { return hooks.allocate(size, 0); }
 LOCATED(void, release, void *memory) { hooks.free(memory, CALLER, 0); }
 LOCATED(void, release_shared, void *memory, u64 size) { hooks.free(memory, CALLER, 1); }
 

@@ -1,7 +1,7 @@
 //! Follows one access from the image's call to the address that it may use.
 
 use plugin_abi::Address;
-use plugin_abi::strict::{Action, Verdict};
+use plugin_abi::strict::{Action, Extent, Verdict};
 use plugin_abi::threads::{Hazard, Storage};
 
 use crate::Sanitizer;
@@ -9,9 +9,10 @@ use crate::hazards::Topic;
 use crate::interface::flag::{ACQUIRES, ATOMIC, BULK, MOVED, READS, RELEASES, WRITES};
 use crate::interface::{Purpose, Site};
 use crate::memory::Found;
-use crate::regions::Bytes;
+use crate::order::Order;
+use crate::regions::{Bytes, Region};
 use crate::releases::Place;
-use crate::shadow::{Conflict, MOST_SITES, Stamp, Visit, WIDEST};
+use crate::shadow::{Conflict, MOST_SITES, Stamp, Visit};
 
 /// Takes the accesses that cannot be made where they were meant to go. A longer one is refused.
 #[repr(align(4096))]
@@ -19,7 +20,36 @@ struct Sink([u8; 1 << 20]);
 static mut SINK: Sink = Sink([0; _]);
 
 impl Sanitizer {
+    /// Whether a plain read needs no more than this test.
     #[inline(always)]
+    pub fn is_saturated(&self, site: &Site, address: Address, size: usize) -> bool {
+        self.memory.regions.get(site.region).is_some_and(|region| {
+            region.allows(address, size)
+                && region.watched.is_empty()
+                && region.shadow.is_saturated(address - region.origin(), size, &self.order.view)
+        })
+    }
+
+    /// Nearly all other accesses end here: plain ones, to the region that their site used last time, with
+    /// nothing to report. `kind` is the site's flag `WRITES`, as a constant.
+    #[inline(always)]
+    pub fn touch_if_simple(
+        &mut self,
+        site: &Site,
+        address: Address,
+        size: usize,
+        kind: u16,
+    ) -> bool {
+        let region = &mut self.memory.regions[site.region];
+        region.allows(address, size)
+            && !region.may_watch(address - region.start, size)
+            && (region.purpose != Purpose::Data || {
+                let visit = visit(&self.order, region, site.number, kind);
+                region.shadow.record_if_simple(address - region.origin(), size, visit)
+            })
+    }
+
+    /// Returns the address that the access is to use.
     pub fn touch(
         &mut self,
         site: &mut Site,
@@ -35,17 +65,7 @@ impl Sanitizer {
     }
 
     /// The access lies in the site's region.
-    #[inline(always)]
     fn touch_region(&mut self, site: &Site, address: Address, size: usize) {
-        if site.has(ATOMIC) || !self.memory.regions[site.region].watched.is_empty() {
-            self.touch_with_care(site, address, size);
-        } else {
-            self.look_for_races(site, address, size);
-        }
-    }
-
-    #[inline(never)]
-    fn touch_with_care(&mut self, site: &Site, address: Address, size: usize) {
         let region = &self.memory.regions[site.region];
         let offsets = address - region.start..address - region.start + size;
         let is_critical = region.purpose == Purpose::Critical;
@@ -62,26 +82,20 @@ impl Sanitizer {
         }
     }
 
-    #[inline(always)]
     fn look_for_races(&mut self, site: &Site, address: Address, size: usize) {
-        let (region, order) = (&mut self.memory.regions[site.region], &self.order);
+        let region = &mut self.memory.regions[site.region];
         if region.purpose != Purpose::Data {
             return;
         }
-        let origin = region.start / WIDEST * WIDEST;
-        let visit = Visit {
-            stamp: Stamp::new(order.now, order.view.thread, site.number, site.flags),
-            view: &order.view,
-            horizon: order.horizon.max(region.born),
-            conflicts: &mut self.conflicts,
-        };
-        region.shadow.record(address - origin, size, region.start + region.size - origin, visit);
+        let (visit, origin) =
+            (visit(&self.order, region, site.number, site.flags), region.origin());
+        let end = region.bytes().end - origin;
+        region.shadow.record((address - origin, size), end, visit, &mut self.conflicts);
         if !self.conflicts.is_empty() {
             self.settle_conflicts(site, origin, address + size);
         }
     }
 
-    #[inline(never)]
     fn settle_conflicts(&mut self, site: &Site, origin: Address, end: Address) {
         let mut conflicts = std::mem::take(&mut self.conflicts);
         // LLVM forgets to leave these to the first thread, in the sequential code of a `Generic-SPMD`
@@ -138,7 +152,6 @@ impl Sanitizer {
         }
     }
 
-    #[inline(never)]
     fn touch_elsewhere(
         &mut self,
         site: &mut Site,
@@ -182,7 +195,7 @@ impl Sanitizer {
             (self.link.refuse)(self.access(site, bytes, action, false));
         }
         // The part of it that is in bounds still takes place, as on the checked CPU devices.
-        let pages = plugin_abi::strict::Extent::from(region.bytes()).pages().range();
+        let pages = Extent::from(region.bytes()).pages().range();
         match is_granted && bytes.end <= pages.end {
             true => address,
             // SAFETY: only its address is taken.
@@ -223,6 +236,15 @@ impl Sanitizer {
                 access: self.own_access(&site_at(code), address..address, Action::Write),
             }),
         }
+    }
+}
+
+#[inline(always)]
+fn visit<'a>(order: &'a Order, region: &Region, site: u32, flags: u16) -> Visit<'a> {
+    Visit {
+        stamp: Stamp::new(order.now, order.view.thread, site, flags),
+        view: &order.view,
+        horizon: order.horizon.max(region.born),
     }
 }
 

@@ -23,8 +23,8 @@ pub enum Topic {
     /// By site.
     Read(u32, usize),
     Outside(u32, usize),
-    /// By the two source lines, and whether the race is certain.
-    Race([u32; 2], usize, bool),
+    /// By a source line that takes part, and whether the race is certain.
+    Race(u32, usize, bool),
     Free(Address),
 }
 
@@ -100,14 +100,17 @@ impl Sanitizer {
 
     pub fn report_race(&mut self, site: &Site, bytes: Bytes, earlier: Stamp, guard: Guard) {
         let other = self.sites[earlier.site()];
-        let lines = [site.line.min(other.line), site.line.max(other.line)];
         let is_certain =
             !site.has(MOVED) && !other.has(MOVED) && guard != Guard::CriticalAcrossTeams;
-        let topic =
-            |is_certain| Topic::Race(lines, self.memory.regions[site.region].identity, is_certain);
-        if self.reports.has(topic(true)) || !self.reports.add(topic(is_certain)) {
+        let identity = self.memory.regions[site.region].identity;
+        let topics =
+            |is_certain| [site.line, other.line].map(|it| Topic::Race(it, identity, is_certain));
+        // One missing clause makes each line that uses the variable race with each that writes it.
+        let is_known = |is_certain| topics(is_certain).into_iter().any(|it| self.reports.has(it));
+        if is_known(true) || !is_certain && is_known(false) {
             return;
         }
+        self.reports.made.extend(topics(is_certain));
         let action = |site: &Site| if site.has(WRITES) { Action::Write } else { Action::Read };
         let (thread, time) = (earlier.thread, earlier.time());
         (self.link.report)(Hazard::Race {

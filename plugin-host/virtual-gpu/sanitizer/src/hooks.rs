@@ -4,6 +4,7 @@ use plugin_abi::Address;
 use virtual_gpu_engine::interface::Block;
 use virtual_gpu_engine::{Watcher, lanes_in};
 
+use crate::interface::flag::WRITES;
 use crate::interface::{Hooks, Site};
 use crate::{Link, Sanitizer};
 
@@ -37,9 +38,42 @@ fn this() -> &'static mut Sanitizer {
     unsafe { sanitizer() }
 }
 
-pub const HOOKS: Hooks =
-    Hooks { touch, call, arrive, fence, lock, allocate, free, add_array, remove_arrays };
+pub const HOOKS: Hooks = Hooks {
+    touch,
+    read,
+    write: plain::<WRITES>,
+    call,
+    arrive,
+    fence,
+    lock,
+    allocate,
+    free,
+    add_array,
+    remove_arrays,
+};
 
+// Each of these three tries what is quickest, and otherwise jumps to the next.
+extern "C" fn read(site: &mut Site, address: Address, size: usize, base: Address) -> Address {
+    match this().is_saturated(site, address, size) {
+        true => address,
+        false => plain::<0>(site, address, size, base),
+    }
+}
+
+#[inline(never)]
+extern "C" fn plain<const KIND: u16>(
+    site: &mut Site,
+    address: Address,
+    size: usize,
+    base: Address,
+) -> Address {
+    match this().touch_if_simple(site, address, size, KIND) {
+        true => address,
+        false => touch(site, address, size, base),
+    }
+}
+
+#[inline(never)]
 extern "C" fn touch(site: &mut Site, address: Address, size: usize, base: Address) -> Address {
     this().touch(site, address, size, base)
 }

@@ -16,11 +16,16 @@ pub const VARIABLES_SYMBOL: &CStr = c"sanitizer.variables";
 /// there is out of bounds, whatever pointer it went through.
 pub const GAP: usize = 64;
 
+pub type Touch = unsafe extern "C" fn(&mut Site, Address, size: usize, base: Address) -> Address;
+
 #[repr(C)]
 pub struct Hooks {
     /// Comes before each access, and returns the address to use for it. `base` is the variable or
     /// array from which the address was computed, or zero if that is not known.
-    pub touch: unsafe extern "C" fn(&mut Site, Address, size: usize, base: Address) -> Address,
+    pub touch: Touch,
+    /// The same, for the reads and the writes that are not atomic.
+    pub read: Touch,
+    pub write: Touch,
     /// Comes before a call through a pointer.
     pub call: unsafe extern "C" fn(&mut Site, function: Address),
     /// Comes before a barrier.
@@ -28,7 +33,7 @@ pub struct Hooks {
     pub fence: unsafe extern "C" fn(is_for_team: bool),
     /// For the image's own version of `critical`.
     pub lock: unsafe extern "C" fn(Address, is_taken: bool),
-    /// `code` is the call's address.
+    /// `code` is the call's address, or zero for memory that is [`Purpose::Exempt`].
     pub allocate: unsafe extern "C" fn(size: usize, code: Address) -> Address,
     pub free: unsafe extern "C" fn(Address, code: Address, may_be_foreign: bool),
     /// A function adds its arrays when it starts, and removes that many when it returns.

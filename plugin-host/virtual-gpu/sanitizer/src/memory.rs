@@ -202,9 +202,10 @@ impl Memory {
         if block == 0 {
             return 0;
         }
-        let mut region = Region::new(block + GAP..block + GAP + size, Storage::Heap, Purpose::Data);
+        let purpose = if code == 0 { Purpose::Exempt } else { Purpose::Data };
+        let mut region = Region::new(block + GAP..block + GAP + size, Storage::Heap, purpose);
         region.identity = code;
-        region.mark_unwritten();
+        renew(&mut region, 0);
         self.add_global(region);
         block + GAP
     }
@@ -294,7 +295,7 @@ impl Memory {
     }
 }
 
-/// Makes a shared variable's region that of a team which starts at this time.
+/// Makes a region's contents unwritten, and its accesses before this time void.
 fn renew(region: &mut Region, start: Time) {
     region.born = start;
     if region.purpose == Purpose::Data {

@@ -28,7 +28,7 @@ const REMEMBERED_LAUNCHES: usize = 1 << 14;
 pub struct View {
     /// Its block's number times [`MAX_THREADS_PER_BLOCK`], plus its own.
     pub thread: u32,
-    launch_start: Time,
+    pub launch_start: Time,
     team_met: Time,
     warp_met: Time,
     pub lanes: u32,

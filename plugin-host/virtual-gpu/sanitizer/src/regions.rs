@@ -9,9 +9,11 @@ use plugin_abi::threads::Storage;
 
 use crate::interface::Purpose;
 use crate::order::Time;
-use crate::shadow::Shadow;
+use crate::shadow::{Shadow, WIDEST};
 
 pub type Bytes = Range<Address>;
+
+const BITS: usize = usize::BITS as usize;
 
 pub struct Region {
     pub start: Address,
@@ -67,6 +69,21 @@ impl Region {
         offset < self.usable && size <= self.usable - offset
     }
 
+    /// The address from which its shadow counts offsets.
+    #[inline]
+    pub fn origin(&self) -> Address {
+        self.start / WIDEST * WIDEST
+    }
+
+    /// A quick test, which may also say yes if only bytes nearby are watched.
+    #[inline]
+    pub fn may_watch(&self, offset: usize, size: usize) -> bool {
+        let word = self.watched.as_slice().get(offset / BITS);
+        word.is_some_and(|word| {
+            offset % BITS + size > BITS || (word >> (offset % BITS)) << (BITS - size.max(1)) != 0
+        })
+    }
+
     /// The checker knows what it holds, and judges the reads of watched bytes.
     pub fn is_the_checkers(&self) -> bool {
         matches!(self.storage, Storage::Granted | Storage::Global)
@@ -87,7 +104,6 @@ impl Region {
 
     /// Stops watching for the checker, and adds the watched bytes that were written to `runs`.
     pub fn take_written(&mut self, runs: &mut Vec<Bytes>) {
-        const BITS: usize = usize::BITS as usize;
         self.watched = FixedBitSet::new();
         let mut last = None::<Bytes>;
         for (index, &word) in std::mem::take(&mut self.written).as_slice().iter().enumerate() {
@@ -132,6 +148,11 @@ impl Regions {
         });
         self[number] = region;
         number
+    }
+
+    #[inline]
+    pub fn get(&self, number: u32) -> Option<&Region> {
+        self.all.get(number as usize)
     }
 
     pub fn remove(&mut self, number: u32) {

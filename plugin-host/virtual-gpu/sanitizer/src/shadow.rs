@@ -6,6 +6,12 @@
 //!
 //! Cells are made a page at a time, when it is first touched. Each stands for as many bytes as the
 //! smallest access to its page has had, so neighbouring elements are never taken for one.
+//!
+//! A cell is *saturated* once two teams of a launch have read it, with no write to compare them with.
+//! Further reads then tell nothing new. A page of such cells is not looked at until it is written,
+//! which spares the processor's cache when a kernel reads a table or a matrix again and again.
+
+use virtual_gpu_engine::MAX_THREADS_PER_BLOCK;
 
 use crate::interface::flag::{ATOMIC, WRITES};
 use crate::order::{Time, View};
@@ -20,7 +26,7 @@ pub const MOST_SITES: usize = 1 << SITE_BITS;
 
 /// One access. The default is older than every other.
 #[repr(C, packed(4))]
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub struct Stamp {
     /// Its time, its site, and that site's flags `WRITES` and `ATOMIC`.
     bits: u64,
@@ -68,31 +74,46 @@ struct Cell {
     others: [Stamp; 2],
 }
 
-impl Cell {
-    /// Accesses before `horizon` no longer matter.
+/// An access, and what it is compared by.
+#[derive(Clone, Copy)]
+pub struct Visit<'a> {
+    pub stamp: Stamp,
+    pub view: &'a View,
+    /// Accesses before this time no longer matter.
+    pub horizon: Time,
+}
+
+impl Visit<'_> {
+    /// Whether the two conflict, and no barrier puts the old one first.
     #[inline(always)]
-    fn record(&mut self, new: Stamp, view: &View, horizon: Time, mut conflict: impl FnMut(Stamp)) {
-        let is_past = |old: Stamp| old.time() < horizon || view.follows(old);
-        if !is_past(self.write) {
-            conflict(self.write);
+    fn meets(self, old: Stamp) -> bool {
+        old.conflicts_with(self.stamp) && old.time() >= self.horizon && !self.view.follows(old)
+    }
+
+    #[inline(always)]
+    fn note_in(self, cell: &mut Cell, saturation: &mut Saturation) {
+        let (new, [first, last]) = (self.stamp, cell.others);
+        let launch_start = self.view.launch_start;
+        let is_other_teams_read = |old: Stamp, other: Stamp| {
+            old.kind() == 0
+                && old.time() >= launch_start
+                && old.thread ^ other.thread >= MAX_THREADS_PER_BLOCK
+        };
+        if new.kind() != 0 {
+            *saturation = Saturation::default();
+        } else if is_other_teams_read(last, first) && is_other_teams_read(first, last) {
+            return;
+        } else if is_other_teams_read(first, new) && first.time() >= self.horizon {
+            saturation.count(launch_start, cell.write.time() < self.horizon);
         }
-        let [first, last] = self.others;
-        let is_plain_write = new.kind() == WRITES;
-        if first.conflicts_with(new)
-            && !is_past(first)
-            && !(is_plain_write && view.is_sequential_write(first, last))
+        if new.kind() == WRITES {
+            *cell = Cell { write: new, others: Default::default() };
+        } else if first.time() < self.horizon
+            || first.kind() == new.kind() && self.view.follows(first)
         {
-            conflict(first);
-        }
-        if last.conflicts_with(new) && !is_past(last) {
-            conflict(last);
-        }
-        if is_plain_write {
-            *self = Self { write: new, others: Default::default() };
-        } else if first.time() < horizon || first.kind() == new.kind() && view.follows(first) {
-            self.others[0] = new;
+            cell.others[0] = new;
         } else {
-            self.others[1] = new;
+            cell.others[1] = new;
         }
     }
 }
@@ -102,6 +123,22 @@ struct Page {
     cells: Box<[Cell]>,
     /// The bytes that each cell stands for. It is zero while there are none.
     width: usize,
+    saturation: Saturation,
+}
+
+/// How many of a page's cells have become saturated in one launch, since the page's last write.
+#[derive(Default)]
+struct Saturation {
+    launch_start: Time,
+    cells: usize,
+}
+
+impl Saturation {
+    #[inline(always)]
+    fn count(&mut self, launch_start: Time, is_saturated: bool) {
+        let before = if self.launch_start == launch_start { self.cells } else { 0 };
+        *self = Self { launch_start, cells: before + usize::from(is_saturated) };
+    }
 }
 
 #[derive(Default)]
@@ -109,54 +146,43 @@ pub struct Shadow {
     pages: Vec<Page>,
 }
 
-/// An access, and what it is compared by.
-pub struct Visit<'a> {
-    pub stamp: Stamp,
-    pub view: &'a View,
-    pub horizon: Time,
-    pub conflicts: &'a mut Vec<Conflict>,
-}
-
-impl Visit<'_> {
-    #[inline(always)]
-    fn record(&mut self, cell: &mut Cell, offset: usize) {
-        #[cold]
-        #[inline(never)]
-        fn add(conflicts: &mut Vec<Conflict>, conflict: Conflict) {
-            // A long copy mostly meets the same access again and again.
-            let is_same = |it: &Conflict| {
-                (it.earlier.bits, it.earlier.thread)
-                    == (conflict.earlier.bits, conflict.earlier.thread)
-            };
-            if !conflicts.iter().rev().take(3).any(is_same) {
-                conflicts.push(conflict);
-            }
-        }
-        let conflicts = &mut *self.conflicts;
-        cell.record(self.stamp, self.view, self.horizon, |earlier| {
-            add(conflicts, Conflict { earlier, offset })
-        });
-    }
-}
-
 impl Shadow {
-    /// Records an access of `size` bytes, in a region that ends at the offset `end`.
+    /// Whether a read needs no record.
     #[inline(always)]
-    pub fn record(&mut self, offset: usize, size: usize, end: usize, mut visit: Visit) {
+    pub fn is_saturated(&self, offset: usize, size: usize, view: &View) -> bool {
+        self.pages.get(offset / PAGE).is_some_and(|page| {
+            page.saturation.launch_start == view.launch_start
+                && page.saturation.cells == page.cells.len()
+                && offset % PAGE + size <= PAGE
+        })
+    }
+
+    /// Records an access that fills one cell and has no conflict there, and says whether it was such.
+    #[inline(always)]
+    pub fn record_if_simple(&mut self, offset: usize, size: usize, visit: Visit) -> bool {
         if let Some(page) = self.pages.get_mut(offset / PAGE)
             && page.width == size
             && offset & size.wrapping_sub(1) == 0
             && let Some(cell) =
                 page.cells.get_mut((offset % PAGE).wrapping_shr(size.trailing_zeros()))
+            && !(visit.meets(cell.write)
+                || visit.meets(cell.others[0])
+                || visit.meets(cell.others[1]))
         {
-            visit.record(cell, offset);
-        } else {
-            self.record_slowly(offset, size, end, visit);
+            visit.note_in(cell, &mut page.saturation);
+            return true;
         }
+        false
     }
 
-    #[inline(never)]
-    fn record_slowly(&mut self, mut offset: usize, size: usize, end: usize, mut visit: Visit) {
+    /// Records any access, in a region that ends at the offset `end`.
+    pub fn record(
+        &mut self,
+        (mut offset, size): (usize, usize),
+        end: usize,
+        visit: Visit,
+        conflicts: &mut Vec<Conflict>,
+    ) {
         let (width, stop) = (1 << (offset | size | WIDEST).trailing_zeros(), offset + size);
         if self.pages.len() < stop.div_ceil(PAGE) {
             self.pages.resize_with(stop.div_ceil(PAGE), Page::default);
@@ -168,7 +194,17 @@ impl Shadow {
             let shift = page.width.trailing_zeros();
             let cells = (offset - start) >> shift..PAGE.min(stop - start) >> shift;
             for cell in &mut page.cells[cells] {
-                visit.record(cell, offset);
+                let [first, last] = cell.others;
+                let is_sequential =
+                    visit.stamp.kind() == WRITES && visit.view.is_sequential_write(first, last);
+                for earlier in [cell.write, if is_sequential { last } else { first }, last] {
+                    // A long copy mostly meets the same accesses again and again.
+                    let mut latest = conflicts.iter().rev().take(3);
+                    if visit.meets(earlier) && latest.all(|it| it.earlier != earlier) {
+                        conflicts.push(Conflict { earlier, offset });
+                    }
+                }
+                visit.note_in(cell, &mut page.saturation);
                 offset += page.width;
             }
         }
@@ -182,7 +218,8 @@ impl Page {
                 let index = (index * width).checked_div(self.width);
                 index.map_or_else(Cell::default, |index| self.cells[index])
             };
-            *self = Self { cells: (0..bytes.div_ceil(width)).map(old).collect(), width };
+            let cells = (0..bytes.div_ceil(width)).map(old).collect();
+            *self = Self { cells, width, saturation: Saturation::default() };
         }
     }
 }

@@ -48,8 +48,9 @@ impl Symbols {
         for site in sites.slots() {
             site.take_if(|site| site.function.is_none() && site.file.is_none());
         }
-        // Without a line, it would only name the kernel again.
-        sites.access.take_if(|site| site.line.is_none() && sites.construct.is_some());
+        // Without a line, it would only name the kernel again. But a race needs both its threads.
+        let is_spare = sites.construct.is_some() && sites.other_access.is_none();
+        sites.access.take_if(|site| site.line.is_none() && is_spare);
     }
 
     /// The program's own calls, innermost first.

@@ -132,17 +132,21 @@ impl Checker {
         };
         let name = Some(object.name.to_string()).filter(|name| !name.is_empty());
         let name = name.or_else(|| accesses.iter().find_map(spelling));
-        let words = name.as_ref().map_or("a variable".into(), |name| format!("`{name}`"));
+        let size = object.bytes.range().len();
+        let words = match (&name, object.storage) {
+            (Some(name), _) => format!("`{name}`"),
+            (None, Storage::Heap) => format!("a block of {size} bytes"),
+            (None, _) => format!("a variable of {size} bytes"),
+        };
         let mut finding = FindingBuilder::new(kind, device, message(&words));
         finding.0.variable = name;
         let sites = &mut finding.0.sites;
         sites.mapping = object.allocation.as_ref().map(|it| site_of(it, "allocated here")).into();
         sites.release = object.release.as_ref().map(|it| site_of(it, "freed here")).into();
-        let size = object.bytes.range().len();
         finding.note(match object.storage {
             Storage::Shared => format!("it has {size} bytes, in the memory that a team shares"),
             Storage::Local => format!("it has {size} bytes, on the thread's own stack"),
-            Storage::Heap => format!("it has {size} bytes, which the kernel allocated"),
+            Storage::Heap => format!("it has {size} bytes, in memory that the kernel allocated"),
             Storage::Global | Storage::Granted => {
                 format!("it has {size} bytes, of which the device has one copy")
             }

@@ -1,6 +1,7 @@
 //! Has device code take its heap memory from the sanitizer, which then knows each block's bounds.
 
-use super::variables::HEAP;
+use super::values::{base_of, search};
+use super::variables::{HEAP, is_merged, is_runtimes};
 use crate::library::Library;
 use crate::llvm::*;
 use crate::prepare::SUFFIX;
@@ -12,6 +13,8 @@ const REPLACEMENTS: [[&str; 2]; 4] = [
     ["__kmpc_alloc_shared", "allocate"],
     ["__kmpc_free_shared", "release_shared"],
 ];
+
+const COMPARE_INTEGERS: u32 = 42;
 
 pub fn replace(library: &Library) {
     let (editor, module) = (library.editor, library.editor.module);
@@ -29,13 +32,42 @@ pub fn replace(library: &Library) {
     // Where AMD's `malloc` has been inlined, it adds the rounded size to a pointer into the heap.
     let users = module.variable(HEAP).map(Value::users).unwrap_or_default();
     for addition in users.into_iter().filter(|it| it.opcode() == opcode::READ_MODIFY_WRITE) {
-        let is_block = |it: &Value| it.opcode() == opcode::INTEGER_TO_POINTER;
-        let blocks = Vec::from_iter(addition.users().into_iter().filter(is_block));
+        let is_comparison = |it: Value| it.opcode() == COMPARE_INTEGERS;
+        let finds_heap_full =
+            |it: &Value| it.opcode() == opcode::ADD && it.users().into_iter().all(is_comparison);
+        let tests = addition.users().into_iter().filter(finds_heap_full);
+        let tests = Vec::from_iter(tests.map(|test| (test, test.operands())));
         editor.before(addition);
         let memory = library.call("allocate", &[addition.operand(1)]);
-        blocks.into_iter().for_each(|block| {
-            let pointer = editor.before(block).convert(memory, block.ty());
-            block.replace_with(pointer);
-        });
+        LLVMReplaceAllUsesWith(addition, editor.convert(memory, addition.ty()));
+        for (test, operands) in tests {
+            (0..).zip(operands).for_each(|(index, operand)| LLVMSetOperand(test, index, operand));
+        }
     }
+    let allocate = library.helper("allocate");
+    for call in allocate.users().into_iter().filter(|it| it.callee() == Some(allocate)) {
+        if is_for_thread_states(call) {
+            // The callee is a call's last operand.
+            LLVMSetOperand(
+                call,
+                call.operands().len() as u32 - 1,
+                library.helper("allocate_state"),
+            );
+        }
+    }
+}
+
+/// Each thread that needs the runtime's table of thread states makes one, and tries to put it in
+/// place. The others then use the winner's without acquiring it.
+fn is_for_thread_states(call: Value) -> bool {
+    let is_passed_on = |it: Value| {
+        it == call
+            || (opcode::POINTER_TO_INTEGER..=opcode::INTEGER_TO_POINTER).contains(&it.opcode())
+    };
+    search(call, |it| if is_passed_on(it) { it.users() } else { Vec::new() }).any(|user| {
+        user.opcode() == opcode::COMPARE_EXCHANGE && {
+            let place = base_of(user.operand(0));
+            place.is(LLVMIsAGlobalVariable) && (is_runtimes(place) || is_merged(place))
+        }
+    })
 }

@@ -23,7 +23,16 @@ use crate::memory::SHARED;
 use crate::prepare::Gpu;
 
 /// The helpers that note where they are called from, so that two calls must not become one.
-const LOCATED: [&str; 6] = ["touch", "call", "arrive", "allocate", "release", "release_shared"];
+const LOCATED: [&str; 8] = [
+    "touch",
+    "touch_to_read",
+    "touch_to_write",
+    "call",
+    "arrive",
+    "allocate",
+    "release",
+    "release_shared",
+];
 /// How the names of barriers start. Without optimisation, a program calls the runtime's functions.
 const BARRIERS: [&str; 6] = [
     "llvm.nvvm.barrier",
@@ -90,7 +99,9 @@ impl Checks<'_> {
                 const EXCHANGE: u32 = 0;
                 let is_exchange = LLVMGetAtomicRMWBinOp(instruction) == EXCHANGE;
                 let action = if is_exchange { Action::Write } else { Action::ReadAndUse };
-                (0, instruction, READS | WRITES | ordering(), action)
+                // That is how a lock is initialised and given up, and neither acquires anything.
+                let reads = if is_exchange && instruction.users().is_empty() { 0 } else { READS };
+                (0, instruction, reads | WRITES | ordering(), action)
             }
             opcode::COMPARE_EXCHANGE => {
                 let ordering = atomic_flags(LLVMGetCmpXchgSuccessOrdering(instruction));
@@ -158,14 +169,23 @@ impl Checks<'_> {
         };
         let base = if is_known { base } else { LLVMConstNull(editor.pointer_type()) };
         let site = self.site(instruction, flags, action);
-        let checked = self.library.call("touch", &[site, pointer, size, base]);
+        let helper = match flags & (ATOMIC | WRITES) {
+            0 => "touch_to_read",
+            WRITES => "touch_to_write",
+            _ => "touch",
+        };
+        let checked = self.library.call(helper, &[site, pointer, size, base]);
         LLVMSetOperand(instruction, index, editor.convert(checked, pointer.ty()));
     }
 
     /// Makes the instruction's `Site`, and puts the editor before it.
     fn site(&self, instruction: Value, flags: u16, action: Action) -> Value {
         let editor = self.library.editor.before(instruction);
-        let store = self.updates.get(&instruction).filter(|_| line_of(instruction) == 0);
+        // The load of an update may have been moved out of its loop, and have that loop's line.
+        let block = LLVMGetInstructionParent;
+        let is_moved =
+            |&&store: &&Value| line_of(instruction) == 0 || block(store) != block(instruction);
+        let store = self.updates.get(&instruction).filter(is_moved);
         let located = values::nearest_with_line(*store.unwrap_or(&instruction));
         LLVMSetCurrentDebugLocation2(editor.builder, LLVMInstructionGetDebugLoc(located));
         let line = line_of(located).into();

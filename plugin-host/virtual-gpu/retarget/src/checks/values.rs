@@ -26,7 +26,7 @@ pub fn line_of(instruction: Value) -> u32 {
 }
 
 /// The instruction `start` and those that `next` leads to from it, nearest first.
-fn search(start: Value, next: impl Fn(Value) -> Vec<Value>) -> impl Iterator<Item = Value> {
+pub fn search(start: Value, next: impl Fn(Value) -> Vec<Value>) -> impl Iterator<Item = Value> {
     let (mut found, mut position) = (vec![start], 0);
     std::iter::from_fn(move || {
         let value = *found.get(position).filter(|_| position < REACH)?;

@@ -31,7 +31,7 @@ fn is_shared(variable: Value) -> bool {
     variable.ty().address_space() == Some(SHARED)
 }
 
-fn is_runtimes(variable: Value) -> bool {
+pub fn is_runtimes(variable: Value) -> bool {
     let name = variable.name();
     RUNTIME_NAMES.iter().any(|start| name.starts_with(start))
 }
