@@ -1,8 +1,10 @@
-//! `cargo xtask bench --virtual-gpu`: whole runs of small programs on each kind of virtual GPU.
+//! `cargo xtask bench --virtual-gpu`: whole runs of small programs on each kind of virtual GPU, and
+//! what `offload check` adds to them.
 
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use offload_tests::{Build, Run};
 use offload_toolchain::dist::{self, Profile};
 use offload_toolchain::gpu::Gpu;
@@ -17,15 +19,17 @@ const ROWS: [[&str; 3]; 3] = [
     ["reduction of a million", "million", "reduce"],
 ];
 
+/// For the checker: each kernel of `checked.c`, and the smaller of its two sizes.
+const CHECKED_ROWS: [(&str, usize); 4] =
+    [("update", 1_000_000), ("reduce", 1_000_000), ("stencil", 1_000_000), ("product", 25_000)];
+
 pub fn run(rounds: usize) -> Result<()> {
     dist::build(Profile::Release, &workspace::backends()?)?;
     let command = dist::build_command(Profile::Release)?.join(dist::COMMAND);
     println!("{:24}{:10}{:>14}{:>14}", "Program", "GPU", "Cold cache", "Warm cache");
     for [row, source, argument] in ROWS {
         for gpu in GPUS {
-            let build = Build::new(Gpu::COMPILER, format!("tests/bench/virtual_gpu/{source}.c"));
-            let program =
-                build.offload(gpu.parse::<Gpu>()?.flags()?).flags([JIT_FLAG]).compile()?;
+            let program = build(source, gpu)?;
             let mut times: [Vec<Duration>; 2] = Default::default();
             for _ in 0..rounds {
                 let cache = workspace::scratch()?;
@@ -36,12 +40,59 @@ pub fn run(rounds: usize) -> Result<()> {
                     samples.push(started.elapsed());
                 }
             }
-            let [cold, warm] = times.map(|mut samples| {
-                samples.sort();
-                samples[samples.len() / 2].as_secs_f64() * 1e3
-            });
+            let [cold, warm] = times.map(median_milliseconds);
             println!("{row:24}{gpu:10}{cold:11.1} ms{warm:11.1} ms");
         }
     }
+    run_checked(&command, rounds)
+}
+
+fn run_checked(command: &Path, rounds: usize) -> Result<()> {
+    // The process that runs checked kernels detaches itself, and then becomes a child of this one.
+    // SAFETY: it only sets a flag of the process.
+    ensure!(unsafe { libc::prctl(libc::PR_SET_CHILD_SUBREAPER, 1) } == 0, "cannot adopt orphans");
+    println!(
+        "\n{:10}{:>10}{:>14}{:>14}{:>8}{:>12}",
+        "Kernel", "Doubles", "Plain", "Checked", "Ratio", "Memory"
+    );
+    let (program, cache) = (build("checked", GPUS[0])?, workspace::scratch()?);
+    for (kernel, size) in
+        CHECKED_ROWS.into_iter().flat_map(|(it, size)| [(it, size), (it, 10 * size)])
+    {
+        let mut times: [Vec<Duration>; 2] = Default::default();
+        // The first round fills the cache.
+        for round in 0..=rounds {
+            for (subcommand, samples) in ["run", "check"].into_iter().zip(&mut times) {
+                let run = Run::new(command).args([subcommand, "--virtual-gpu"]).arg(&program);
+                let run = run.args([kernel, &size.to_string()]).env("XDG_CACHE_HOME", cache.path());
+                let started = Instant::now();
+                run.finish()?.succeeds()?;
+                samples.extend((round > 0).then(|| started.elapsed()));
+            }
+        }
+        let ([plain, checked], memory) = (times.map(median_milliseconds), peak_of_orphans() >> 10);
+        let ratio = checked / plain;
+        println!("{kernel:10}{size:10}{plain:11.1} ms{checked:11.1} ms{ratio:8.1}{memory:8} MiB");
+    }
     Ok(())
+}
+
+/// Waits for every child, and returns the most memory that one had, in KiB.
+fn peak_of_orphans() -> i64 {
+    // SAFETY: the usage is plain data.
+    let next = || unsafe {
+        let mut usage: libc::rusage = std::mem::zeroed();
+        (libc::wait4(-1, std::ptr::null_mut(), 0, &raw mut usage) > 0).then_some(usage.ru_maxrss)
+    };
+    std::iter::from_fn(next).max().unwrap_or(0)
+}
+
+fn build(source: &str, gpu: &str) -> Result<PathBuf> {
+    let build = Build::new(Gpu::COMPILER, format!("tests/bench/virtual_gpu/{source}.c"));
+    build.offload(gpu.parse::<Gpu>()?.flags()?).flags([JIT_FLAG, "-lm"]).compile()
+}
+
+fn median_milliseconds(mut samples: Vec<Duration>) -> f64 {
+    samples.sort();
+    samples[samples.len() / 2].as_secs_f64() * 1e3
 }
