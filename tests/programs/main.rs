@@ -13,6 +13,7 @@ use offload_tests::program::{self, Case, Program};
 use offload_tests::stand_in::{GpuProgram, StandIn};
 use offload_tests::{Compiler, Run, Runtime, settings};
 use offload_toolchain::gpu::{Gpu, VENDORS, Vendor};
+use offload_toolchain::twin::JIT_FLAG;
 use offload_toolchain::workspace;
 
 const VALGRIND_TIMEOUT: Duration = Duration::from_secs(600);
@@ -44,12 +45,17 @@ fn main() -> Result<ExitCode> {
         }
         for vendor in VENDORS.into_iter().filter(|vendor| backends.contains(&vendor.backend)) {
             let test = move |program: &Program| test_on_stand_in(program, vendor);
-            let trial = trial(&program, vendor.usual_architecture, test);
-            if program.suits_gpus(vendor)
-                && !arguments.is_filtered_out(&trial)
-                && vendor.install()?
-            {
-                trials.push(trial);
+            let on_stand_in = trial(&program, vendor.usual_architecture, test);
+            // Compiling every program once more for each vendor takes too long for the usual run.
+            let test = move |program: &Program| test_on_checked_gpu(program, vendor);
+            let checked = trial(&program, &format!("races-{}", vendor.backend), test);
+            for trial in [on_stand_in, checked.with_ignored_flag(true)] {
+                if program.suits_gpus(vendor)
+                    && !arguments.is_filtered_out(&trial)
+                    && vendor.install()?
+                {
+                    trials.push(trial);
+                }
             }
         }
     }
@@ -127,8 +133,18 @@ fn compile(program: &Program, compiler: Compiler) -> Result<PathBuf> {
 /// `offload check` finds no error, and the program passes on the strict devices.
 fn test_checked(program: &Program, compiler: Compiler) -> Result<()> {
     let (runtime, executable) = (Runtime::new()?, compile(program, compiler)?);
+    passes_checker(program, || Ok(runtime.offload("check")?.arg(&executable)))
+}
+
+fn test_on_checked_gpu(program: &Program, vendor: &'static Vendor) -> Result<()> {
+    let build = program.build(Gpu::COMPILER).offload(vendor.usual_gpu().flags()?);
+    let (runtime, executable) = (Runtime::new()?, build.flags([JIT_FLAG, "-g"]).compile()?);
+    passes_checker(program, || Ok(runtime.offload("check")?.arg("--virtual-gpu").arg(&executable)))
+}
+
+fn passes_checker(program: &Program, start: impl Fn() -> Result<Run>) -> Result<()> {
     for case in program.cases.iter().filter(|case| case.is_checked()) {
-        let outcome = case.configure(runtime.offload("check")?.arg(&executable)).finish()?;
+        let outcome = case.configure(start()?).finish()?;
         let is_empty = case.exit_code == 0 && outcome.stderr.contains("nothing was checked");
         outcome.exits_with(if is_empty { 2 } else { case.exit_code })?;
         outcome.check(case.no_launch || !outcome.stderr.contains(" 0 kernel runs"), "a launch")?;

@@ -109,6 +109,17 @@ fn each_failure_names_its_kernel_and_its_cause() -> Result<()> {
 }
 
 #[test]
+fn a_kernels_own_shared_memory_counts_and_cpp_names_are_readable() -> Result<()> {
+    on_each(&["sm_90"], |setup| {
+        let program = setup.build("refusals.cpp", &["-fopenmp-extensions"])?;
+        let run = |case| setup.run(&program)?.arg(case).finish();
+        run("")?.succeeds_quietly()?;
+        run("shared")?.aborts()?.stderr_has("the device leaves it 25536")?;
+        run("function")?.aborts()?.stderr_has("called `grid::undefined`").map(drop)
+    })
+}
+
+#[test]
 fn later_releases_of_llvm_retarget_too() -> Result<()> {
     on_each(VENDORS, |setup| {
         for compiler in [Compiler::Clang22, Compiler::Clang23] {

@@ -1,6 +1,7 @@
 //! Programs that hold only a GPU's bitcode, on the virtual GPU.
 
 mod device_code;
+mod races;
 mod tools;
 mod tutorial;
 
