@@ -253,6 +253,7 @@ pub trait Device: Sized + Send + Sync + 'static {
 
     /// Removes the queue's oldest timing, unless its work is unfinished, and says when that work ran.
     /// An error removes it too. All queues of a device use one clock, whose zero may be anywhere.
+    /// Like `record`, it may be called by any thread at any time.
     fn take_timing(&self, _queue: &Self::Queue) -> Result<Option<Interval>> {
         Err(Error::unsupported("the plugin does not time its work"))
     }

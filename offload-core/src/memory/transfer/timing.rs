@@ -248,7 +248,9 @@ impl Stopwatch {
 
 /// Reports the times of all work that has finished, on every device.
 pub fn collect_all() {
-    collect(None);
+    if is_used() {
+        collect(None);
+    }
 }
 
 /// Waits for all the work that is being timed. An event does that without disturbing its queue's user.
