@@ -3,6 +3,7 @@
 //! - [`program`] finds the files under `tests/programs` and reads their header comments.
 //! - A scenario compiles with [`Build`], installs a [`Runtime`], and checks a [`Run`]'s [`Outcome`].
 
+pub mod findings;
 mod outcome;
 pub mod program;
 mod run;

@@ -22,6 +22,8 @@ pub struct Config {
     pub largest_pooled: usize,
     pub always_attach: bool,
     pub bind_ranks: bool,
+    /// The program runs under `offload check`.
+    pub is_checked: bool,
     pub copy_threads: Option<u32>,
     pub gpu: GpuConfig,
     pub record: RecordConfig,
@@ -63,6 +65,7 @@ impl Config {
             largest_pooled: read("LIBOMPTARGET_MEMORY_MANAGER_THRESHOLD").unwrap_or(usize::MAX),
             always_attach: read("LIBOMPTARGET_TREAT_ATTACH_AUTO_AS_ALWAYS").unwrap_or(false),
             bind_ranks: read("OFFLOAD_BIND_RANKS").unwrap_or(false),
+            is_checked: read_paths(offload_formats::observer::CHECK_VARIABLE).is_some(),
             record: RecordConfig {
                 is_on: read("LIBOMPTARGET_RECORD").unwrap_or(false),
                 folder: output_path("OFFLOAD_RECORD_DIR")

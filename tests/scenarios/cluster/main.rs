@@ -1,5 +1,6 @@
 //! The scenarios behind `docs/clusters.md`.
 
 mod devices;
+mod messages;
 mod mpi;
 mod output;

@@ -28,10 +28,14 @@ const SETTINGS: [(&str, &str); 12] = [
 pub const MPIRUN: &str = "mpirun.openmpi";
 
 pub fn halo_exchange() -> Result<Build> {
+    program("docs/examples/halo_exchange.c")
+}
+
+pub fn program(source: &str) -> Result<Build> {
     setup::apt(&["openmpi-bin", "libopenmpi-dev"])?;
     let flags = Run::new("mpicc.openmpi").arg("--showme").finish()?;
     let flags = flags.succeeds()?.stdout.split_whitespace().skip(1);
-    Ok(Build::new(Gpu::COMPILER, "docs/examples/halo_exchange.c").flags(["-g"]).flags(flags))
+    Ok(Build::new(Gpu::COMPILER, source).flags(["-g"]).flags(flags))
 }
 
 /// Gives a run of [`MPIRUN`] its options. The ranks' command line comes next.

@@ -41,6 +41,8 @@ impl Source {
             set_clause(self.line(finding, "construct")?, &code);
         } else if place.starts_with(" before the kernel") {
             self.line(finding, "construct")?.insert_str(0, &directive);
+        } else if place.starts_with(" between the kernel and the read") {
+            self.line(finding, "access")?.insert_str(0, &directive);
         } else if place.starts_with(" before that copy") {
             self.line(finding, "release")?.insert_str(0, &directive);
         } else if help.contains("after its last use") {
@@ -96,10 +98,10 @@ fn follow(compiler: Compiler, name: &str, cases: &[&[&str]], mistakes: usize) ->
 
 #[test]
 fn advice_mends_a_c_program() -> Result<()> {
-    follow(Compiler::Clang22, "advice.c", &[&[], &["pointer"], &["struct"]], 12)
+    follow(Compiler::Clang22, "advice.c", &[&[], &["pointer"], &["struct"]], 13)
 }
 
 #[test]
 fn advice_mends_a_fortran_program() -> Result<()> {
-    follow(Compiler::Flang22, "advice.f90", &[&[]], 6)
+    follow(Compiler::Flang22, "advice.f90", &[&[]], 7)
 }

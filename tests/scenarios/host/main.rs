@@ -3,6 +3,7 @@
 mod allocators;
 mod bitcode;
 mod check_advice;
+mod check_host;
 mod check_report;
 mod command_check;
 mod command_describe;

@@ -19,14 +19,17 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::tasks::{Dependence, Entry, Task, current_task};
+use super::tasks::{__kmpc_omp_task_alloc, Dependence, Entry, Task, current_task};
 use super::{chains, global_thread, helper_team, helpers, idle};
+use crate::base::config::CONFIG;
 use crate::base::source::{Ident, Location};
 use crate::base::sync::Once;
 use crate::base::{loader, shutdown};
 
 /// In a task's flags: it has private objects to destroy, which libomp would do after every query.
 const HAS_DESTRUCTORS: i32 = 0x8;
+/// libomp's `merged_if0`: the thread that finds the task's dependences met runs it, and does not queue it.
+const AT_ONCE: i32 = 0x4;
 
 /// A helper that holds an unfinished task rests this long at most.
 const LONGEST_REST: Duration = Duration::from_millis(2);
@@ -115,8 +118,15 @@ unsafe extern "C" fn allocate(
     // SAFETY: libomp returns a task with room of the sizes asked for, or ends the program. The caller
     // finds its own room through the field.
     unsafe {
-        let task =
-            __kmpc_omp_target_task_alloc(ident, thread, flags, size, shared_size, run, device);
+        let task = match CONFIG.is_checked {
+            // The checker must see a construct's copies before the host's accesses that race with them.
+            true => {
+                __kmpc_omp_task_alloc(ident, thread, flags | AT_ONCE, size, shared_size, Some(run))
+            }
+            false => {
+                __kmpc_omp_target_task_alloc(ident, thread, flags, size, shared_size, run, device)
+            }
+        };
         (*task).shared = (*task).shared.byte_add(size_of::<Header>());
         header_of(task).write(header);
         task

@@ -34,7 +34,7 @@ pub(super) struct Task {
 pub(super) type Entry = unsafe extern "C" fn(thread: i32, task: *mut Task) -> i32;
 
 super::import! {
-    fn __kmpc_omp_task_alloc(
+    pub fn __kmpc_omp_task_alloc(
         ident: Option<&Ident>,
         thread: i32,
         flags: i32,

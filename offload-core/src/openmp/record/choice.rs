@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use wildmatch::WildMatch;
+use offload_formats::request::is_kernel_chosen;
 
 use crate::base::config::CONFIG;
 use crate::base::source::Location;
@@ -19,16 +19,12 @@ static LAUNCHES: Mutex<BTreeMap<String, Option<u64>>> = Mutex::new(Rank::Leaf, B
 pub fn count(kernel: &str, location: Location) -> Option<u64> {
     let mut launches = LAUNCHES.lock();
     if !launches.contains_key(kernel) {
-        launches.insert(kernel.into(), is_wanted(kernel, location).then_some(0));
+        let is_wanted = is_kernel_chosen(&CONFIG.record.kernels, kernel, &location.prefix());
+        launches.insert(kernel.into(), is_wanted.then_some(0));
     }
     let count = launches.get_mut(kernel)?.as_mut()?;
     *count += 1;
     CONFIG.record.launches.contains(*count).then_some(*count)
-}
-
-fn is_wanted(kernel: &str, location: Location) -> bool {
-    let pattern = WildMatch::new_case_insensitive(&format!("*{}*", CONFIG.record.kernels));
-    pattern.matches(kernel) || pattern.matches(&location.prefix())
 }
 
 /// The path of a launch's recording, without its ending. Its folder is made.

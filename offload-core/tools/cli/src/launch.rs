@@ -50,7 +50,9 @@ pub fn on_runtime(program: &OsStr) -> Result<Command> {
 }
 
 pub fn prepend(command: &mut Command, variable: &str, path: PathBuf) -> Result<()> {
-    let old = env::var_os(variable).filter(|old| !old.is_empty());
+    let set = command.get_envs().find(|&(name, _)| name == variable).and_then(|(_, old)| old);
+    let old =
+        set.map(OsString::from).or_else(|| env::var_os(variable)).filter(|old| !old.is_empty());
     // Another installation's redirection would hide our runtime, as ours would hide that one.
     let kept =
         old.iter().flat_map(env::split_paths).filter(|old| !old.ends_with(installation::REDIRECT));

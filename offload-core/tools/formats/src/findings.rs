@@ -10,6 +10,9 @@ use serde::{Deserialize, Serialize};
 
 /// Set if every access of every launch is to be examined, whatever that costs.
 pub const EXACT_VARIABLE: &str = "OFFLOAD_CHECK_EXACT";
+/// Unless they are empty, these limit that to some kernels, and to some launches of each.
+pub const KERNEL_VARIABLE: &str = "OFFLOAD_CHECK_KERNEL";
+pub const LAUNCH_VARIABLE: &str = "OFFLOAD_CHECK_LAUNCH";
 /// Set if the program runs in a debugger, whose user should see each finding at once.
 pub const DEBUGGER_VARIABLE: &str = "OFFLOAD_CHECK_DEBUGGER";
 /// The function that the checker calls at each new finding, for a debugger to stop in.
@@ -18,7 +21,8 @@ pub const LOG_EXTENSION: &str = "log";
 
 /// The folder, beside the runtime, of the files that only `offload check` loads.
 pub const SUPPORT_FOLDER: &str = "offload-check";
-pub const HEAP_LIBRARY: &str = "offload-heap.so";
+/// Those that it preloads into the program. [`crate::host`] describes them.
+pub const PRELOADED: [&str; 2] = ["offload-watch.so", "offload-heap.so"];
 
 /// The plugin of the plain virtual GPU.
 pub const VIRTUAL_GPU: &str = "virtual-gpu";
@@ -63,6 +67,8 @@ pub struct Launches {
 pub enum Limit {
     UnifiedMemory,
     ManyMappings,
+    HostNotWatched,
+    TasksNotFollowed,
     /// The program was stopped at an error.
     Stopped,
 }
@@ -76,6 +82,14 @@ impl Limit {
             Self::ManyMappings => {
                 "kernels used more mappings than vm.max_map_count lets us guard, so reads out of \
                  bounds, stale and uninitialized data were not always looked for"
+            }
+            Self::HostNotWatched => {
+                "the host's own accesses were not watched, so stale reads and races there were not \
+                 looked for"
+            }
+            Self::TasksNotFollowed => {
+                "races with `nowait` constructs were not looked for, since the checker could not be \
+                 the program's OMPT tool"
             }
             Self::Stopped => "the program was stopped at the error",
         }
@@ -115,6 +129,8 @@ kinds! {
     FreedWhileMapped, "freed-while-mapped", "Mapped host memory was freed";
     Uninitialized, "uninitialized", "Data was used that was never copied in or written";
     StaleCopy, "stale-copy", "A kernel read a copy that the host has since changed";
+    StaleHost, "stale-host", "The host read data that is newer on the device";
+    NowaitRace, "nowait-race", "The host used data that a `nowait` construct may still be copying";
     LostResult, "lost-result", "A kernel's changes never reached the host";
     Leak, "leak", "Mappings or allocations were left at exit";
     Race, "race", "Two threads used the same bytes, one of them wrote, and nothing ordered them";

@@ -1,6 +1,7 @@
 //! What the runtime and its tools must agree on. It holds definitions and file formats, and no policy.
 //! - [`observer`] is the interface between the runtime and the library with the checker and profiler.
 //! - [`findings`] is the log that the checker writes for `offload check`.
+//! - [`host`] is the interface between the checker and the libraries that the command preloads.
 //! - [`profile`] is the summary that the profiler writes for `offload profile`.
 //! - [`request`] is what the `offload` command asks of a runtime that it has loaded.
 //! - [`recording`] is the file of one recorded launch.
@@ -8,6 +9,7 @@
 
 pub mod clock;
 pub mod findings;
+pub mod host;
 pub mod job;
 pub mod observer;
 pub mod profile;

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::ffi::c_void;
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicPtr, Ordering};
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock};
 
 /// Smaller blocks are not noted: they are many, and seldom arrays.
 const SMALLEST: usize = 32;
@@ -49,7 +49,7 @@ fn lock(shard: &Shard) -> MutexGuard<'_, BTreeMap<usize, usize>> {
     // A wait may set `errno`, which `free` must keep.
     // SAFETY: it is this thread's own.
     let (place, errno) = unsafe { (libc::__errno_location(), *libc::__errno_location()) };
-    let guard = shard.lock().unwrap_or_else(PoisonError::into_inner);
+    let guard = crate::lock(shard);
     // SAFETY: likewise.
     unsafe { *place = errno };
     guard

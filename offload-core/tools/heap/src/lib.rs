@@ -1,39 +1,51 @@
-//! Tells the checker what host memory a program allocates and frees. `offload check` preloads it, so
-//! that it takes the place of `malloc`, `free` and their like, and passes each call on.
-//!
-//! When the checker starts, it looks up two functions here. With `offload_heap_listen` it asks to
-//! hear of each block before that is freed, to notice data that is still mapped. With
-//! `offload_heap_find` it learns the bounds of a block, to notice a copy that runs past them.
+//! Tells the checker of the program's calls, as [`Hooks`] describes. `offload check` preloads it, so
+//! that it takes the place of some functions, and passes each call on:
+//! - `malloc`, `free` and their like, here. The checker hears of each block before that is freed, to
+//!   notice data that is still mapped. It asks for a block's bounds, to notice a copy that runs past.
+//! - The functions of MPI that take buffers (`mpi`).
+//! - The function with which libomp looks for a tool (`tasks`).
 //!
 //! The dynamic loader allocates and frees while it sets up thread-local data. So neither this
 //! library nor its listener may use any.
 
 mod blocks;
+mod mpi;
 mod sanitizers;
+mod tasks;
 
 use std::ffi::{CStr, c_int, c_void};
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
-/// Returns whether any of the memory is mapped. Without `is_freed`, it is only being asked that.
-type Listener = extern "C" fn(start: usize, size: usize, is_freed: bool) -> bool;
+use offload_formats::host::{Hooks, Listeners};
+use plugin_abi::strict::Extent;
 
-static LISTENER: AtomicPtr<c_void> = AtomicPtr::new(null_mut());
+static LISTENERS: AtomicPtr<Listeners> = AtomicPtr::new(null_mut());
 
 #[unsafe(no_mangle)]
-extern "C" fn offload_heap_listen(listener: Listener) {
-    LISTENER.store(listener as *mut _, Ordering::Release);
+static OFFLOAD_HOOKS: Hooks = Hooks {
+    listen,
+    allocation_around,
+    begin_deferred: tasks::begin_deferred,
+    next_unordered: tasks::next_unordered,
+};
+
+extern "C" fn listen(listeners: &'static Listeners) {
+    LISTENERS.store(std::ptr::from_ref(listeners).cast_mut(), Ordering::Release);
 }
 
-/// Sets the start and end of the live block that holds the address, if one is known.
-#[unsafe(no_mangle)]
-extern "C" fn offload_heap_find(address: usize, block: &mut [usize; 2]) -> bool {
-    blocks::around(address).map(|found| *block = found).is_some()
+extern "C" fn allocation_around(address: usize) -> Extent {
+    blocks::around(address).map(|[start, end]| Extent { start, end }).unwrap_or_default()
 }
 
-fn listener() -> Option<Listener> {
-    // SAFETY: it is null or a listener.
-    unsafe { std::mem::transmute(LISTENER.load(Ordering::Acquire)) }
+fn listeners() -> Option<&'static Listeners> {
+    // SAFETY: it is null or static.
+    unsafe { LISTENERS.load(Ordering::Acquire).as_ref() }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// The function that the program would have called. Null while `dlsym` itself uses the heap.
@@ -55,15 +67,16 @@ fn next(cache: &AtomicPtr<c_void>, name: &CStr) -> *mut c_void {
 /// Calls the function of this name that the program would have called, if it can be found.
 macro_rules! call_next {
     ($name:literal, fn($($parameter:ty),*) -> $result:ty, $($argument:expr),*) => {{
-        static NEXT: AtomicPtr<c_void> = AtomicPtr::new(null_mut());
+        static NEXT: std::sync::atomic::AtomicPtr<c_void> = std::sync::atomic::AtomicPtr::new(null_mut());
         type Function = unsafe extern "C" fn($($parameter),*) -> $result;
         // SAFETY: that is the function's type, and our caller passes what it takes.
         unsafe {
-            let function = std::mem::transmute::<*mut c_void, Option<Function>>(next(&NEXT, $name));
+            let function = std::mem::transmute::<*mut c_void, Option<Function>>(crate::next(&NEXT, $name));
             function.map(|function| function($($argument),*))
         }
     }};
 }
+use call_next;
 
 fn allocated(memory: Option<*mut c_void>, size: usize) -> *mut c_void {
     let memory = memory.unwrap_or_default();
@@ -120,8 +133,8 @@ unsafe extern "C" fn free(memory: *mut c_void) {
     if memory.is_null() {
         return;
     }
-    if let Some(listener) = listener() {
-        listener(memory as usize, usable_size(memory), true);
+    if let Some(listeners) = listeners() {
+        (listeners.free)(memory as usize, usable_size(memory), true);
     }
     blocks::remove(memory);
     call_next!(c"free", fn(*mut c_void) -> (), memory);
@@ -130,7 +143,7 @@ unsafe extern "C" fn free(memory: *mut c_void) {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn realloc(memory: *mut c_void, size: usize) -> *mut c_void {
     // The listener is asked first, since afterwards another thread may have mapped something else there.
-    let listener = listener().filter(|_| !memory.is_null());
+    let listener = listeners().map(|listeners| listeners.free).filter(|_| !memory.is_null());
     let mapped = listener
         .map(|listener| (listener, usable_size(memory)))
         .filter(|&(listener, old_size)| listener(memory as usize, old_size, false));

@@ -16,8 +16,11 @@ use std::path::Path;
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result, ensure};
-use offload_formats::findings::{EXACT_VARIABLE, HEAP_LIBRARY, SUPPORT_FOLDER};
+use offload_formats::findings::{
+    EXACT_VARIABLE, KERNEL_VARIABLE, LAUNCH_VARIABLE, PRELOADED, SUPPORT_FOLDER,
+};
 use offload_formats::observer::CHECK_VARIABLE;
+use offload_formats::request::Launches;
 
 use self::publish::Publisher;
 use self::report::Report;
@@ -28,7 +31,7 @@ use crate::launch::{self, Program};
 ///
 /// Runs the program on CPU devices that are as strict as a discrete GPU, and reports kernels that
 /// use host memory, accesses out of bounds or after a free, data that was never copied in or is
-/// stale, results that are thrown away, and leaks.
+/// stale on either side, races with nowait constructs, results that are thrown away, and leaks.
 ///
 /// With --virtual-gpu it runs the program's GPU code, and also reports races between its threads.
 ///
@@ -45,6 +48,12 @@ pub struct Options {
     /// Examine every launch to the byte, however slow that is
     #[arg(long)]
     exact: bool,
+    /// Use --exact only for kernels whose name or FILE:LINE contains this; * and ? are wildcards
+    #[arg(long, value_name = "PATTERN", requires = "exact")]
+    kernel: Option<String>,
+    /// Use --exact only for this launch of each kernel, or for a range, as in 100-103
+    #[arg(long, value_name = "N", requires = "exact")]
+    launch: Option<Launches>,
     /// Run the program in gdb, and stop at each new finding
     #[arg(long)]
     gdb: bool,
@@ -65,8 +74,9 @@ pub fn run(options: &Options) -> Result<ExitCode> {
         false => options.program.command()?,
     };
     command.env(CHECK_VARIABLE, std::path::absolute(folder.path())?);
-    // The virtual GPU sees every access in any case.
-    command.env(EXACT_VARIABLE, (options.exact || options.program.virtual_gpu).to_string());
+    command.env(EXACT_VARIABLE, options.exact.to_string());
+    command.env(KERNEL_VARIABLE, options.kernel.as_deref().unwrap_or_default());
+    command.env(LAUNCH_VARIABLE, options.launch.map(|range| range.to_string()).unwrap_or_default());
     add_support(&mut command, &lib)?;
     let status = launch::supervise(command)?;
 
@@ -75,22 +85,25 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     publisher.finish(report, status)
 }
 
-/// Shows the runtime the strict plugin, and lets it hear of the program's calls of `malloc` and `free`.
+/// Shows the runtime the strict plugin, and preloads the libraries that watch the host.
 fn add_support(command: &mut Command, lib: &Path) -> Result<()> {
     let support = lib.join(SUPPORT_FOLDER);
-    let heap = support.join(HEAP_LIBRARY);
-    ensure!(heap.exists(), "{} is missing\n  help: install all of lib/", heap.display());
     // The plain virtual GPU, if that has been offered, runs a program that needs unified memory.
     let offered = command.get_envs().find(|&(name, _)| name == "OFFLOAD_PLUGIN_PATH");
     let offered = offered.and_then(|(_, path)| path).into_iter().flat_map(std::env::split_paths);
     let path = std::env::join_paths([support.clone()].into_iter().chain(offered))?;
     command.env("OFFLOAD_PLUGIN_PATH", path);
     // The loader splits this variable at spaces too, but then searches for a bare name.
-    if heap.as_os_str().as_encoded_bytes().contains(&b' ') {
+    let has_space = support.as_os_str().as_encoded_bytes().contains(&b' ');
+    for name in PRELOADED {
+        let file = support.join(name);
+        ensure!(file.exists(), "{} is missing\n  help: install all of lib/", file.display());
+        launch::prepend(command, "LD_PRELOAD", if has_space { name.into() } else { file })?;
+    }
+    if has_space {
         let path = command.get_envs().find(|&(name, _)| name == "LD_LIBRARY_PATH");
         let path = std::env::split_paths(path.and_then(|(_, path)| path).unwrap_or_default());
         command.env("LD_LIBRARY_PATH", std::env::join_paths(path.chain([support]))?);
-        return launch::prepend(command, "LD_PRELOAD", HEAP_LIBRARY.into());
     }
-    launch::prepend(command, "LD_PRELOAD", heap)
+    Ok(())
 }

@@ -1,7 +1,15 @@
-//! Which of each kernel's launches are recorded.
+//! Which kernels, and which of their launches, are recorded or checked exactly.
 
 use std::fmt;
 use std::str::FromStr;
+
+use wildmatch::WildMatch;
+
+/// Whether a kernel's name, or its place as `FILE:LINE`, contains a pattern with wildcards.
+pub fn is_kernel_chosen(pattern: &str, name: &str, place: &str) -> bool {
+    let pattern = WildMatch::new_case_insensitive(&format!("*{pattern}*"));
+    pattern.matches(name) || pattern.matches(place)
+}
 
 /// Counted from one, and both included.
 #[derive(Clone, Copy)]

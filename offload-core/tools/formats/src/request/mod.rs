@@ -11,7 +11,7 @@ use std::ops::Range;
 use anyhow::Context;
 use serde::{Deserialize, Serialize};
 
-pub use self::launches::Launches;
+pub use self::launches::{Launches, is_kernel_chosen};
 
 pub const ENTRY: &str = "__offload_rs_answer";
 

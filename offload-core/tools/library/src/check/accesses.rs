@@ -1,7 +1,7 @@
 //! Judges a kernel's accesses to the buffers that it may use.
 //!
 //! A strict device reports a launch in four kinds of call:
-//! 1. `plan`, before the kernel runs. The budget decides whether the launch is *examined*, which means
+//! 1. `plan`, before the kernel runs. `choice` decides whether the launch is *examined*, which means
 //!    that the device stops at doubtful accesses one by one.
 //! 2. `kernel_access`, when the kernel first touches a buffer. The checker *grants* the buffer, and
 //!    lists the bytes that are unwritten or stale, which the device then *watches*. Memory that
@@ -10,15 +10,12 @@
 //! 4. `kernel_ended`, with the watched bytes that the kernel wrote. The redzones of its buffers
 //!    then show the overruns at which the device did not stop.
 
-use std::collections::BTreeMap;
-use std::time::Instant;
-
 use offload_formats::findings::{Kind, Severity};
 use plugin_abi::strict::{Access, Action, Extent, Plan, Tally, Verdict};
 
 use super::Checker;
 use super::buffer::{Buffer, BufferKey, Role};
-use super::construct::{LaunchWork, this_thread};
+use super::construct::this_thread;
 use super::contents::{Bytes, overlap};
 use super::log::FindingBuilder;
 
@@ -35,25 +32,37 @@ pub fn verb(access: &Access) -> (&'static str, &'static str) {
 
 impl Checker {
     pub(super) fn plan(&mut self, device: usize) -> Plan {
-        let Some(construct) = self.constructs.get(&this_thread()) else { return Plan::default() };
-        let steps = self.budget.steps_for(&construct.kernel);
+        let steps = self.choose_examination(device).steps;
         self.log.count_launch(steps > 0);
-        let mut launch =
-            LaunchWork { start: Instant::now(), is_examined: steps > 0, compared_bytes: 0 };
         let mut plan = Plan { steps, ..Plan::default() };
-        self.unexamined_launches += u64::from(steps == 0);
-        for buffer in variables(&mut self.buffers, device) {
-            if launch.may_compare(buffer, &self.budget) {
-                let stale = buffer.find_stale(self.unexamined_launches);
-                plan.watched_variables.extend(stale.into_iter().map(Extent::from));
-            } else {
-                buffer.contents.conflicts.complete_at = None;
-            }
+        for key in self.variables(device).filter(|_| steps > 0).collect::<Vec<_>>() {
+            plan.watched_variables.extend(self.doubtful_bytes(key).into_iter().map(Extent::from));
         }
-        self.constructs
-            .entry(this_thread())
-            .and_modify(|construct| construct.launch = Some(launch));
         plan
+    }
+
+    /// The `declare target` variables of a device.
+    pub(super) fn variables(&self, device: usize) -> impl Iterator<Item = BufferKey> {
+        let key = |start| BufferKey { variable_of: Some(device), start };
+        self.buffers.range(key(0)..key(usize::MAX)).map(|(&key, _)| key)
+    }
+
+    /// The bytes of a buffer that are stale or unwritten, if this thread's launch is to look for them.
+    fn doubtful_bytes(&mut self, key: BufferKey) -> Vec<Bytes> {
+        let (Some(construct), Some(buffer)) =
+            (self.constructs.get_mut(&this_thread()), self.buffers.get(&key))
+        else {
+            return Vec::new();
+        };
+        let is_compared = construct.examination.may_compare(buffer.span.size);
+        if construct.created.binary_search(&key).is_err() {
+            self.look_at(key, is_compared);
+        }
+        let Some(buffer) = self.buffers.get_mut(&key).filter(|_| is_compared) else {
+            return Vec::new();
+        };
+        buffer.find_writes(&buffer.bytes());
+        buffer.find_stale().into_iter().chain(buffer.contents.unwritten.iter().cloned()).collect()
     }
 
     pub(super) fn kernel_access(&mut self, device: usize, access: &Access) -> Verdict {
@@ -83,22 +92,11 @@ impl Checker {
 
     /// Lets the running kernel use a buffer, and says which of its bytes the device must watch.
     fn grant(&mut self, key: BufferKey) -> Verdict {
+        let watched = self.doubtful_bytes(key);
         let Some(buffer) = self.buffers.get_mut(&key) else { return Verdict::Proceed };
-        let (mut watched, bytes) = (Vec::new(), buffer.bytes());
         if let Some(construct) = self.constructs.get_mut(&this_thread()) {
             construct.used.push(key);
             buffer.note_kernel(&construct.site);
-            if construct
-                .launch
-                .as_mut()
-                .is_some_and(|launch| launch.may_compare(buffer, &self.budget))
-            {
-                buffer.find_writes(&bytes);
-                watched = buffer.find_stale(self.unexamined_launches);
-                watched.extend(buffer.contents.unwritten.iter().cloned());
-            } else {
-                buffer.contents.conflicts.complete_at = None;
-            }
         }
         buffer.poison();
         Verdict::Grant {
@@ -136,7 +134,7 @@ impl Checker {
             let key = self.nearest(device, written.start).map(|(key, _)| key);
             if let Some(buffer) = key.and_then(|key| self.buffers.get_mut(&key)) {
                 buffer.contents.unwritten.remove(written.clone());
-                buffer.contents.overwritten.insert(written);
+                buffer.contents.order.host_newer.remove(written);
             }
         }
         if tally.is_crowded {
@@ -144,8 +142,7 @@ impl Checker {
             self.log.note_many_mappings();
         }
         let Some(construct) = self.current_construct() else { return };
-        let (mut used, launch, site) =
-            (construct.used.clone(), construct.launch.take(), construct.site.clone());
+        let (mut used, site) = (construct.used.clone(), construct.site.clone());
         used.sort_unstable();
         used.dedup();
         for key in used {
@@ -156,9 +153,7 @@ impl Checker {
             }
             self.check_redzones(key);
         }
-        if let Some(launch) = launch {
-            self.budget.charge(launch.start.elapsed(), tally.steps, launch.compared_bytes);
-        }
+        self.end_examination();
     }
 
     /// Reports writes next to a buffer at which the device did not stop.
@@ -172,15 +167,6 @@ impl Checker {
             );
         }
     }
-}
-
-/// The `declare target` variables of a device.
-fn variables(
-    buffers: &mut BTreeMap<BufferKey, Buffer>,
-    device: usize,
-) -> impl Iterator<Item = &mut Buffer> {
-    let key = |start| BufferKey { variable_of: Some(device), start };
-    buffers.range_mut(key(0)..key(usize::MAX)).map(|(_, buffer)| buffer)
 }
 
 const SIDES: [&str; 2] = ["before the start", "past the end"];

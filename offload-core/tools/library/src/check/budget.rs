@@ -1,66 +1,95 @@
-//! Decides which launches are examined access by access, so that checking costs a bounded share of
-//! the time that kernels take.
+//! Keeps the cost of checking to a share of the program's own work, in the same way on every run.
 //!
-//! The unit of work is a *step*: one access at which the device stops, to check it to the byte. The
-//! budget starts with some credit. Steps, and comparisons of buffers with their originals, use it
-//! up, and the time that kernels spend on their own work earns more. Without credit, only a kernel's
-//! first launch is examined. Work is charged at fixed prices, not by the clock, so a short program
-//! is checked alike on every machine.
+//! No clock is read. The program's work is estimated from its launches and copies, and the checker's
+//! has fixed prices. Both are in nanoseconds. Each [`Account`] starts with some credit, and earns more
+//! as the program works, up to that amount again.
 
-use std::time::Duration;
+use plugin_abi::Address;
+use rustc_hash::FxHashMap;
 
-use rustc_hash::FxHashSet;
+use super::{preloaded, settings};
 
-use super::settings;
+/// What it costs to stop a kernel at one access, and the host.
+pub const KERNEL_STEP: i64 = 5_000;
+pub const HOST_STEP: i64 = 20_000;
 
-const STEP_NANOSECONDS: i64 = 3000;
-const COMPARED_BYTES_PER_NANOSECOND: i64 = 3;
+const MILLISECOND: i64 = 1_000_000;
 
-const FIRST_CREDIT: i64 = 100_000 * STEP_NANOSECONDS;
-const MOST_CREDIT: i64 = 10 * FIRST_CREDIT;
-/// What a launch gets while there is credit.
-const LAUNCH_STEPS: u64 = 1 << 16;
-/// What a kernel's first launch gets when there is no credit.
-const LEAST_STEPS: u64 = 1 << 13;
-/// What such a launch may compare.
-const LEAST_COMPARED_BYTES: usize = 16 << 20;
-
-pub struct Budget {
-    /// In nanoseconds.
-    credit: i64,
-    /// The kernels that have been launched before.
-    kernels: FxHashSet<String>,
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Account {
+    /// Examining launches.
+    Launches,
+    /// Watching the original that starts at this host address.
+    Original(Address),
+    /// Watching this page, in spite of the accesses to other data on it.
+    Page(Address),
+    /// All of the two kinds above, together.
+    Host,
 }
 
-impl Default for Budget {
-    fn default() -> Self {
-        Self { credit: FIRST_CREDIT, kernels: FxHashSet::default() }
+impl Account {
+    /// Its first credit, and by how much the program's work is divided to give what it earns.
+    fn terms(self) -> (i64, i64) {
+        match self {
+            Self::Launches => (500 * MILLISECOND, 4),
+            Self::Original(_) => (100 * MILLISECOND, 4),
+            Self::Page(_) => (100 * MILLISECOND, 16),
+            Self::Host => (500 * MILLISECOND, 2),
+        }
     }
+}
+
+#[derive(Default)]
+pub struct Budget {
+    work: i64,
+    /// For each account that has been used, how much work will have made up for that.
+    repaid_at: FxHashMap<Account, i64>,
+}
+
+/// What it costs to compare this many bytes.
+pub fn comparison(bytes: usize) -> i64 {
+    bytes as i64 / 3
 }
 
 impl Budget {
-    /// How many steps the next launch of this kernel may take. With none it is not examined.
-    pub fn steps_for(&mut self, kernel: &str) -> u64 {
-        let is_new = !self.kernels.contains(kernel) && self.kernels.insert(kernel.into());
-        match () {
-            () if settings().is_exact => u64::MAX / 2,
-            () if self.credit > 0 => LAUNCH_STEPS,
-            () if is_new => LEAST_STEPS,
-            () => 0,
+    /// `bytes` is the size of the kernel's data. It may use only a little of that, hence the limit.
+    pub fn note_launch(&mut self, bytes: usize) {
+        self.note_work(20_000 + (bytes as i64 / 16).min(MILLISECOND / 2));
+    }
+
+    pub fn note_copy(&mut self, bytes: usize) {
+        self.note_work(bytes as i64 / 8);
+    }
+
+    fn note_work(&mut self, work: i64) {
+        let steps = |work: i64| (work / (4 * HOST_STEP)) as usize;
+        let earned = steps(self.work + work) - steps(self.work);
+        preloaded::watcher().inspect(|watcher| (watcher.allow_steps)(earned));
+        self.work += work;
+    }
+
+    /// How much of its first credit an account has, in per cent.
+    pub fn share_left(&self, account: Account) -> i64 {
+        let (first, divisor) = account.terms();
+        let spent = self.repaid_at.get(&account).map_or(0, |at| (at - self.work).max(0) / divisor);
+        100 - 100 * spent / first
+    }
+
+    /// When the host's accounts together have run out, those that have hardly been used can go on for
+    /// a while, and a new one can always be used once.
+    pub fn allows(&self, account: Account) -> bool {
+        let (own, shared) = (self.share_left(account), self.share_left(Account::Host));
+        settings().is_all_exact()
+            || !self.repaid_at.contains_key(&account)
+            || own > 0 && shared > 0
+            || own > 90 && shared > -100
+    }
+
+    pub fn spend(&mut self, account: Account, cost: i64) {
+        let repaid_at = self.repaid_at.entry(account).or_default();
+        *repaid_at = (*repaid_at).max(self.work).saturating_add(cost * account.terms().1);
+        if let Account::Original(_) = account {
+            self.spend(Account::Host, cost);
         }
-    }
-
-    /// Whether an examined launch may compare this many bytes in all.
-    pub fn allows(&self, bytes: usize) -> bool {
-        settings().is_exact || self.credit > 0 || bytes <= LEAST_COMPARED_BYTES
-    }
-
-    /// Charges for a launch that has ended. Half of the kernel's own time is added to the credit.
-    pub fn charge(&mut self, elapsed: Duration, steps: u64, compared_bytes: usize) {
-        let cost =
-            steps as i64 * STEP_NANOSECONDS + compared_bytes as i64 / COMPARED_BYTES_PER_NANOSECOND;
-        // The prices may be too low for this machine.
-        let own_time = (elapsed.as_nanos() as i64 - 2 * cost).max(0);
-        self.credit = (self.credit - cost + own_time / 2).min(MOST_CREDIT);
     }
 }

@@ -1,6 +1,7 @@
 //! What the checker knows of one *buffer*: a mapping, an allocation or a variable on a device.
 
 use std::fmt;
+use std::hash::Hash;
 use std::sync::Arc;
 
 use offload_formats::findings::{Site, StackFrame};
@@ -9,6 +10,7 @@ use plugin_abi::Address;
 use plugin_abi::strict::Extent;
 
 use super::contents::Contents;
+use super::originals::Watch;
 use super::{Checker, INSPECTOR};
 use crate::runtime;
 
@@ -66,6 +68,7 @@ pub struct Buffer {
     /// Some of it has been copied back.
     pub was_copied_back: bool,
     pub contents: Contents,
+    pub watch: Watch,
     /// A write outside it has been reported, so damage to its redzones needs no second finding.
     pub has_reported_overrun: bool,
     /// A read of unwritten data has been reported, so copying that back needs no second finding.
@@ -103,6 +106,7 @@ impl Buffer {
             has_several_kernels: false,
             was_copied_back: false,
             contents: Contents::default(),
+            watch: Watch::default(),
             has_reported_overrun: false,
             has_reported_unwritten_read: false,
             is_part_of_struct: false,
@@ -133,6 +137,11 @@ impl Buffer {
 
     pub fn is_allocation(&self) -> bool {
         matches!(self.role, Role::Allocation | Role::Shared)
+    }
+
+    /// What a buffer has in common with those that the same line makes for the same data.
+    pub fn description(&self) -> impl Hash {
+        (&self.name, self.created_at.line, self.span.size)
     }
 
     /// How far an address lies outside it.

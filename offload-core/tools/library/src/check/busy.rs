@@ -9,6 +9,8 @@ use std::ptr;
 
 use once_cell::race::OnceBox;
 
+use super::preloaded::watcher;
+
 static KEY: OnceBox<libc::pthread_key_t> = OnceBox::new();
 
 pub fn start() {
@@ -26,8 +28,11 @@ pub fn is_busy() -> bool {
     KEY.get().is_some_and(|&key| !unsafe { libc::pthread_getspecific(key) }.is_null())
 }
 
+/// Calls must come in pairs.
 pub fn set_busy(is_busy: bool) {
+    watcher().filter(|_| is_busy).inspect(|watcher| (watcher.enter)());
     let value = if is_busy { ptr::dangling() } else { ptr::null() };
     // SAFETY: the key is never deleted, and its value is only compared with null.
     KEY.get().map(|&key| unsafe { libc::pthread_setspecific(key, value) });
+    watcher().filter(|_| !is_busy).inspect(|watcher| (watcher.leave)());
 }

@@ -1,15 +1,15 @@
 //! What the checker knows of the construct that a thread is running.
 
 use std::sync::Arc;
-use std::time::Instant;
 
 use offload_formats::findings::{Site, StackFrame};
 use offload_formats::observer::{Directive, ListItem, Location};
 use plugin_abi::Address;
 use rangemap::RangeSet;
 
-use super::budget::Budget;
-use super::buffer::{Buffer, BufferKey};
+use super::buffer::BufferKey;
+use super::choice::{Examination, Input};
+use super::unfinished::Copy;
 use super::{Checker, host};
 use crate::runtime;
 
@@ -28,7 +28,14 @@ pub struct Construct {
     pub untranslated: Vec<Argument>,
     /// The name of its kernel, once that is launched.
     pub kernel: String,
-    pub launch: Option<LaunchWork>,
+    /// What decides whether that is examined, and the decision.
+    pub inputs: Vec<(Input, u64)>,
+    pub examination: Examination,
+    /// The buffers that its kernel is expected to use, in order.
+    pub expected: Vec<BufferKey>,
+    /// With `nowait`, its id among the unfinished constructs and what it has copied. Otherwise zero.
+    pub id: u64,
+    pub copies: Vec<Copy>,
     /// The buffer whose list item is being copied back, and the parts that have been so far.
     pub copied_back: Option<(BufferKey, RangeSet<Address>)>,
 }
@@ -42,24 +49,6 @@ pub struct Argument {
     pub is_literal: bool,
 }
 
-/// What the checker has spent on the running kernel, for the budget.
-pub struct LaunchWork {
-    pub start: Instant,
-    pub is_examined: bool,
-    /// How much has been compared with the host or searched for unwritten data.
-    pub compared_bytes: usize,
-}
-
-impl LaunchWork {
-    /// Whether the budget allows comparing this buffer too. If so, it is counted.
-    pub fn may_compare(&mut self, buffer: &Buffer, budget: &Budget) -> bool {
-        let total = self.compared_bytes + buffer.span.size;
-        let is_allowed = self.is_examined && budget.allows(total);
-        self.compared_bytes = if is_allowed { total } else { self.compared_bytes };
-        is_allowed
-    }
-}
-
 impl Construct {
     pub fn new(directive: Directive, location: Location) -> Self {
         let site = runtime::place_of(location).map_or_else(host::call_site, |place| {
@@ -71,7 +60,8 @@ impl Construct {
             let (line, column) = (Some(place.line), Some(place.column));
             Site { function: Some(place.function.into()), line, column, ..start }
         });
-        let (created, used, untranslated, kernel, launch, copied_back) = Default::default();
+        let (created, used, untranslated, kernel, copied_back) = Default::default();
+        let (inputs, examination, expected, id, copies) = Default::default();
         let (site, frames, named) = (site.into(), None, Vec::new());
         Self {
             site,
@@ -82,7 +72,11 @@ impl Construct {
             used,
             untranslated,
             kernel,
-            launch,
+            inputs,
+            examination,
+            expected,
+            id,
+            copies,
             copied_back,
         }
     }

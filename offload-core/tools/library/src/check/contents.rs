@@ -6,8 +6,7 @@
 //! - The *redzones*, which are the rest of the buffer's first and last page, are filled with a
 //!   *canary* pattern. A change there shows a write out of bounds.
 //! - Each copy between a buffer and its original saves the bytes as a *baseline*. Comparing both
-//!   sides with that shows which one has changed since. If only the host has, the device's copy is
-//!   *stale*. If both have, `write_conflicts` decides.
+//!   sides with that shows which one has changed since, and `newer` decides if both have.
 
 use std::ops::Range;
 
@@ -15,7 +14,7 @@ use plugin_abi::Address;
 use rangemap::RangeSet;
 
 use super::buffer::{Buffer, Role};
-use super::write_conflicts::{Scan, WORD, WriteConflicts};
+use super::newer::Order;
 use super::{INSPECTOR, host};
 
 /// It is NaN as a `float` or a `double`, and no valid address.
@@ -24,9 +23,9 @@ const POISON: Pattern = Pattern(0xfffa_d5b9);
 const CANARY: Pattern = Pattern(0x3e5b_a7c9);
 
 /// Buffers are read and compared in pieces of this size.
-const CHUNK: usize = 64 << 10;
+pub const CHUNK: usize = 64 << 10;
 /// A search gives up being exact when it has found so many separate runs.
-const MOST_RUNS: usize = 4096;
+pub const MOST_RUNS: usize = 4096;
 
 pub type Bytes = Range<Address>;
 
@@ -38,9 +37,7 @@ pub struct Contents {
     /// These bytes have been copied between the two sides, and `baseline` has what was copied.
     pub synced: RangeSet<Address>,
     baseline: Vec<u8>,
-    /// A kernel was seen to write these after that copy, so they are not stale whatever they hold.
-    pub overwritten: RangeSet<Address>,
-    pub conflicts: WriteConflicts,
+    pub order: Order,
     /// The poison and the canaries are in place, because a kernel has used the buffer.
     pub is_poisoned: bool,
 }
@@ -58,18 +55,23 @@ impl Pattern {
     }
 }
 
+/// What at most a [`CHUNK`] of unwritten bytes holds.
+pub fn poison_at(bytes: &Bytes) -> Vec<u8> {
+    POISON.bytes_at(bytes.start, bytes.len())
+}
+
 /// Whether a pointer was loaded from unwritten memory.
 pub fn is_poison(word: Address) -> bool {
     // An index or a member's offset may have been added to it.
     (word >> 32).abs_diff(POISON.0 as usize) <= 1
 }
 
-fn chunks(bytes: Bytes) -> impl Iterator<Item = Bytes> {
+pub fn chunks(bytes: Bytes) -> impl Iterator<Item = Bytes> {
     bytes.clone().step_by(CHUNK).map(move |start| start..bytes.end.min(start + CHUNK))
 }
 
 /// The parts of `bytes` that lie in each aligned word.
-fn words(bytes: Bytes, size: usize) -> impl Iterator<Item = Bytes> {
+pub fn words(bytes: Bytes, size: usize) -> impl Iterator<Item = Bytes> {
     let starts = (bytes.start / size * size..bytes.end).step_by(size);
     starts.map(move |start| overlap(&(start..start + size), &bytes))
 }
@@ -80,17 +82,17 @@ pub fn overlap(one: &Bytes, other: &Bytes) -> Bytes {
 }
 
 /// The parts of `bytes` that are in the set.
-fn parts_in(set: &RangeSet<Address>, bytes: &Bytes) -> Vec<Bytes> {
+pub fn parts_in(set: &RangeSet<Address>, bytes: &Bytes) -> Vec<Bytes> {
     set.overlapping(bytes).map(|run| overlap(run, bytes)).collect()
 }
 
 /// The part of `data`, which was read from `start`, that came from `bytes`.
-fn within<'a>(data: &'a [u8], start: Address, bytes: &Bytes) -> &'a [u8] {
+pub fn within<'a>(data: &'a [u8], start: Address, bytes: &Bytes) -> &'a [u8] {
     &data[bytes.start - start..bytes.end - start]
 }
 
 /// Adds a range after the others, and joins it to the last if they touch.
-fn extend(runs: &mut Vec<Bytes>, bytes: Bytes) {
+pub fn extend(runs: &mut Vec<Bytes>, bytes: Bytes) {
     match runs.last_mut() {
         Some(last) if last.end == bytes.start => last.end = bytes.end,
         _ => runs.push(bytes),
@@ -107,12 +109,12 @@ impl Buffer {
         INSPECTOR.get()?.read(self.device, bytes.start, (&mut data[..]).into()).then_some(data)
     }
 
-    fn read_original(&self, bytes: &Bytes) -> Option<Vec<u8>> {
+    pub fn read_original(&self, bytes: &Bytes) -> Option<Vec<u8>> {
         let mut data = vec![0; bytes.len()];
         host::read(self.original(bytes.start)?, &mut data).then_some(data)
     }
 
-    fn baseline(&self, bytes: &Bytes) -> &[u8] {
+    pub fn baseline(&self, bytes: &Bytes) -> &[u8] {
         within(&self.contents.baseline, self.span.start, bytes)
     }
 
@@ -206,8 +208,7 @@ impl Buffer {
                 .is_some_and(|inspector| inspector.read(self.device, bytes.start, part.into())),
         };
         self.contents.baseline = baseline;
-        self.contents.overwritten.remove(bytes.clone());
-        self.contents.conflicts.forget(&bytes);
+        self.contents.order.forget(&bytes);
         if is_read {
             self.contents.synced.insert(bytes);
         } else {
@@ -228,73 +229,14 @@ impl Buffer {
         let has_addresses = self.contents.baseline.iter().any(|&byte| byte != 0);
         let addresses: Vec<_> =
             words(self.bytes(), 8).take_while(|_| has_addresses).filter(is_address).collect();
-        addresses.into_iter().for_each(|word| self.contents.synced.remove(word));
+        addresses.into_iter().for_each(|word| self.separate(word));
     }
 
-    /// The words in which the host has newer data than the device. It is called before an examined
-    /// kernel uses the buffer.
-    pub fn find_stale(&mut self, unexamined_launches: u64) -> Vec<Bytes> {
-        let mut scan = Scan::new(std::mem::take(&mut self.contents.conflicts), unexamined_launches);
-        let stale = self.stale_words(&self.bytes(), |word, sides| scan.see(word, sides));
-        scan.newly_changed.drain(..).for_each(|word| self.contents.overwritten.remove(word));
-        self.contents.conflicts = scan.finish();
-        stale
-    }
-
-    /// The words that the host has changed and the device has not, and those for which `is_newer`,
-    /// given their baseline, original and copy, says that the host changed them last. After
-    /// [`MOST_RUNS`] ranges, all the rest counts as stale.
-    fn stale_words(
-        &self,
-        bytes: &Bytes,
-        mut is_newer: impl FnMut(&Bytes, [&[u8]; 3]) -> bool,
-    ) -> Vec<Bytes> {
-        let mut stale = Vec::new();
-        for chunk in parts_in(&self.contents.synced, bytes).into_iter().flat_map(chunks) {
-            let Some(original) =
-                self.read_original(&chunk).filter(|original| original != self.baseline(&chunk))
-            else {
-                continue;
-            };
-            if stale.len() >= MOST_RUNS {
-                stale.push(chunk.start..bytes.end);
-                break;
-            }
-            let Some(copy) = self.read(&chunk) else { continue };
-            let is_stale = |word: &Bytes| {
-                let [original, copy] =
-                    [&original, &copy].map(|side| within(side, chunk.start, word));
-                let old = self.baseline(word);
-                original != old && (is_newer(word, [old, original, copy]) || copy == old)
-            };
-            words(chunk.clone(), WORD).filter(is_stale).for_each(|word| extend(&mut stale, word));
-        }
-        stale
-    }
-
-    /// The first of these bytes that the host has changed, and no kernel has since.
-    pub fn first_stale(&self, bytes: &Bytes) -> Option<Address> {
-        let is_kept = |&(at, old): &(Address, u8)| {
-            !self.contents.overwritten.contains(&at) && self.read(&(at..at + 1)) == Some(vec![old])
-        };
-        if let Some((address, _)) = self.contents.conflicts.stale_bytes(bytes).find(is_kept) {
-            return Some(address);
-        }
-        let around = overlap(&(bytes.start / 8 * 8..bytes.end.next_multiple_of(8)), &self.bytes());
-        let parts =
-            self.stale_words(&around, |_, _| false).into_iter().map(|run| overlap(&run, bytes));
-        let parts =
-            parts.filter(|part| !part.is_empty() && !self.contents.overwritten.overlaps(part));
-        parts.flat_map(|part| parts_in(&self.contents.synced, &part)).find_map(|part| {
-            let original = self.read_original(&part)?;
-            Some(
-                part.start
-                    + original
-                        .iter()
-                        .zip(self.baseline(&part))
-                        .position(|(new, old)| new != old)?,
-            )
-        })
+    /// Notes bytes that are meant to differ between the two sides, as an attached pointer is.
+    pub fn separate(&mut self, bytes: Bytes) {
+        self.contents.order.forget(&bytes);
+        self.contents.synced.remove(bytes.clone());
+        self.contents.order.unrelated.insert(bytes);
     }
 
     /// The first of these bytes that the device has changed, to a value that the host lacks.

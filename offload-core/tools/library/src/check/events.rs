@@ -7,27 +7,28 @@
 use std::sync::Arc;
 
 use offload_formats::findings::{Kind, Site};
-use offload_formats::observer::{Event, ListItem, Mapping, Name, Passed, Phase, Span};
+use offload_formats::observer::{
+    Directive, Event, ListItem, Location, Mapping, Name, Passed, Phase, Span,
+};
 use plugin_abi::Address;
 
 use super::buffer::{Buffer, BufferKey, Role};
+use super::choice::Input;
 use super::construct::{Argument, Construct, site_of_kernel, this_thread};
 use super::contents::Contents;
 use super::leaks::lost_at_unmap;
 use super::log::FindingBuilder;
+use super::preloaded::watcher;
 use super::{Checker, INSPECTOR, fork, heap, is_busy, with};
 use crate::runtime;
 
 #[inline(never)]
 pub fn handle(device: usize, phase: Phase, event: &Event) {
     match (phase, event) {
-        (Phase::Begin, &Event::Construct { directive, location, .. }) => {
-            let construct = Construct::new(directive, location);
-            with(|checker| _ = checker.constructs.insert(this_thread(), construct));
+        (Phase::Begin, &Event::Construct { directive, nowait, location }) => {
+            begin_construct(directive, nowait, location);
         }
-        (Phase::End, Event::Construct { .. }) => {
-            with(|checker| _ = checker.constructs.remove(&this_thread()))
-        }
+        (Phase::End, Event::Construct { .. }) => end_construct(),
         (Phase::End, &Event::Allocate { host, device: start }) if start != 0 => {
             let is_shared = INSPECTOR.get().is_none_or(|inspector| inspector.adopt(start));
             with(|checker| checker.allocated(device, host, start, is_shared));
@@ -47,7 +48,10 @@ pub fn handle(device: usize, phase: Phase, event: &Event) {
         }
         (_, &Event::Undeclared { device: start }) => {
             let key = BufferKey { variable_of: Some(device), start };
-            with(|checker| _ = checker.buffers.remove(&key));
+            with(|checker| {
+                checker.remove_original(key);
+                checker.buffers.remove(&key);
+            });
         }
         // A signal handler may fork or exit while its thread is in the checker.
         (_, Event::BeforeFork) if !is_busy() => fork::before(),
@@ -58,6 +62,24 @@ pub fn handle(device: usize, phase: Phase, event: &Event) {
         }
         _ => {}
     }
+}
+
+fn begin_construct(directive: Directive, nowait: bool, location: Location) {
+    // The runtime's work is no access of the program's.
+    watcher().inspect(|watcher| (watcher.enter)());
+    let mut construct = Construct::new(directive, location);
+    with(|checker| {
+        construct.id = if nowait { checker.begin_deferred() } else { 0 };
+        checker.constructs.insert(this_thread(), construct);
+    });
+}
+
+fn end_construct() {
+    with(|checker| {
+        let ended = checker.constructs.remove(&this_thread());
+        ended.into_iter().for_each(|construct| checker.leave_unfinished(construct));
+    });
+    watcher().inspect(|watcher| (watcher.leave)());
 }
 
 impl Checker {
@@ -86,7 +108,9 @@ impl Checker {
             Buffer::new(device, Role::Variable, span, Some(host.start), Arc::default());
         buffer.name = runtime::text_of(name);
         buffer.sync_variable();
-        self.buffers.insert(BufferKey { variable_of: Some(device), start }, buffer);
+        let key = BufferKey { variable_of: Some(device), start };
+        self.buffers.insert(key, buffer);
+        self.add_original(key);
     }
 
     fn buffer_of(&mut self, mapping: &Mapping) -> Option<&mut Buffer> {
@@ -99,6 +123,7 @@ impl Checker {
         (buffer.role, buffer.host) = (Role::Mapping, Some(mapping.host.start));
         buffer.name = runtime::text_of(mapping.name);
         heap::lock_mappings().insert((mapping.host.start, mapping.device));
+        self.add_original(BufferKey::allocated(mapping.device));
     }
 
     fn released(&mut self, mapping: &Mapping) {
@@ -108,6 +133,9 @@ impl Checker {
 
     fn unmapped(&mut self, mapping: &Mapping) {
         let site = self.site();
+        if mapping.is_counted {
+            self.remove_original(BufferKey::allocated(mapping.device));
+        }
         let Some(buffer) = self.buffer_of(mapping) else { return };
         heap::lock_mappings().remove(&(mapping.host.start, mapping.device));
         let Some(finding) = lost_at_unmap(buffer, &site) else { return };
@@ -149,6 +177,10 @@ impl Checker {
             } else if let Some(finding) = mapped_after_free(buffer, &item, &construct.site) {
                 self.log.report(finding);
             }
+        }
+        if construct.directive == Directive::Target {
+            let input = |(place, item)| (Input::Item(place), self.input_value(device, item));
+            construct.inputs = items.iter().enumerate().map(input).collect();
         }
         self.constructs.insert(this_thread(), construct);
     }

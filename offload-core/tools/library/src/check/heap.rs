@@ -6,45 +6,24 @@
 //! [`on_free`] calls may use a `thread_local!` (see `busy`).
 
 use std::collections::BTreeSet;
-use std::ffi::{CStr, c_void};
-use std::mem::transmute;
 use std::sync::{PoisonError, RwLock, RwLockWriteGuard};
 
 use offload_formats::findings::Kind;
-use once_cell::race::OnceBox;
+use offload_formats::host::HostAccess;
 use plugin_abi::Address;
 
 use super::buffer::BufferKey;
 use super::contents::Bytes;
 use super::log::FindingBuilder;
+use super::preloaded::hooks;
 use super::{Checker, host, is_busy, with};
 
-/// The host and device address of each mapping.
+/// The host and device address of each mapping. The latter is zero for bytes that a `nowait`
+/// construct may still be copying.
 type Mappings = BTreeSet<(Address, Address)>;
 pub type MappingsGuard = RwLockWriteGuard<'static, Mappings>;
 
-/// The heap library's `offload_heap_listen` and `offload_heap_find`.
-type Listen = extern "C" fn(extern "C" fn(Address, usize, bool) -> bool);
-type Find = extern "C" fn(Address, &mut [Address; 2]) -> bool;
-
 static MAPPINGS: RwLock<Mappings> = RwLock::new(BTreeSet::new());
-static FIND: OnceBox<Find> = OnceBox::new();
-
-/// Connects to the heap library, if it has been preloaded.
-pub fn start() {
-    // SAFETY: the heap library gives these names these types, and a missing one is null.
-    let (listen, find) = unsafe {
-        let symbol = |name: &CStr| libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr());
-        (
-            transmute::<*mut c_void, Option<Listen>>(symbol(c"offload_heap_listen")),
-            transmute::<*mut c_void, Option<Find>>(symbol(c"offload_heap_find")),
-        )
-    };
-    // SAFETY: it only clears the message of a failed lookup, which the program must not find.
-    unsafe { libc::dlerror() };
-    listen.inspect(|listen| listen(on_free));
-    find.inspect(|&find| _ = FIND.set(Box::new(find)));
-}
 
 /// The thread must hold the checker's lock.
 pub fn lock_mappings() -> MappingsGuard {
@@ -53,20 +32,22 @@ pub fn lock_mappings() -> MappingsGuard {
 
 /// The bytes that the program asked `malloc` or its like for, if the address is known to lie in them.
 pub fn allocation_around(address: Address) -> Option<Bytes> {
-    let mut bounds = [0; 2];
-    FIND.get()?(address, &mut bounds).then(|| bounds[0]..bounds[1])
+    Some((hooks()?.allocation_around)(address).range()).filter(|bytes| !bytes.is_empty())
 }
 
-/// Returns whether any of the memory is mapped. Without `is_freed`, that is only a question.
-extern "C" fn on_free(start: Address, size: usize, is_freed: bool) -> bool {
+pub extern "C" fn on_free(start: Address, size: usize, is_freed: bool) -> bool {
     let within = (start, 0)..(start + size, 0);
     let is_mapped = !is_busy() && {
         let mappings = MAPPINGS.read().unwrap_or_else(PoisonError::into_inner);
         mappings.range(within.clone()).next().is_some()
     };
-    if is_mapped && is_freed {
+    if is_mapped {
         with(|checker| {
-            let freed: Vec<_> = lock_mappings().extract_if(within, |_| true).collect();
+            // This also ends every watch there, as the checker must not be called inside the allocator.
+            let bytes = (start..start + size).into();
+            let access = HostAccess { bytes, reads: false, writes: true, is_exact: true, code: 0 };
+            checker.host_uses(&access, if is_freed { "`free`" } else { "`realloc`" });
+            let freed: Vec<_> = lock_mappings().extract_if(within, |_| is_freed).collect();
             freed.into_iter().for_each(|(_, device_start)| checker.original_freed(device_start));
         });
     }

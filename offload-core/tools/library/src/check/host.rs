@@ -5,13 +5,17 @@ use plugin_abi::Address;
 use plugin_abi::strict::Extent;
 
 use super::contents::Bytes;
+use super::preloaded::watcher;
 use crate::runtime;
 
 /// Enough to get from the checker past the runtime and libomp.
-const FRAMES: usize = 48;
+const FRAMES: usize = 64;
 
 /// Copies host memory, and returns whether it could: the program may have unmapped it.
 pub fn read(address: Address, bytes: &mut [u8]) -> bool {
+    if let Some(watcher) = watcher() {
+        return (watcher.read)(address, bytes.into());
+    }
     let local = libc::iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: bytes.len() };
     let remote = libc::iovec { iov_base: address as *mut _, ..local };
     // SAFETY: the system checks the address, and writes only to the slice.
@@ -38,6 +42,16 @@ pub fn call_site() -> Site {
     // One byte before a return address is the call, and not the statement after it.
     let calls = runtime::call_stack(&mut addresses).iter().map(|address| address.saturating_sub(1));
     Site { frames: calls.map(frame_at).collect(), ..Site::default() }
+}
+
+/// This thread's stack from an instruction at which a signal has stopped it, or with zero, all of it.
+pub fn access_site(code: Address) -> Site {
+    let mut site = call_site();
+    if code != 0 {
+        let stopped = site.frames.iter().position(|frame| *frame == frame_at(code - 1));
+        site.frames.splice(..stopped.map_or(0, |place| place + 1), [frame_at(code)]);
+    }
+    site
 }
 
 pub fn frame_at(address: Address) -> StackFrame {

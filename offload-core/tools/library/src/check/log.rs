@@ -64,6 +64,11 @@ impl FindingBuilder {
         self
     }
 
+    pub fn other_access(mut self, site: &Site, label: &str) -> Self {
+        self.0.sites.other_access = labelled(site, label);
+        self
+    }
+
     pub fn kernel_access(self, access: &Access, label: &str) -> Self {
         self.access(&site_of(access, label), label)
     }

@@ -5,7 +5,8 @@
 //! It keeps a [`Buffer`] for each piece of device memory, and learns what happens from three sides:
 //! - the runtime reports constructs, allocations and mappings (`events`);
 //! - the strict devices report copies and memory accesses (`monitor`, `transfers`, `accesses`);
-//! - a library that the command preloads reports the program's calls of `free` (`heap`).
+//! - libraries that the command preloads report the host's own accesses (`originals`, `unfinished`),
+//!   and its calls of `free` and MPI (`heap`, `messages`).
 //!
 //! All three work under one lock, through [`with`]. Findings go to a log, which the command shows.
 
@@ -14,6 +15,7 @@ mod advice;
 mod budget;
 mod buffer;
 mod busy;
+mod choice;
 mod construct;
 mod contents;
 mod events;
@@ -22,19 +24,23 @@ mod heap;
 mod host;
 mod leaks;
 mod log;
+mod messages;
 mod monitor;
+mod newer;
+mod originals;
+mod preloaded;
 mod scratch;
+mod settings;
 mod spelling;
 mod threads;
 mod transfers;
+mod unfinished;
 mod wild_accesses;
-mod write_conflicts;
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
-use offload_formats::findings::{EXACT_VARIABLE, Limit, Record, VIRTUAL_GPU, is_for_virtual_gpu};
+use offload_formats::findings::{Limit, Record, VIRTUAL_GPU, is_for_virtual_gpu};
 use offload_formats::observer::{CHECK_VARIABLE, Event, Needs, Phase, ROption};
 use once_cell::race::OnceBox;
 use plugin_abi::strict::InspectorBox;
@@ -43,18 +49,15 @@ use rustc_hash::FxHashMap;
 use self::budget::Budget;
 use self::buffer::{Buffer, BufferKey};
 use self::busy::{is_busy, set_busy};
+use self::choice::Kernel;
 use self::construct::Construct;
 use self::log::{FindingBuilder, Log};
+use self::originals::Originals;
 use self::scratch::Scratch;
+use self::settings::Settings;
 use self::threads::Threads;
+use self::unfinished::Unfinished;
 use crate::runtime;
-
-struct Settings {
-    /// Where the logs go.
-    folder: PathBuf,
-    /// Every launch is examined, whatever that costs.
-    is_exact: bool,
-}
 
 /// Set if the checker is on.
 static SETTINGS: OnceBox<Settings> = OnceBox::new();
@@ -68,8 +71,14 @@ struct Checker {
     buffers: BTreeMap<BufferKey, Buffer>,
     /// By thread, the construct that it is running.
     constructs: FxHashMap<libc::pthread_t, Construct>,
+    originals: Originals,
+    unfinished: Unfinished,
+    /// By name.
+    kernels: FxHashMap<String, Kernel>,
     budget: Budget,
     unexamined_launches: u64,
+    /// How often the host has been found to have changed mapped data.
+    host_changes: u64,
     /// Mappings that the host has freed, since the program last mapped anything.
     freed_originals: Vec<FindingBuilder>,
     scratch: Scratch,
@@ -80,17 +89,19 @@ struct Checker {
 /// Starts the checker, if the environment asks for it.
 pub fn start() -> Needs {
     let Some(folder) = runtime::read_path(CHECK_VARIABLE) else { return Needs::default() };
-    let is_exact = runtime::read_flag(EXACT_VARIABLE).unwrap_or(false);
-    SETTINGS.get_or_init(|| Box::new(Settings { folder, is_exact }));
+    SETTINGS.get_or_init(|| Box::new(Settings::read(folder)));
     busy::start();
-    heap::start();
     // A strict device cannot reach host memory, and such a program has few mappings to get wrong.
     let plugin = if runtime::requires_unified_memory() {
         with(|checker| checker.log.write(&Record::Limit(Limit::UnifiedMemory)));
         if is_for_virtual_gpu() { VIRTUAL_GPU } else { "host" }
     } else {
+        if !preloaded::connect_watcher() {
+            with(|checker| checker.log.write(&Record::Limit(Limit::HostNotWatched)));
+        }
         "strict"
     };
+    preloaded::connect_hooks();
     Needs {
         plugin: ROption::RSome(plugin.into()),
         separate_allocations: true,

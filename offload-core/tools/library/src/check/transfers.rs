@@ -40,6 +40,10 @@ impl Checker {
             true => self.device_side(device, &bytes, what_happened),
             false => self.host_side(&bytes, what_happened),
         });
+        if let Some((bytes, _)) = &on_host {
+            self.budget.note_copy(rows * width);
+            self.lend(bytes, direction == Direction::ToHost);
+        }
         if let Some((bytes, what_happened)) = on_host
             && let Some(finding) = host_overrun(device, &bytes, what_happened)
         {
@@ -128,8 +132,10 @@ impl Checker {
     fn copy_in(&mut self, key: BufferKey, bytes: Bytes, source: Option<Address>) {
         let construct_site = self.current_construct().map(|construct| construct.site.clone());
         let Some(buffer) = self.buffers.get_mut(&key) else { return };
+        let is_construct = construct_site.is_some();
         buffer.contents.unwritten.remove(bytes.clone());
         if source.is_some() && source == buffer.original(bytes.start) {
+            let host = buffer.on_host(&bytes);
             if let Some(site) = construct_site
                 && let Some(finding) = lost_result(buffer, &bytes, "overwritten")
             {
@@ -146,7 +152,11 @@ impl Checker {
                 let finding = self.in_copy_of(Some(key), finding.help(CHECK_LENGTH));
                 self.log.report(finding);
             }
+            self.note_copy(key, host, false);
+        } else if is_construct {
+            buffer.separate(bytes);
         } else {
+            buffer.contents.order.forget(&bytes);
             buffer.contents.synced.remove(bytes);
         }
     }
@@ -177,10 +187,16 @@ impl Checker {
                 }
             });
         }
-        if destination.is_some() && destination == original && !buffer.is_being_unmapped {
+        let is_to_original = destination.is_some() && destination == original;
+        let host = buffer.on_host(&bytes);
+        if is_to_original && !buffer.is_being_unmapped {
             buffer.sync(bytes, false);
         } else {
             buffer.contents.synced.remove(bytes);
+        }
+        self.release_copied(key, &host);
+        if is_to_original {
+            self.note_copy(key, host, true);
         }
     }
 

@@ -2,7 +2,7 @@
 //! uninitialized pointer, host memory in a kernel, device memory on the host, or a buffer that is
 //! freed or on another device. The program cannot go on after any of them.
 
-use offload_formats::findings::{Kind, Site};
+use offload_formats::findings::Kind;
 use plugin_abi::Address;
 use plugin_abi::strict::{Access, Action};
 
@@ -169,8 +169,7 @@ impl Checker {
         } else {
             ("the host reads", "read here")
         };
-        let mut site: Site = host::call_site();
-        site.frames.insert(0, host::frame_at(code));
+        let site = host::access_site(code);
         let finding =
             host_misuse(buffer, what_happened, &(address..address + 1)).access(&site, label);
         self.log.stop(finding);

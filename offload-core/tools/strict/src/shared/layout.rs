@@ -12,6 +12,7 @@ use std::io;
 use std::ops::Range;
 use std::os::fd::BorrowedFd;
 
+pub use offload_formats::host::OPEN_VIEW_DISTANCE;
 use plugin_abi::Address;
 use rustix::mm::{self, Advice, MapFlags, MprotectFlags, ProtFlags};
 
@@ -22,9 +23,6 @@ pub const SIZE_CLASSES: usize = CLASS_BITS - SMALLEST_SLOT_BITS + 1;
 /// Clear of where Linux puts programs and libraries, whatever the stack limit.
 const START: Address = 0x4000_0000_0000;
 pub const ARENA: Range<Address> = START..START + (SIZE_CLASSES << CLASS_BITS);
-
-/// How far below an address the same byte lies in the open view.
-pub const OPEN_VIEW_DISTANCE: usize = 0x1000_0000_0000;
 
 pub fn open_view(address: Address) -> Address {
     address.wrapping_sub(OPEN_VIEW_DISTANCE)

@@ -1,0 +1,330 @@
+//! Follows what the host does with the originals of mapped data.
+//!
+//! The watcher (`offload_formats::host`) can stop the host at any access to chosen bytes. That is
+//! slow, so each byte is *watched* only until the host shows that it is using it:
+//!
+//! 1. Before a kernel uses a buffer, the checker looks at the bytes that are not watched (`newer`).
+//!    That shows what the host has changed, and so whether the launch should be examined.
+//! 2. After the kernel, those bytes are watched. Data that the host leaves alone costs nothing more.
+//! 3. If the host reads a watched byte that is newer on the device, that is a finding.
+//! 4. Otherwise the bytes are *released*, until step 1 comes again. So are those that are copied back.
+//!
+//! A small buffer is compared after each kernel instead, and watched only once it has changed, as its
+//! page is likely to hold other data that is in use. When the budget runs out, more bytes are released
+//! than were used, and they stay so for longer. Either can hide a mistake, but cannot invent one.
+
+use std::collections::BTreeMap;
+
+use offload_formats::findings::{Kind, Site};
+use offload_formats::host::{HostAccess, Reason};
+use plugin_abi::Address;
+use plugin_abi::strict::{Extent, PAGE};
+use rangemap::RangeSet;
+
+use super::budget::{self, Account, Budget, HOST_STEP};
+use super::buffer::{Buffer, BufferKey, Role};
+use super::contents::{Bytes, CHUNK, chunks, overlap, parts_in};
+use super::log::FindingBuilder;
+use super::preloaded::watcher;
+use super::{Checker, host, with};
+
+const SMALL: usize = 2 * PAGE;
+/// A lapse shows that a page's other data has taken about this many steps.
+const STEPS_OF_LAPSE: i64 = 4096;
+
+/// The buffers that have originals, by device and host address. Those of one device do not overlap.
+pub type Originals = BTreeMap<(usize, Address), BufferKey>;
+
+/// All ranges are of device addresses.
+#[derive(Default)]
+pub struct Watch {
+    watched: RangeSet<Address>,
+    /// What is to be watched when the running kernel has ended.
+    next: Vec<Bytes>,
+    /// The number of unexamined launches when the host's unseen writes could have begun. While that is
+    /// the same, no kernel has used the buffer after them.
+    released_at: Option<u64>,
+    /// How much is released beyond an access next time, which doubles while the host goes on.
+    reach: usize,
+    /// Where the host has read stale data since the last kernel.
+    reported: Vec<Site>,
+    /// The first thread to write watched bytes since then.
+    writer: Option<libc::pthread_t>,
+    /// It cannot be compared after each change, so it is watched even if it is small.
+    pub expects_changes: bool,
+    /// Changes whenever the host is found to have changed the data.
+    pub host_version: u64,
+}
+
+impl Buffer {
+    fn account(&self) -> Account {
+        Account::Original(self.host.unwrap_or_default())
+    }
+
+    /// The host addresses of some of its bytes.
+    pub fn on_host(&self, bytes: &Bytes) -> Bytes {
+        let start = self.host.unwrap_or_default() + (bytes.start - self.span.start);
+        start..start + bytes.len()
+    }
+
+    /// The bytes whose originals are among these.
+    fn on_device(&self, host: &Bytes) -> Bytes {
+        let whole = self.on_host(&self.bytes());
+        let part = overlap(host, &whole);
+        let start = self.span.start + (part.start - whole.start);
+        start..start + part.len()
+    }
+
+    /// The watched bytes among these that are newer on the device.
+    fn watched_and_newer(&self, bytes: &Bytes) -> impl DoubleEndedIterator<Item = Address> {
+        let parts: Vec<_> =
+            parts_in(&self.watch.watched, bytes).into_iter().flat_map(chunks).collect();
+        parts.into_iter().flat_map(|chunk| self.newer_on_device(&chunk))
+    }
+}
+
+/// Has the watcher watch host bytes, except on a page at either end that is too busy. Returns what it
+/// watches.
+pub fn watch(reason: Reason, bytes: Bytes, budget: &Budget) -> Option<Bytes> {
+    let pages = Extent::from(bytes.clone()).pages();
+    let busy = |page| if budget.allows(Account::Page(page)) { 0 } else { PAGE };
+    let bytes =
+        overlap(&bytes, &(pages.start + busy(pages.start)..pages.end - busy(pages.end - PAGE)));
+    (!bytes.is_empty() && (watcher()?.watch)(reason, bytes.clone().into())).then_some(bytes)
+}
+
+pub extern "C" fn on_access(access: &HostAccess) {
+    with(|checker| checker.host_uses(access, "the host"));
+}
+
+impl Checker {
+    /// The buffers whose originals have any of these bytes.
+    fn buffers_at(&self, host: &Bytes) -> Vec<BufferKey> {
+        let (mut keys, mut next) = (Vec::new(), self.originals.keys().next());
+        while let Some(&(device, _)) = next {
+            let before_end = self.originals.range((device, 0)..(device, host.end)).rev();
+            let reaches = |key: &BufferKey| {
+                self.buffers.get(key).is_some_and(|it| !it.on_device(host).is_empty())
+            };
+            keys.extend(before_end.map(|(_, &key)| key).take_while(reaches));
+            next = self.originals.range((device + 1, 0)..).next().map(|(key, _)| key);
+        }
+        keys
+    }
+
+    pub(super) fn add_original(&mut self, key: BufferKey) {
+        if let Some(buffer) = self.buffers.get_mut(&key) {
+            let (released_at, expects_changes) =
+                (Some(self.unexamined_launches), buffer.role == Role::Variable);
+            buffer.watch = Watch { released_at, expects_changes, ..Watch::default() };
+            self.originals.extend(buffer.host.map(|host| ((buffer.device, host), key)));
+        }
+    }
+
+    pub(super) fn remove_original(&mut self, key: BufferKey) {
+        let Some(buffer) = self.buffers.get(&key) else { return };
+        let (place, host) =
+            ((buffer.device, buffer.host.unwrap_or_default()), buffer.on_host(&buffer.bytes()));
+        if !buffer.watch.watched.is_empty() {
+            self.release(&host);
+        }
+        self.originals.remove(&place);
+    }
+
+    /// Step 1. Unless `is_needed`, it depends on the budget.
+    pub(super) fn look_at(&mut self, key: BufferKey, is_needed: bool) {
+        self.collect_lapses();
+        let Some(buffer) = self.buffers.get_mut(&key) else { return };
+        if buffer.freed_at.is_some()
+            || buffer.original(buffer.span.start).is_none()
+            || !buffer.watch.next.is_empty()
+        {
+            return;
+        }
+        let released: Vec<_> = buffer.watch.watched.gaps(&buffer.bytes()).collect();
+        let size: usize = released.iter().map(|run| run.len()).sum();
+        let is_variable = buffer.role == Role::Variable;
+        let is_cheap = size <= SMALL && released.len() <= 2 && !is_variable;
+        if !is_cheap && size > 0 {
+            let has_changed =
+                || size <= SMALL && released.iter().any(|run| buffer.has_host_changed(run));
+            if !(is_needed || self.budget.allows(buffer.account()) || has_changed()) {
+                buffer.watch.released_at = None;
+                return;
+            }
+            // A variable lies in the kernels' process, which must be asked for it.
+            let each = if is_variable { 4 * HOST_STEP } else { HOST_STEP / 2 };
+            let cost = released.len() as i64 * each + 2 * budget::comparison(size);
+            self.budget.spend(buffer.account(), cost);
+        }
+        let is_host_last = buffer.watch.released_at == Some(self.unexamined_launches);
+        for run in &released {
+            if buffer.look(run, is_host_last) {
+                self.host_changes += 1;
+                buffer.watch.host_version = self.host_changes;
+            }
+        }
+        (buffer.watch.next, buffer.watch.reach, buffer.watch.writer) = (released, 0, None);
+        buffer.watch.reported.clear();
+        buffer.watch.released_at = Some(self.unexamined_launches);
+    }
+
+    /// Step 2, for a buffer that the kernel may have changed.
+    pub(super) fn watch_after_kernel(&mut self, key: BufferKey) {
+        let Some(buffer) = self.buffers.get_mut(&key) else { return };
+        if !buffer.watch.next.is_empty() {
+            buffer.watch.released_at = Some(self.unexamined_launches);
+        }
+        for run in std::mem::take(&mut buffer.watch.next) {
+            let is_wanted = watcher().is_some()
+                && (buffer.span.size > SMALL
+                    || buffer.watch.expects_changes
+                    || buffer.newer_on_device(&run).next().is_some());
+            let host = is_wanted.then(|| watch(Reason::Newer, buffer.on_host(&run), &self.budget));
+            if let Some(host) = host.flatten() {
+                buffer.watch.watched.insert(buffer.on_device(&host));
+            }
+        }
+    }
+
+    /// Step 4.
+    pub(super) fn release(&mut self, host: &Bytes) {
+        if self.note_released(host) {
+            watcher().inspect(|watcher| (watcher.unwatch)(Reason::Newer, host.clone().into()));
+        }
+    }
+
+    /// Releases bytes that are being copied back, as the host is about to use them. The many short rows
+    /// of a strided copy are released together once the budget has run out.
+    pub(super) fn release_copied(&mut self, key: BufferKey, host: &Bytes) {
+        let Some(buffer) = self.buffers.get(&key).filter(|it| !it.watch.watched.is_empty()) else {
+            return;
+        };
+        let is_exact = self.budget.allows(buffer.account());
+        self.budget.spend(buffer.account(), HOST_STEP / 4);
+        self.release(&if is_exact { host.clone() } else { buffer.on_host(&buffer.bytes()) });
+    }
+
+    /// Spares a construct's copy a fault on each page.
+    pub(super) fn lend(&self, host: &Bytes, for_writing: bool) {
+        watcher()
+            .filter(|_| host.len() > SMALL)
+            .inspect(|it| (it.lend)(host.clone().into(), for_writing));
+    }
+
+    /// Returns whether any of these host bytes was watched.
+    fn note_released(&mut self, host: &Bytes) -> bool {
+        let mut was_watched = false;
+        for key in self.buffers_at(host) {
+            let Some(buffer) = self.buffers.get_mut(&key) else { continue };
+            let (bytes, whole) = (buffer.on_device(host), buffer.bytes());
+            let watch = &mut buffer.watch;
+            if watch.watched.gaps(&whole).next().is_none() {
+                watch.released_at = Some(self.unexamined_launches);
+            }
+            was_watched |= watch.watched.overlaps(&bytes);
+            watch.watched.remove(bytes);
+        }
+        was_watched
+    }
+
+    fn collect_lapses(&mut self) {
+        let Some(watcher) = watcher() else { return };
+        loop {
+            let lapsed = (watcher.next_lapse)();
+            if lapsed.range().is_empty() {
+                break;
+            }
+            self.note_released(&lapsed.range());
+            self.budget.spend(Account::Page(lapsed.pages().start), STEPS_OF_LAPSE * HOST_STEP);
+        }
+    }
+
+    /// Steps 3 and 4. `who` is the host, or a function that it has called.
+    pub(super) fn host_uses(&mut self, access: &HostAccess, who: &str) {
+        self.collect_lapses();
+        self.check_unfinished(access, who);
+        let (bytes, keys) = (access.bytes.range(), self.buffers_at(&access.bytes.range()));
+        // Steps for the bytes that the host is likely to use next are saved if those are not stale.
+        let (mut harmless, mut given_up) = (0..usize::MAX, 0..0);
+        for key in keys {
+            let Some(buffer) = self.buffers.get_mut(&key) else { continue };
+            let used = buffer.on_device(&bytes);
+            if !buffer.watch.watched.overlaps(&used) {
+                continue;
+            }
+            let stale = access.reads.then(|| buffer.watched_and_newer(&used).next()).flatten();
+            let mut is_repeat = false;
+            if let Some(first) = stale.filter(|_| access.is_exact) {
+                let site = host::access_site(access.code);
+                is_repeat = buffer.watch.reported.contains(&site);
+                if !is_repeat {
+                    self.log.report(stale_read(buffer, who, first, &site));
+                    buffer.watch.reported.push(site);
+                }
+            }
+            // While one thread takes a step, the writes of others to that page are not seen.
+            let thread = super::construct::this_thread();
+            if access.writes && *buffer.watch.writer.get_or_insert(thread) != thread {
+                given_up = buffer.on_host(&buffer.bytes());
+            }
+            let reach = buffer.watch.reach.max(PAGE);
+            let around = overlap(
+                &(used.start & !(PAGE - 1)..used.end.saturating_add(reach)),
+                &buffer.bytes(),
+            );
+            if access.code != 0 {
+                self.budget.spend(buffer.account(), HOST_STEP);
+            }
+            if access.code != 0
+                && given_up.is_empty()
+                && (is_repeat || !self.budget.allows(buffer.account()))
+            {
+                buffer.watch.reach = 2 * reach;
+                given_up = buffer.on_host(&around);
+            }
+            let free = match stale {
+                Some(_) if !access.writes => 0..0,
+                _ if access.writes && buffer.watched_and_newer(&used).next().is_some() => {
+                    buffer.on_host(&used)
+                }
+                _ => {
+                    let before = buffer.watched_and_newer(&(around.start..used.start)).next_back();
+                    let after = buffer.watched_and_newer(&(used.end..around.end)).next();
+                    if after.is_none() {
+                        buffer.watch.reach = buffer.watch.reach.max((2 * reach).min(64 * CHUNK));
+                    }
+                    buffer.on_host(
+                        &(before.map_or(around.start, |at| at + 1)..after.unwrap_or(around.end)),
+                    )
+                }
+            };
+            harmless = overlap(&harmless, &free);
+        }
+        if harmless.end == usize::MAX {
+            harmless = 0..0;
+        }
+        let written = if access.writes { bytes } else { 0..0 };
+        for bytes in [harmless, written, given_up].iter().filter(|bytes| !bytes.is_empty()) {
+            self.release(bytes);
+        }
+    }
+}
+
+fn stale_read(buffer: &Buffer, who: &str, first: Address, site: &Site) -> FindingBuilder {
+    let message = format!("{who} reads {buffer}, which is newer on the device");
+    let mut finding = FindingBuilder::about(Kind::StaleHost, buffer, message)
+        .warning()
+        .access(site, "read here")
+        .note(format!(
+            "the device has changed byte {} of {} since the last copy",
+            first - buffer.span.start,
+            buffer.span.size
+        ))
+        .help(format!(
+            "add `target update from({})` between the kernel and the read",
+            buffer.item()
+        ));
+    finding.0.frames = site.frames.clone();
+    finding
+}

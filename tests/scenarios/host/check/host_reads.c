@@ -1,0 +1,160 @@
+// The host reads data that is newer on the device. A comment marks each line that must be reported.
+#include "cases.h"
+#include "check.h"
+#include <fcntl.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <sys/uio.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+volatile int small = 10;
+volatile double sink;
+
+// Maps an array, and changes all of it on the device.
+static double *changed(int n) {
+  double *p = calloc(n, sizeof *p);
+#pragma omp target enter data map(to : p[0 : n])
+#pragma omp target
+  for (int i = 0; i < n; i++)
+    p[i] = 1.0 / (i + 3);
+  return p;
+}
+
+static void end(double *p, int n) {
+#pragma omp target exit data map(from : p[0 : n])
+  CHECK(p[n - 1] == 1.0 / (n + 2));
+  free(p);
+}
+
+void own_reads(void) {
+  int n = 10000 * small;
+  double *p = changed(n), sum = 0;
+  sink = p[n / 2]; // FINDS: stale-host
+  sink = ((volatile double *)p)[n / 2]; // FINDS: stale-host
+  for (int i = 0; i < n; i++)
+    sum += p[i]; // FINDS: stale-host
+  sink = sum;
+  end(p, n);
+}
+
+void to_the_byte(void) {
+  static volatile char bytes[64];
+#pragma omp target data map(tofrom : bytes)
+  {
+#pragma omp target
+    bytes[20] = bytes[21] = bytes[22] = 1;
+#pragma omp target update from(bytes[20 : 1])
+    bytes[22] = 1;
+    sink = bytes[19] + bytes[20] + bytes[22] + bytes[23];
+    sink = bytes[21]; // FINDS: stale-host
+  }
+}
+
+void halos_share_pages_with_stale_data(void) {
+  int n = 1000 * small;
+  double *p = changed(n);
+#pragma omp target update from(p[1 : 1])
+#pragma omp target update from(p[n - 2 : 1])
+  p[0] = p[n - 2];
+  sink = p[0] + p[1];
+  sink = p[2]; // FINDS: stale-host
+  end(p, n);
+}
+
+void on_the_stack(void) {
+  double residual = 1, cells[4] = {0};
+#pragma omp target data map(tofrom : residual, cells)
+  {
+#pragma omp target map(tofrom : residual)
+    residual = 0.1, cells[2] = 0.1;
+    sink = residual; // FINDS: stale-host
+    sink = cells[small - 9];
+    sink = cells[small - 8]; // FINDS: stale-host
+  }
+}
+
+int counter;
+#pragma omp declare target(counter)
+
+void in_a_variable(void) {
+#pragma omp target
+  counter++;
+  sink = counter; // FINDS: stale-host
+#pragma omp target update from(counter)
+  sink = counter;
+}
+
+void never_copied_in(void) {
+  int n = 1000 * small;
+  double *p = calloc(n, sizeof *p);
+#pragma omp target data map(alloc : p[0 : n])
+  {
+#pragma omp target
+    p[7] = 0.1;
+    sink = p[6];
+    sink = p[7]; // FINDS: stale-host
+  }
+  free(p);
+}
+
+void by_the_c_library(void) {
+  int n = 10000 * small;
+  double *p = changed(n), *copy = malloc(n * sizeof *p);
+  FILE *file = fopen("/dev/null", "w");
+  memcpy(copy, p, small + 2); // FINDS: stale-host
+  sink = *copy;
+  fwrite(p + 100, sizeof *p, small, file); // FINDS: stale-host
+  memcpy(copy, p + 1000, 1000 * small); // FINDS: stale-host
+  sink = *copy;
+  fclose(file), free(copy), end(p, n);
+}
+
+void by_system_calls(void) {
+  int n = 1000 * small, ends[2];
+  double *p = changed(n);
+  CHECK(pipe(ends) == 0);
+#pragma omp target update from(p[0 : 4])
+  CHECK_EQ(write(ends[1], p, 32), 32);
+  ssize_t written = write(ends[1], p, 33); // FINDS: stale-host
+  struct iovec parts[] = {{p, 8}, {p + 5000, 8}};
+  written += writev(ends[1], parts, 2); // FINDS: stale-host
+  CHECK_EQ(written, 49);
+  close(ends[0]), close(ends[1]), end(p, n);
+}
+
+static void *read_one(void *p) {
+  sink = *(double *)p; // FINDS: stale-host
+  return NULL;
+}
+
+void by_other_threads_and_processes(void) {
+  int n = 1000 * small;
+  double *p = changed(n);
+  pthread_t thread;
+  pthread_create(&thread, NULL, read_one, p + 1);
+  pthread_join(thread, NULL);
+  if (fork() == 0) {
+    sink = p[2]; // FINDS: stale-host
+    _exit(0);
+  }
+  wait(NULL);
+  end(p, n);
+}
+
+void only_once_and_late(void) {
+  int n = 1000 * small;
+  double *p = calloc(n, sizeof *p);
+#pragma omp target data map(tofrom : p[0 : n])
+  for (int step = 0; step < 400; step++) {
+#pragma omp target
+    p[n / 2] += 1;
+    if (step == 333)
+      sink = p[n / 2]; // FINDS: stale-host
+  }
+  free(p);
+}
+
+MAIN(CASE(own_reads), CASE(to_the_byte), CASE(halos_share_pages_with_stale_data),
+     CASE(on_the_stack), CASE(in_a_variable), CASE(never_copied_in), CASE(by_the_c_library),
+     CASE(by_system_calls), CASE(by_other_threads_and_processes), CASE(only_once_and_late))
