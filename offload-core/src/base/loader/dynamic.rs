@@ -35,7 +35,9 @@ pub fn program_cancels_threads() -> bool {
         if loads == searched || FOUND.load(Ordering::Relaxed) {
             return ControlFlow::Break(());
         }
-        if !object.is_libomp() && object.slots(c"pthread_cancel").next().is_some() {
+        if object.slots(c"pthread_cancel").next().is_some()
+            && !object.mentions(super::libomp::LANDMARK)
+        {
             FOUND.store(true, Ordering::Relaxed);
         }
         ControlFlow::Continue(())

@@ -22,7 +22,7 @@ use super::{for_each_object, with_object_at};
 use crate::base::streams;
 
 /// Only libomp defines this. Programs never take its address, so that is not a stub's.
-const LANDMARK: &CStr = c"__kmpc_get_target_offload";
+pub(super) const LANDMARK: &CStr = c"__kmpc_get_target_offload";
 const USUAL_NAMES: [&CStr; 2] = [c"libomp.so.5", c"libomp.so"];
 
 /// Where libomp has [`LANDMARK`], once every pointer is set.

@@ -168,10 +168,6 @@ impl Loaded<'_> {
         self.segments(libc::PT_LOAD).reduce(join).unwrap_or_default()
     }
 
-    fn is_libomp(&self) -> bool {
-        libomp::known_address().is_some_and(|at| self.span().contains(Span::new(at, 1)))
-    }
-
     fn has_name(&self, name: &CStr) -> bool {
         let folder = self.path.strip_suffix(name.to_bytes());
         folder.is_some_and(|folder| folder.is_empty() || folder.ends_with(b"/"))
