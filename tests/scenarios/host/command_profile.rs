@@ -113,6 +113,13 @@ fn a_change_of_one_element_is_not_called_a_repeat() -> Result<()> {
 fn attaching_a_pointer_is_no_waste() -> Result<()> {
     let (outcome, trace) = profile("attaches")?;
     assert_eq!(advice(&trace)?, set([]));
+    outcome.succeeds()?;
+
+    let member = Build::new(Compiler::Clang22, "tests/scenarios/host/c/member.cpp").flags(["-g"]);
+    let (outcome, trace) = profile_of(&member.compile()?, "")?;
+    let advice = list(&trace["offloadProfiles"][0]["advice"]).iter();
+    let variables = advice.filter_map(|advice| advice["variable"].as_str().map(String::from));
+    assert_eq!(BTreeSet::from_iter(variables), set(["this->values[0:1000]"]));
     outcome.succeeds().map(drop)
 }
 

@@ -9,7 +9,7 @@ use offload_formats::profile::{Advice, SiteTotals, Summary};
 use offload_symbols::names::title_of_kernel;
 use plugin_abi::Direction;
 use plugin_abi::extension::Interval;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use serde_json::json;
 
 use super::advice::{self, Source};
@@ -292,9 +292,18 @@ impl Profile {
     fn summary(&self, now: Nanoseconds) -> Summary {
         let mut wastes: Vec<_> =
             self.waste.evidence.iter().filter(|(_, evidence)| evidence.deserves_advice()).collect();
-        // These are mostly Fortran's descriptors, about which the programmer can do nothing.
+        // The programmer can do nothing about what the compiler adds to a list: Fortran's
+        // descriptors, and the pointer `s->p` of a section `s->p[0:n]`.
+        let bases: FxHashSet<_> = self
+            .names
+            .iter()
+            .flat_map(|[name, _]| name.match_indices('[').map(|(at, _)| &name[..at]))
+            .collect();
         wastes.retain(|&(&(item, kind), evidence)| {
-            self.source_of(item, kind) != Source::Forced || !evidence.is_few_bytes_each()
+            let is_pointer = evidence.bytes == evidence.count * size_of::<usize>() as u64
+                && bases.contains(&*self.names[item.name.0][0]);
+            let is_forced = self.source_of(item, kind) == Source::Forced;
+            !(is_pointer || is_forced && evidence.is_few_bytes_each())
         });
         wastes.sort_by_key(|&(key, evidence)| (Reverse(evidence.saving()), *key));
         let advice = wastes.into_iter().map(|(&(item, kind), evidence)| {
