@@ -1,14 +1,21 @@
 //! Messages for the user, on standard error.
 
 use std::fmt::{Display, Write as _};
+use std::path::Path;
+
+use offload_formats::findings::{FAILURE_EXTENSION, FAILURES_VARIABLE};
 
 use crate::base::shutdown;
 use crate::base::source::Location;
 pub use crate::base::streams::{answer, flush_standard_output, print};
-use crate::base::sync::{AtomicBool, Mutex, Ordering, Rank};
+use crate::base::sync::{AtomicBool, Mutex, Once, Ordering, Rank};
 
 /// Distinct warnings shown; a loop over changing addresses must not flood the terminal.
 const MAX_WARNINGS: usize = 100;
+
+/// Hears of the program's mistakes first. After a fatal one it may end the program in its own way.
+pub static FAILURE_HOOK: Once<FailureHook> = Once::new();
+type FailureHook = fn(construct: Location, error: &anyhow::Error, is_fatal: bool);
 
 /// Shows a warning, unless the same one was shown before.
 #[cold]
@@ -23,6 +30,13 @@ pub fn warn(message: impl Display) {
             print("offload-rs: warning: further warnings are not shown\n");
         }
     }
+}
+
+/// Warns of a mistake in a construct that can go on.
+#[cold]
+pub fn warn_of_mistake(construct: Location, error: &anyhow::Error) {
+    FAILURE_HOOK.get().inspect(|hook| hook(construct, error, false));
+    warn(format_args!("{}{error}", construct.prefix()));
 }
 
 /// Ends the program with one message. `construct` is `None` outside a construct.
@@ -48,11 +62,17 @@ pub fn abort(construct: Option<Location>, error: &anyhow::Error) -> ! {
             std::thread::sleep(std::time::Duration::MAX);
         }
     }
+    FAILURE_HOOK.get().inspect(|hook| hook(location, error, true));
     flush_standard_output();
     let mut text = format!("offload-rs: error: {}{error:#}\n", location.prefix());
     if construct.is_some_and(|location| location.place().is_none()) {
         let _ = writeln!(text, "  help: compile with -g to see source lines and variable names");
     }
     print(&text);
+    // The checker may not have started, or this may be the process that runs its kernels.
+    if let Some(folder) = std::env::var_os(FAILURES_VARIABLE) {
+        let file = Path::new(&folder).join(format!("{}.{FAILURE_EXTENSION}", std::process::id()));
+        let _ = std::fs::write(file, format!("{}{error:#}", location.prefix()));
+    }
     shutdown::abort()
 }

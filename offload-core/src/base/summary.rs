@@ -44,3 +44,38 @@ impl fmt::Display for Summary {
         super::item::describe(self.name, self.host, f)
     }
 }
+
+/// The error for a list item that lies partly in a mapping. The checker looks at its parts.
+pub struct Overlap {
+    pub name: Name,
+    pub host: HostSpan,
+    pub existing: Summary,
+}
+
+impl Overlap {
+    #[cold]
+    pub fn error(name: Name, host: HostSpan, existing: Summary) -> anyhow::Error {
+        Self { name, host, existing }.into()
+    }
+}
+
+impl fmt::Display for Overlap {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        super::item::describe(self.name, self.host, f)?;
+        write!(f, " runs past the mapping of {}", self.existing)?;
+        if let Some(place) = self.existing.location.place() {
+            write!(f, ", mapped at {place}")?;
+        }
+        f.write_str(
+            "\n  help: a mapping cannot grow; map the whole range the first time, or name only what is mapped",
+        )
+    }
+}
+
+impl fmt::Debug for Overlap {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl std::error::Error for Overlap {}

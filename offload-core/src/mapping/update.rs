@@ -4,12 +4,12 @@ use anyhow::{Context, Result};
 use plugin_abi::Direction;
 
 use super::claims::Marks;
-use super::enter::runs_past;
 use super::{DataEnvironment, Stop};
 use crate::base::address::HostAddress;
 use crate::base::item::{HeldIndex, Item, ItemList, MapType};
 use crate::base::report;
 use crate::base::span::{HostSpan, Span};
+use crate::base::summary::Overlap;
 use crate::base::summary::Summary;
 use crate::memory::submission::Submission;
 use crate::memory::transfer::{Grid, Rows, WorkQueue};
@@ -147,14 +147,13 @@ impl DataEnvironment {
     ) -> Result<(), Stop> {
         let (item, mapping) = (list.items[position], &self.claims[index]);
         if item.is(MapType::PRESENT) {
-            return Err(Stop::Fault(runs_past(&item, mapping.summary())));
+            return Err(Stop::Fault(Overlap::error(item.name, *item.host, mapping.summary())));
         }
         if !item.is(MapType::IMPLICIT) {
-            report::warn(format_args!(
-                "{}{}",
-                list.location.prefix(),
-                runs_past(&item, mapping.summary())
-            ));
+            report::warn_of_mistake(
+                list.location,
+                &Overlap::error(item.name, *item.host, mapping.summary()),
+            );
         }
         let inside = item.host.within(mapping.host);
         list.items[position].host = inside;

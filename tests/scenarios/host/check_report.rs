@@ -150,6 +150,25 @@ fn a_leak_has_the_stack_of_its_mapping() -> Result<()> {
 }
 
 #[test]
+fn each_fatal_error_of_the_runtime_is_a_finding() -> Result<()> {
+    let program = build("tests/scenarios/host/check/failures.c");
+    for (case, kind, message) in [
+        ("not_present", "runtime-error", "`p[0:n]`"),
+        ("negative_length", "runtime-error", "has a negative size"),
+        ("no_such_device", "runtime-error", "512"),
+    ] {
+        let (outcome, report) = check(&program.compile()?, &[case])?;
+        let is_right = matches!(findings(&report), [only] if only["kind"] == kind
+            && only["message"].as_str().is_some_and(|text| text.contains(message)));
+        outcome.exits_with(1)?.check(is_right && report["errors"] == 1, message)?;
+        outcome.stderr_has(&format!("stack: {case} at "))?.stderr_lacks("nothing was checked")?;
+    }
+    let (outcome, _) = check(&program.compile()?, &["update_too_long"])?;
+    outcome.succeeds()?.stderr_has("warning: `p[0:n]` lies only partly in the mapping")?;
+    Ok(())
+}
+
+#[test]
 fn gdb_stops_at_a_finding() -> Result<()> {
     setup::apt(&["gdb"])?;
     let runtime = Runtime::with_plugins(&["host"])?;

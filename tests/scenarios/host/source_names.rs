@@ -57,7 +57,7 @@ fn fortran_has_files_lines_and_variables() -> Result<()> {
 
         let (outcome, _) = check(&program, &["overrun"])?;
         outcome.stderr_has("names.f90:11:1: error: a kernel writes past the end of `field`")?;
-        outcome.stderr_lacks("_Q")?.stderr_lacks("FIRModule")?;
+        outcome.stderr_has("stack: step at ")?.stderr_lacks("_Q")?.stderr_lacks("FIRModule")?;
     }
     let (text, recording) = record(&fortran("-O2")?, "names.f90:11")?;
     ensure!(text.contains("launch 1 of step") && text.contains("names.f90:11"), "{text}");
@@ -66,11 +66,14 @@ fn fortran_has_files_lines_and_variables() -> Result<()> {
 }
 
 #[test]
-fn cpp_names_are_demangled() -> Result<()> {
+fn cpp_names_are_demangled_and_a_mappers_data_has_the_programs_name() -> Result<()> {
     let (program, function) = (cpp(&["-g"])?, "physics::Solver<float>::step");
     let (outcome, _) = check(&program, &["overrun"])?;
+    outcome.stderr_has("writes past the end of `pressure` (its mapper's `v.data[0:v.n]`)")?;
+    outcome.stderr_has("widen `v.data[0:v.n]` in the mapper")?;
     outcome.stderr_has("`target update to(physics::gravity)`")?;
     outcome.stderr_has(&format!("stack: {function} at "))?.stderr_lacks("_Z")?;
+    assert_eq!(profile(&program)?.1, ["density", "pressure"]);
     let (text, recording) = record(&program, "step")?;
     ensure!(text.contains(&format!("launch 1 of {function}")), "{text}");
     ensure!(recording.contains(r#""name":"pressure""#) && !recording.contains(r#""name":"v"#));

@@ -55,7 +55,7 @@ fn an_unusable_one_stops_a_check_but_not_a_profiled_program() -> Result<()> {
         check_one_message(profiled.stderr_has("LIBOMPTARGET_PROFILE is ignored")?, "warning")?;
 
         let checked = runtime.offload("check")?.arg(&program).finish()?;
-        checked.aborts()?.stderr_has("cannot check this program")?.stderr_has(cause)?;
+        checked.exits_with(1)?.stderr_has("cannot check this program")?.stderr_has(cause)?;
         checked.stderr_has(&file.to_string_lossy())?.stderr_has("help: install all of lib/")?;
     }
     Ok(())

@@ -5,9 +5,9 @@ use offload_formats::observer::{self as tools, Directive, ListItem, Passed};
 
 use super::Library;
 use crate::base::item::{Item, ItemList, MapType};
-use crate::base::source::Name;
+use crate::base::source::{Location, Name};
 use crate::base::span::Span;
-use crate::base::summary::{Counts, Lifetime, Summary};
+use crate::base::summary::{Counts, Lifetime, Overlap, Summary};
 use crate::observe::{Change, Construct, Event, Phase};
 
 pub fn forward(device: usize, phase: Phase, event: &Event) {
@@ -82,6 +82,21 @@ pub fn forward(device: usize, phase: Phase, event: &Event) {
         Event::Finished => send(&tools::Event::Finished),
         _ => {}
     }
+}
+
+pub fn forward_failure(location: Location, error: &anyhow::Error, is_fatal: bool) {
+    let Some(library) = super::loaded() else { return };
+    let overlap = error.downcast_ref().map(|overlap: &Overlap| tools::Overlap {
+        name: name(overlap.name),
+        host: span(overlap.host.plain()),
+        mapping: mapping(&overlap.existing),
+    });
+    (library.tools.failed)(&tools::Failure {
+        location: tools::Location(location.address()),
+        message: format!("{error:#}").as_str().into(),
+        overlap: overlap.into(),
+        is_fatal,
+    });
 }
 
 /// It is apart from [`forward`], so that the frequent events do not pay for its list.

@@ -70,6 +70,7 @@ fn start() -> Result<Library> {
     if needs.synchronous_copies {
         transfer::never_share_copies();
     }
+    report::FAILURE_HOOK.get_or_init(|| events::forward_failure);
     Ok(Library { tools, needs })
 }
 

@@ -18,6 +18,10 @@ pub const DEBUGGER_VARIABLE: &str = "OFFLOAD_CHECK_DEBUGGER";
 /// The function that the checker calls at each new finding, for a debugger to stop in.
 pub const BREAKPOINT: &str = "offload_check_finding";
 pub const LOG_EXTENSION: &str = "log";
+/// Names the same folder. The runtime writes a fatal error there as text, in a file with
+/// [`FAILURE_EXTENSION`], if there is no checker in its process to log it.
+pub const FAILURES_VARIABLE: &str = "OFFLOAD_CHECK_FAILURES";
+pub const FAILURE_EXTENSION: &str = "failure";
 
 /// The folder, beside the runtime, of the files that only `offload check` loads.
 pub const SUPPORT_FOLDER: &str = "offload-check";
@@ -190,6 +194,19 @@ impl Finding {
             is_fatal: false,
             frames: Vec::new(),
         }
+    }
+
+    /// A fatal error of the runtime's, whose message has details and advice on further lines.
+    pub fn of_runtime(message: &str, device: usize) -> Self {
+        let mut lines = message.lines().map(str::trim);
+        let mut this = Self::new(Kind::RuntimeError, device, lines.next().unwrap_or("").into());
+        for line in lines {
+            match line.strip_prefix("help: ") {
+                Some(help) => this.help.push(help.into()),
+                None => this.notes.push(line.into()),
+            }
+        }
+        Self { is_fatal: true, ..this }
     }
 
     pub fn identity(&self) -> Identity {

@@ -57,6 +57,8 @@ pub struct Tools {
     pub start: extern "C" fn(runtime: &'static Runtime) -> Needs,
     /// `device` is zero for an event that concerns the whole process.
     pub observe: extern "C" fn(device: usize, phase: Phase, event: &Event),
+    /// The runtime is about to report a mistake. If that is fatal, the checker does not return.
+    pub failed: extern "C" fn(&Failure),
 
     // These come before a construct begins. The names and places that they return last for ever.
     /// Names what flang left unnamed, and returns the construct's place. `kernel` and `id` are
@@ -301,6 +303,23 @@ pub struct FortranItem {
     pub is_literal: bool,
     pub is_descriptor: bool,
     pub is_implicit: bool,
+}
+
+#[repr(C)]
+pub struct Failure<'a> {
+    pub location: Location,
+    pub message: RStr<'a>,
+    pub overlap: ROption<Overlap>,
+    pub is_fatal: bool,
+}
+
+/// A list item that lies only partly in a mapping.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Overlap {
+    pub name: Name,
+    pub host: Span,
+    pub mapping: Mapping,
 }
 
 /// What a map clause says.

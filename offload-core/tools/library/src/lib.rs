@@ -23,6 +23,7 @@ static OFFLOAD_TOOLS_VERSION: u64 = VERSION;
 static OFFLOAD_TOOLS: Tools = Tools {
     start,
     observe,
+    failed: check::failed,
     complete_fortran: names::complete_fortran,
     name_component: names::name_component,
     variable_of: names::variable_of,

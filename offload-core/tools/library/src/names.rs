@@ -94,7 +94,7 @@ pub extern "C" fn complete_fortran(
 }
 
 fn is_named(name: Name) -> bool {
-    runtime::spelling_of(name).is_some()
+    runtime::own_spelling_of(name).is_some()
 }
 
 impl Names {
@@ -153,7 +153,7 @@ impl Loaded {
         };
         let arguments = items.iter().map(|&item| parameters::Argument {
             item,
-            text: runtime::spelling_of(item.name).map(|spelling| spelling.text.into()),
+            text: runtime::own_spelling_of(item.name).map(|spelling| spelling.text.into()),
             symbol: if item.is_literal { None } else { symbol_of(item.address) },
         });
         let known = kernel.map_or(&[][..], |kernel| &kernel.parameters);

@@ -44,7 +44,19 @@ pub fn place_of(location: Location) -> Option<Place> {
     unsafe { (table().place_of)(location) }.into()
 }
 
+/// For a mapper's component, this is the program's variable.
 pub fn spelling_of(name: Name) -> Option<Spelling> {
+    own_spelling_of(crate::names::variable_of(name))
+}
+
+/// A mapper's own text for one of its components.
+pub fn component_of(name: Name) -> Option<String> {
+    let is_component = crate::names::variable_of(name) != name;
+    own_spelling_of(name).filter(|_| is_component).map(|spelling| spelling.text.into())
+}
+
+/// What the compiler wrote.
+pub fn own_spelling_of(name: Name) -> Option<Spelling> {
     // SAFETY: the tools look a name up only before the construct that reported it has ended.
     let mut spelling = unsafe { (table().spelling_of)(name) }.into_option()?;
     // A `declare target` variable is known by its symbol.

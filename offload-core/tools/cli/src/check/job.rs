@@ -64,10 +64,7 @@ impl Member {
         let (rank, size) = (job::rank()?, job::size().filter(|&size| size > 1)?);
         // The ranks on other machines are more likely to share the working folder.
         let shared = (job::local_size() != Some(size)).then(std::env::current_dir);
-        // A launcher removes its own temporary folder, even after it has killed the job.
-        let local = std::env::var_os("PMIX_SERVER_TMPDIR").map(PathBuf::from);
-        let parents =
-            shared.and_then(Result::ok).into_iter().chain(local).chain([std::env::temp_dir()]);
+        let parents = shared.and_then(Result::ok).into_iter().chain([temporary_folder()]);
         let name = format!(".offload-check-job-{:016x}", job_key());
         let mut members = parents.map(|parent| Self { folder: parent.join(&name), rank, size });
         let member = members.find(|member| make_private(&member.folder).is_ok())?;
@@ -161,6 +158,14 @@ impl Gathered<'_> {
         let marker = File::create_new(self.member.folder.join(format!("{findings}.printed")));
         !marker.is_err_and(|error| error.kind() == ErrorKind::AlreadyExists)
     }
+}
+
+/// A launcher removes its own temporary folder, even after it has killed the job.
+pub fn temporary_folder() -> PathBuf {
+    let launchers = std::env::var_os("PMIX_SERVER_TMPDIR").map(PathBuf::from);
+    launchers
+        .filter(|folder| tempfile::tempfile_in(folder).is_ok())
+        .unwrap_or_else(std::env::temp_dir)
 }
 
 /// The same for all ranks of one job that run one command.

@@ -17,7 +17,7 @@ use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result, ensure};
 use offload_formats::findings::{
-    EXACT_VARIABLE, KERNEL_VARIABLE, LAUNCH_VARIABLE, PRELOADED, SUPPORT_FOLDER,
+    EXACT_VARIABLE, FAILURES_VARIABLE, KERNEL_VARIABLE, LAUNCH_VARIABLE, PRELOADED, SUPPORT_FOLDER,
 };
 use offload_formats::observer::CHECK_VARIABLE;
 use offload_formats::request::Launches;
@@ -66,14 +66,16 @@ pub struct Options {
 pub fn run(options: &Options) -> Result<ExitCode> {
     let lib = installation::lib()?;
     let publisher = Publisher::prepare(&options.report, &options.program)?;
-    let folder = tempfile::Builder::new().prefix("offload-check-").tempdir();
+    let folder =
+        tempfile::Builder::new().prefix("offload-check-").tempdir_in(job::temporary_folder());
     let folder = folder.context("cannot make a temporary folder")?;
 
     let mut command = match options.gdb {
         true => debugger::command(&options.program)?,
         false => options.program.command()?,
     };
-    command.env(CHECK_VARIABLE, std::path::absolute(folder.path())?);
+    let logs = std::path::absolute(folder.path())?;
+    command.env(CHECK_VARIABLE, &logs).env(FAILURES_VARIABLE, &logs);
     command.env(EXACT_VARIABLE, options.exact.to_string());
     command.env(KERNEL_VARIABLE, options.kernel.as_deref().unwrap_or_default());
     command.env(LAUNCH_VARIABLE, options.launch.map(|range| range.to_string()).unwrap_or_default());

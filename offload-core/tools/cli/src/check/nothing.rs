@@ -9,18 +9,20 @@ use crate::compilers::{self, Foreign};
 use crate::style::plain;
 use crate::{binaries, runtime};
 
-/// The reason and the cure. `words` are the program and its arguments.
-pub fn explain(report: &Report, words: &[OsString], is_virtual_gpu: bool) -> String {
+/// The reason and the cure, unless a finding says it all. `words` are the program and its arguments.
+pub fn explain(report: &Report, words: &[OsString], is_virtual_gpu: bool) -> Option<String> {
     let policy = std::env::var("OMP_TARGET_OFFLOAD").unwrap_or_default();
     if policy.trim().eq_ignore_ascii_case("disabled") {
-        return "OMP_TARGET_OFFLOAD=disabled keeps the target regions on the host\n  help: unset it"
-            .into();
+        return Some(
+            "OMP_TARGET_OFFLOAD=disabled keeps the target regions on the host\n  help: unset it"
+                .into(),
+        );
     }
     // The program may be an argument of a launcher.
     let files: Vec<_> =
         binaries::among(words).flat_map(|file| binaries::with_libraries(&file)).collect();
     if let Some(foreign) = files.iter().find_map(|file| Foreign::of(file)) {
-        return foreign.to_string();
+        return Some(foreign.to_string());
     }
     let request = Request::Inspect(files.into_iter().map(OsString::from).collect());
     let files = runtime::ask(&request).map_or(Vec::new(), |answer: Inspection| answer.files);
@@ -30,9 +32,10 @@ pub fn explain(report: &Report, words: &[OsString], is_virtual_gpu: bool) -> Str
         .partition(|architecture| architecture.to_lowercase().contains(std::env::consts::ARCH));
 
     if let Some(architecture) = for_gpu.first().filter(|_| for_cpu.is_empty() && !is_virtual_gpu) {
-        return only_for_gpu(&plain(architecture));
+        return Some(only_for_gpu(&plain(architecture)));
     }
-    match report.exit_code {
+    Some(match report.exit_code {
+        _ if report.findings.iter().any(|folded| folded.finding.is_fatal) => return None,
         Some(code @ 1..) => {
             format!("the program exited with status {code} before it used a device")
         }
@@ -53,7 +56,7 @@ pub fn explain(report: &Report, words: &[OsString], is_virtual_gpu: bool) -> Str
               help: give it an input that reaches a target region, and check its `if` and `device` \
               clauses and OMP_DEFAULT_DEVICE"
             .into(),
-    }
+    })
 }
 
 fn cpu_target() -> &'static str {
@@ -70,7 +73,8 @@ fn only_for_gpu(architecture: &str) -> String {
     format!(
         "the program has code only for a GPU ({architecture})\n  \
          help: add the CPU as a second target: in place of --offload-arch, compile and link with \
-         `-fopenmp-targets={triple},{} -Xopenmp-target={triple} -march={name}`",
+         `-fopenmp-targets={triple},{} -Xopenmp-target={triple} -march={name}`\n  \
+         help: or check the GPU's code itself: build with -fopenmp-target-jit, and add --virtual-gpu",
         cpu_target()
     )
 }

@@ -161,7 +161,7 @@ impl<'a> Publisher<'a> {
 
         if is_shown {
             let explain = || nothing::explain(&report, self.words, self.is_virtual_gpu);
-            let reason = (!report.is_checked).then(explain);
+            let reason = (!report.is_checked).then(explain).flatten();
             let text = render::report(&report, &notes, reason.as_deref());
             // There is nobody to tell if standard error has gone, and the status still counts.
             let _ = anstream::stderr().write_all(text.as_bytes());

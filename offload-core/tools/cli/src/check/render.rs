@@ -35,7 +35,9 @@ pub fn report(report: &Report, more_notes: &[String], why_unchecked: Option<&str
     if hidden > 0 {
         notes.push(format!("{hidden} more are not shown; --json lists them all"));
     }
-    let lacks_file = |folded: &&Folded| folded.sites().iter().all(|site| site.file.is_none());
+    let lacks_file = |folded: &&Folded| {
+        folded.sites().iter().all(|site| site.file.is_none()) && !folded.stack.is_empty()
+    };
     if shown.iter().any(lacks_file) {
         notes.push("compile with -g to see source lines and variable names".into());
     }

@@ -6,7 +6,9 @@ use std::path::Path;
 use std::process::ExitStatus;
 
 use anyhow::{Context, Result};
-use offload_formats::findings::{Finding, LOG_EXTENSION, Launches, Limit, Record, Severity, Site};
+use offload_formats::findings::{
+    FAILURE_EXTENSION, Finding, LOG_EXTENSION, Launches, Limit, Record, Severity, Site,
+};
 use serde::{Deserialize, Serialize};
 
 use super::symbols::Symbols;
@@ -67,25 +69,31 @@ impl Report {
     /// Reads the logs that a run's processes have left in `folder`. Code below `lib` is the
     /// runtime's own.
     pub fn collect(folder: &Path, lib: &Path, status: ExitStatus) -> Result<Self> {
-        let mut logs = Vec::new();
-        for entry in folder.read_dir().context("the program removed the checker's folder")? {
-            logs.extend(
-                Some(entry?.path()).filter(|path| path.extension() == Some(LOG_EXTENSION.as_ref())),
-            );
+        let entries = folder.read_dir().context("the program removed the checker's folder")?;
+        let mut paths = entries.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
+        paths.sort();
+        let (mut symbols, mut processes) = (Symbols::new(lib), Vec::new());
+        for path in paths {
+            let read =
+                || std::fs::read(&path).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+            let records = match path.extension().and_then(|extension| extension.to_str()) {
+                // A process that was killed may leave half a line.
+                Some(LOG_EXTENSION) => {
+                    read()?.lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
+                }
+                Some(FAILURE_EXTENSION) => {
+                    vec![Record::Finding(Finding::of_runtime(&read()?, 0).into())]
+                }
+                _ => continue,
+            };
+            processes.push(Self::of_process(records, &mut symbols));
         }
-        logs.sort();
-        let mut symbols = Symbols::new(lib);
-        let mut read = |log| -> Result<Self> {
-            Ok(Self::of_process(&String::from_utf8_lossy(&std::fs::read(log)?), &mut symbols))
-        };
-        let processes: Vec<_> = logs.iter().map(&mut read).collect::<Result<_>>()?;
         Ok(Self { exit_code: status.code(), signal: status.signal(), ..Self::join(processes) })
     }
 
-    fn of_process(log: &str, symbols: &mut Symbols) -> Self {
+    fn of_process(records: Vec<Record>, symbols: &mut Symbols) -> Self {
         let (mut this, mut findings) = (Self::default(), Vec::<Finding>::new());
-        // A process that was killed may leave half a line.
-        for record in log.lines().filter_map(|line| serde_json::from_str(line).ok()) {
+        for record in records {
             match record {
                 Record::Process { rank } => this.ranks.extend(rank),
                 Record::JobSize(size) => this.job_size = Some(size),

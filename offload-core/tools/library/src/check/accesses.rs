@@ -205,6 +205,8 @@ pub fn is_certainly_used(action: Action, bytes: &Bytes, is_all_unwritten: bool) 
 fn overrun(buffer: &Buffer, message: String) -> FindingBuilder {
     let help = if buffer.is_allocation() {
         "check the index, and that the size given to the allocation is in bytes".into()
+    } else if let Some(component) = &buffer.component {
+        format!("check the index, or widen `{component}` in the mapper")
     } else if buffer.is_part_of_struct {
         format!("name all the members that are used, or map the whole of `{}`", buffer.item())
     } else if buffer.item().contains(':') {

@@ -51,6 +51,8 @@ pub struct Buffer {
     /// Where its *original*, the host data of which it is a copy, starts.
     pub host: Option<Address>,
     pub name: Option<String>,
+    /// Its text in the mapper of the variable with that name.
+    pub component: Option<String>,
     pub is_fortran: bool,
     /// The map types of the items that created it.
     pub map_type: MapType,
@@ -95,6 +97,7 @@ impl Buffer {
             span,
             host,
             name: None,
+            component: None,
             is_fortran: false,
             map_type: MapType::default(),
             created_at,
@@ -160,7 +163,10 @@ impl Buffer {
         let Some(spelling) = runtime::spelling_of(item.name) else { return };
         let name = String::from(spelling.text);
         self.is_fortran |= spelling.is_fortran;
-        let member = name.rfind('.').max(name.rfind("->")).filter(|_| item.has_storage);
+        let member = name
+            .rfind('.')
+            .max(name.rfind("->"))
+            .filter(|_| item.has_storage && self.component.is_none());
         match member.filter(|_| item.host.size < self.span.size) {
             Some(end) if self.name.as_ref().is_none_or(|own| *own == name) => {
                 (self.name, self.is_part_of_struct) = (Some(name[..end].into()), true);
@@ -202,7 +208,10 @@ impl Buffer {
 impl fmt::Display for Buffer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.name {
-            Some(name) => write!(f, "`{name}`"),
+            Some(name) => match &self.component {
+                Some(component) => write!(f, "`{name}` (its mapper's `{component}`)"),
+                None => write!(f, "`{name}`"),
+            },
             None if self.is_allocation() => {
                 write!(f, "an allocation of {} bytes", self.span.size)
             }

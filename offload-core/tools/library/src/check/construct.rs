@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use offload_formats::findings::{Site, StackFrame};
 use offload_formats::observer::{Directive, ListItem, Location};
+use offload_symbols::names::{origin_of_kernel, readable};
 use plugin_abi::Address;
 use rangemap::RangeSet;
 
@@ -51,15 +52,7 @@ pub struct Argument {
 
 impl Construct {
     pub fn new(directive: Directive, location: Location) -> Self {
-        let site = runtime::place_of(location).map_or_else(host::call_site, |place| {
-            // flang may give its module's name for the file's, which the stack then has to supply.
-            let start = match place.file.as_str() {
-                "FIRModule" => host::call_site(),
-                _ => Site { file: Some(place.file.into()), ..Site::default() },
-            };
-            let (line, column) = (Some(place.line), Some(place.column));
-            Site { function: Some(place.function.into()), line, column, ..start }
-        });
+        let site = site_of(location);
         let (created, used, untranslated, kernel, copied_back) = Default::default();
         let (inputs, examination, expected, id, copies) = Default::default();
         let (site, frames, named) = (site.into(), None, Vec::new());
@@ -85,6 +78,18 @@ impl Construct {
         let is_fortran = |name| runtime::spelling_of(name).is_some_and(|it| it.is_fortran);
         self.named.iter().any(|(_, item)| is_fortran(item.name))
     }
+}
+
+/// Where a construct is. The stack has to supply what the compiler has left out.
+pub fn site_of(location: Location) -> Site {
+    runtime::place_of(location).map_or_else(host::call_site, |place| {
+        let start = match place.file.as_str() {
+            "FIRModule" => host::call_site(),
+            _ => Site { file: Some(place.file.into()), ..Site::default() },
+        };
+        let (line, column) = (Some(place.line), Some(place.column));
+        Site { function: Some(readable(&place.function)), line, column, ..start }
+    })
 }
 
 pub fn this_thread() -> libc::pthread_t {
@@ -117,6 +122,6 @@ impl Checker {
 }
 
 pub fn site_of_kernel(name: &str) -> Option<Site> {
-    let (function, line) = offload_symbols::names::origin_of_kernel(name)?;
+    let (function, line) = origin_of_kernel(name)?;
     Some(Site { function: Some(function), line: Some(line), ..Site::default() })
 }

@@ -26,7 +26,7 @@ use crate::runtime;
 pub fn handle(device: usize, phase: Phase, event: &Event) {
     match (phase, event) {
         (Phase::Begin, &Event::Construct { directive, nowait, location }) => {
-            begin_construct(directive, nowait, location);
+            begin_construct(device, directive, nowait, location);
         }
         (Phase::End, Event::Construct { .. }) => end_construct(),
         (Phase::End, &Event::Allocate { host, device: start }) if start != 0 => {
@@ -64,11 +64,12 @@ pub fn handle(device: usize, phase: Phase, event: &Event) {
     }
 }
 
-fn begin_construct(directive: Directive, nowait: bool, location: Location) {
+fn begin_construct(device: usize, directive: Directive, nowait: bool, location: Location) {
     // The runtime's work is no access of the program's.
     watcher().inspect(|watcher| (watcher.enter)());
     let mut construct = Construct::new(directive, location);
     with(|checker| {
+        checker.last_device = device;
         construct.id = if nowait { checker.begin_deferred() } else { 0 };
         checker.constructs.insert(this_thread(), construct);
     });
@@ -122,6 +123,9 @@ impl Checker {
         let Some(buffer) = self.buffer_of(mapping) else { return };
         (buffer.role, buffer.host) = (Role::Mapping, Some(mapping.host.start));
         buffer.name = runtime::text_of(mapping.name);
+        // The mapper's name for the struct itself would say nothing.
+        buffer.component =
+            runtime::component_of(mapping.name).filter(|text| text.contains(['.', '%']));
         heap::lock_mappings().insert((mapping.host.start, mapping.device));
         self.add_original(BufferKey::allocated(mapping.device));
     }
@@ -147,14 +151,7 @@ impl Checker {
     fn entered(&mut self, device: usize, items: &[ListItem]) {
         let Some(mut construct) = self.constructs.remove(&this_thread()) else { return };
         construct.created.sort_unstable();
-        let mut last_name = None;
-        for mut item in items.iter().copied() {
-            // flang names an array's descriptor, which comes first, and not its data.
-            match runtime::spelling_of(item.name) {
-                Some(_) => last_name = Some(item.name),
-                None if item.is_pointee => item.name = last_name.unwrap_or(item.name),
-                None => last_name = None,
-            }
+        for &item in items {
             let start = match item.passed {
                 Passed::Copy(start) => start,
                 Passed::Literal(value) | Passed::Unmatched(value) => {

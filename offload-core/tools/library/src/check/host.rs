@@ -8,8 +8,8 @@ use super::contents::Bytes;
 use super::preloaded::watcher;
 use crate::runtime;
 
-/// Enough to get from the checker past the runtime and libomp.
-const FRAMES: usize = 64;
+/// The checker and the runtime take up to half of these, in a debug build.
+const FRAMES: usize = 160;
 
 /// Copies host memory, and returns whether it could: the program may have unmapped it.
 pub fn read(address: Address, bytes: &mut [u8]) -> bool {

@@ -19,6 +19,7 @@ mod choice;
 mod construct;
 mod contents;
 mod events;
+mod failures;
 mod fork;
 mod heap;
 mod host;
@@ -51,6 +52,7 @@ use self::buffer::{Buffer, BufferKey};
 use self::busy::{is_busy, set_busy};
 use self::choice::Kernel;
 use self::construct::Construct;
+pub use self::failures::failed;
 use self::log::{FindingBuilder, Log};
 use self::originals::Originals;
 use self::scratch::Scratch;
@@ -83,6 +85,8 @@ struct Checker {
     freed_originals: Vec<FindingBuilder>,
     scratch: Scratch,
     threads: Threads,
+    /// The device of the last construct.
+    last_device: usize,
     log: Log,
 }
 

@@ -14,7 +14,7 @@ use super::wild_accesses::{host_misuse, misuse};
 use super::{Checker, heap, host};
 
 const IN_COPY: &str = "in this copy";
-const CHECK_LENGTH: &str =
+pub const CHECK_LENGTH: &str =
     "check the length against the host's array: a section counts elements, and a routine bytes";
 /// A run of unwritten bytes shorter than this may be a struct's padding.
 const LONGEST_PADDING: usize = 7;
