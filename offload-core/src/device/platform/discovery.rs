@@ -4,38 +4,41 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use plugin_abi::client;
 
-use super::plugins::{Plugin, Plugins};
+use super::plugins::{PluginFile, Plugins};
 use crate::base::sort;
+use crate::base::sync::Once;
 use crate::base::{loader, report};
 use crate::observe;
 
 const PATH: &str = "OFFLOAD_PLUGIN_PATH";
 const CHOICE: &str = "OFFLOAD_PLUGINS";
+/// Opening these would add a seventh to the time of a short program that has only CPU images.
+const FOR_GPUS: [&str; 2] = ["amdgpu", "cuda"];
 
 pub fn discover() -> Plugins {
     let mut plugins = Plugins { folders: extra_folders(), ..Plugins::default() };
     match loader::runtime_folder() {
         Ok(folder) if plugins.folders.contains(&folder) => {}
         Ok(folder) => plugins.folders.push(folder),
-        Err(error) => plugins.refusals.push(format!("cannot look for plugins: {error:#}")),
+        Err(error) => plugins.faults.push(format!("cannot look for plugins: {error:#}")),
     }
     let mut files = Vec::new();
     for folder in &plugins.folders {
         match plugin_files(folder) {
             Ok(found) => files.extend(found),
-            Err(error) => plugins.refusals.push(format!("cannot look for plugins: {error:#}")),
+            Err(error) => plugins.faults.push(format!("cannot look for plugins: {error:#}")),
         }
     }
     choose(&mut plugins, &mut files);
-    for (_, file) in files {
-        if let Err(error) = add(&mut plugins.usable, &file) {
-            plugins.refusals.push(format!("skipped plugin {}: {error:#}", file.display()));
-        }
-    }
-    plugins.refusals.iter().for_each(report::warn);
+    plugins.files.extend(files.into_iter().map(|(name, path)| PluginFile {
+        is_for_gpus: FOR_GPUS.contains(&&*name),
+        path,
+        opened: Once::new(),
+    }));
+    plugins.faults.iter().for_each(report::warn);
     plugins
 }
 
@@ -66,7 +69,7 @@ fn choose(plugins: &mut Plugins, files: &mut Vec<(String, PathBuf)>) {
     let names: Vec<_> = files.iter().map(|(name, _)| name.as_str()).collect();
     for name in wanted.iter().chain(&unwanted).filter(|name| !names.contains(name)) {
         let installed = if names.is_empty() { "none".into() } else { names.join(", ") };
-        plugins.refusals.push(format!("{CHOICE} names {name:?}, but the plugins are: {installed}"));
+        plugins.faults.push(format!("{CHOICE} names {name:?}, but the plugins are: {installed}"));
     }
     let place = |name: &str| wanted.iter().position(|&word| word == name);
     let is_left_out =
@@ -77,14 +80,9 @@ fn choose(plugins: &mut Plugins, files: &mut Vec<(String, PathBuf)>) {
     plugins.is_ordered = !wanted.is_empty();
 }
 
-fn add(usable: &mut Vec<Plugin>, file: &Path) -> Result<()> {
+pub fn open(file: &Path) -> Result<client::Plugin> {
     // SAFETY: a file in one of the plugin folders is trusted as much as the runtime.
-    let client = unsafe { client::Plugin::open(file) }?;
-    let name = client.name();
-    let taken = usable.iter().any(|plugin| plugin.client.name() == name);
-    ensure!(!taken, "a plugin named {name} is already loaded");
-    usable.push(Plugin::new(client));
-    Ok(())
+    Ok(unsafe { client::Plugin::open(file) }?)
 }
 
 fn extra_folders() -> Vec<PathBuf> {

@@ -22,10 +22,10 @@ pub fn no_device() -> String {
     line(format_args!("its images: {}", images.join(", ")));
 
     let plugins = plugins::all();
-    let none = if plugins.usable.is_empty() { " none" } else { "" };
+    let none = if plugins.usable().next().is_none() { " none" } else { "" };
     let folders: Vec<_> = plugins.folders.iter().map(|folder| folder.to_string_lossy()).collect();
     line(format_args!("plugins in {}:{none}", folders.join(", ")));
-    for plugin in &plugins.usable {
+    for plugin in plugins.usable() {
         let mut reasons = Vec::new();
         for binary in &binaries {
             binary.while_open(|descriptor| {
@@ -38,11 +38,7 @@ pub fn no_device() -> String {
             .iter()
             .for_each(|reason| line(format_args!("  {}: {reason}", plugin.client.name())));
     }
-    plugins
-        .refusals
-        .iter()
-        .chain(&plugins.disabled)
-        .for_each(|refusal| line(format_args!("  {refusal}")));
+    plugins.skipped().for_each(|refusal| line(format_args!("  {refusal}")));
     line(format_args!(
         "help: build for a device that this machine has, install its plugin and driver, or unset \
          OMP_TARGET_OFFLOAD to run on the host"

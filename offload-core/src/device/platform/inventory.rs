@@ -22,13 +22,13 @@ pub fn info() -> Info {
     Info {
         version: env!("CARGO_PKG_VERSION").into(),
         plugin_folders: found.folders.iter().map(|folder| folder.display().to_string()).collect(),
-        plugins: found.usable.iter().map(describe).collect(),
+        plugins: found.usable().map(describe).collect(),
         skipped: skipped().collect(),
     }
 }
 
 fn skipped() -> impl Iterator<Item = String> {
-    plugins::all().refusals.iter().chain(&plugins::all().disabled).cloned()
+    plugins::all().skipped().cloned()
 }
 
 fn facts(listing: &Listing) -> plugin_abi::Result<DeviceFacts> {
@@ -58,7 +58,7 @@ fn describe_device(listing: &Listing) -> Device {
 /// Which devices can run an image, and why the others cannot. No device is opened.
 pub fn judge(bytes: &[u8]) -> Image {
     let (mut runs_on, mut refusals) = (Vec::new(), Vec::new());
-    for plugin in &plugins::all().usable {
+    for plugin in plugins::all().usable() {
         let name = plugin.client.name();
         if plugin.accepts(bytes) {
             plugin.start();
@@ -88,7 +88,7 @@ pub fn judge(bytes: &[u8]) -> Image {
 
 /// Those of the devices that [`judge`] has named which cannot use host memory. It opens them.
 pub fn without_unified_memory(named: &[&String]) -> Vec<String> {
-    let all = plugins::all().usable.iter().flat_map(listings);
+    let all = plugins::all().usable().flat_map(listings);
     let lacks_it = |listing: &Listing| facts(listing).is_ok_and(|facts| !facts.reaches_host_memory);
     all.filter(|listing| named.contains(&&label(listing)) && lacks_it(listing))
         .map(|listing| label(&listing))

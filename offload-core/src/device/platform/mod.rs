@@ -26,6 +26,7 @@ use crate::base::sync::{
     self, AtomicBool, AtomicU64, AtomicUsize, Mutex, Once, Ordering, Rank, per_process, per_thread,
 };
 use crate::base::{config, report, shutdown};
+use crate::code::image::Descriptor;
 use crate::code::registry::{self, Binary};
 use crate::device::open::{Device, Listing, MAX_DEVICES};
 use crate::observe;
@@ -116,7 +117,7 @@ pub fn load_drivers_for(images: &[&[u8]]) {
         return;
     }
     unless_loading(|| {
-        for plugin in &plugins::all().usable {
+        for plugin in plugins::all().usable() {
             if !plugin.is_loaded() && images.iter().any(|image| plugin.accepts(image)) {
                 shutdown::load_driver(|| plugin.load().is_ok(), || plugin.start());
             }
@@ -148,8 +149,13 @@ fn survey() {
             let needed = |plugin: &&Plugin| {
                 plugin.started().is_none() && is_wanted(&binaries, |image| plugin.accepts(image))
             };
-            let Some(plugin) = plugins.usable.iter().find(needed) else { break };
-            plugin.start();
+            let gpu_images =
+                is_any(&binaries, |descriptor| descriptor.gpu_images().next().is_some());
+            match plugins.usable_for(gpu_images).find(needed) {
+                Some(plugin) => plugin.start(),
+                None if generation == registry::generation() => break,
+                None => {}
+            }
         }
         number_devices(plugins, &binaries);
     }
@@ -157,10 +163,13 @@ fn survey() {
 }
 
 fn is_wanted(binaries: &[Arc<Binary>], fits: impl Fn(&[u8]) -> bool) -> bool {
+    is_any(binaries, |descriptor| descriptor.images().any(&fits))
+}
+
+/// Also true if every device is admitted.
+fn is_any(binaries: &[Arc<Binary>], test: impl Fn(&Descriptor) -> bool) -> bool {
     ADMIT_ALL.load(Ordering::Relaxed)
-        || binaries.iter().any(|binary| {
-            binary.while_open(|descriptor| descriptor.images().any(&fits)) == Some(true)
-        })
+        || binaries.iter().any(|binary| binary.while_open(&test) == Some(true))
 }
 
 fn number_devices(plugins: &'static Plugins, binaries: &[Arc<Binary>]) {
@@ -176,7 +185,7 @@ fn number_devices(plugins: &'static Plugins, binaries: &[Arc<Binary>]) {
     };
     let fits = |listing: &Listing| is_wanted(binaries, |image| runs(listing, image));
     let offered = |plugin| binding::narrow(listings(plugin).filter(is_new).filter(fits).collect());
-    let mut found: Vec<_> = plugins.usable.iter().flat_map(offered).collect();
+    let mut found: Vec<_> = plugins.opened().flat_map(offered).collect();
     if !plugins.is_ordered {
         found.sort_by_key(|listing| listing.identity.class);
     }

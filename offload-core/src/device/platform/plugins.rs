@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use anyhow::{Result, ensure};
 use plugin_abi::{DeviceIdentity, ErrorKind, client};
 
 use super::discovery;
@@ -16,12 +17,61 @@ per_process! {
 #[derive(Default)]
 pub struct Plugins {
     pub folders: Vec<PathBuf>,
-    pub usable: Vec<Plugin>,
+    pub files: Vec<PluginFile>,
     /// The user has chosen their order.
     pub is_ordered: bool,
-    /// Why each of the other files was skipped: for a fault, or on request.
-    pub refusals: Vec<String>,
+    /// What went wrong in the search, and which files were left out on request.
+    pub faults: Vec<String>,
     pub disabled: Vec<String>,
+}
+
+/// It is opened when it is first needed.
+pub struct PluginFile {
+    pub path: PathBuf,
+    /// It is known to run no CPU image.
+    pub is_for_gpus: bool,
+    /// Or why it is skipped.
+    pub opened: Once<Result<Plugin, String>>,
+}
+
+impl Plugins {
+    /// Opens every file, which takes the loader's lock.
+    pub fn usable(&self) -> impl Iterator<Item = &Plugin> {
+        self.usable_for(true)
+    }
+
+    /// The same, but without GPU images a program is spared the plugins that could not serve it.
+    pub fn usable_for(&self, gpu_images: bool) -> impl Iterator<Item = &Plugin> {
+        let files = self.files.iter().filter(move |file| gpu_images || !file.is_for_gpus);
+        files.filter_map(|file| self.open(file).as_ref().ok())
+    }
+
+    /// The usable ones, as far as files have been opened.
+    pub fn opened(&self) -> impl Iterator<Item = &Plugin> {
+        self.files.iter().filter_map(|file| file.opened.get()?.as_ref().ok())
+    }
+
+    /// Why each of the other files was skipped: for a fault, or on request.
+    pub fn skipped(&self) -> impl Iterator<Item = &String> {
+        let refusals = self.files.iter().filter_map(|file| self.open(file).as_ref().err());
+        self.faults.iter().chain(refusals).chain(&self.disabled)
+    }
+
+    fn open<'a>(&self, file: &'a PluginFile) -> &'a Result<Plugin, String> {
+        let open = || {
+            let client = discovery::open(&file.path)?;
+            let earlier = self.files.iter().take_while(|other| other.path != file.path);
+            let mut earlier = earlier.filter_map(|other| other.opened.get()?.as_ref().ok());
+            let name = client.name();
+            ensure!(
+                earlier.all(|plugin| plugin.client.name() != name),
+                "a plugin named {name} is already loaded"
+            );
+            Ok(Plugin::new(client))
+        };
+        let refusal = |error| format!("skipped plugin {}: {error:#}", file.path.display());
+        file.opened.get_or_load(|| open().map_err(refusal).inspect_err(|text| report::warn(text)))
+    }
 }
 
 pub struct Plugin {
@@ -40,7 +90,7 @@ pub struct Started {
 }
 
 impl Plugin {
-    pub fn new(client: client::Plugin) -> Self {
+    fn new(client: client::Plugin) -> Self {
         Self { client, driver: Once::new(), first_start: Once::new(), started: Once::new() }
     }
 
