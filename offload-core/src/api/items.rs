@@ -88,8 +88,63 @@ impl Arrays {
         list: &mut ItemList,
     ) -> Result<bool> {
         list.restart(location);
-        let (mut strided, mut attaches_interior) = (false, false);
+        if count == 0 {
+            return Ok(false);
+        }
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self.decode_simple(count, list) {
+                done if done == count => Ok(false),
+                done => self.decode_from(done, count, entering, list),
+            }
+        }
+    }
+
+    /// Decodes items until one has a base pointer, a parent, a mapper or a doubtful size, and returns
+    /// how many. This loop is small enough to stay in registers.
+    #[inline(never)]
+    unsafe fn decode_simple(&self, count: usize, list: &mut ItemList) -> usize {
+        const POINTERS: u32 = MapType::POINTER_AND_OBJECT.union(MapType::ATTACH).bits();
+        if !self.mappers.is_null() {
+            return 0;
+        }
         for index in 0..count {
+            // SAFETY: the caller's promise.
+            let raw = unsafe { self.get(index) };
+            let is_suspect = is_suspect(raw.begin, raw.size as usize);
+            if raw.bits & (MEMBER_OF | NON_CONTIGUOUS | u64::from(POINTERS)) != 0
+                || is_suspect && !raw.kind().contains(MapType::LITERAL)
+            {
+                return index;
+            }
+            let host = Span {
+                start: HostAddress(raw.begin),
+                end: HostAddress(raw.begin) + raw.size as usize,
+            };
+            // SAFETY: the caller's promise.
+            list.push(unsafe {
+                Item::new(
+                    raw.kind(),
+                    HostAddress(raw.base),
+                    host,
+                    HostAddress::NULL,
+                    Name::new(raw.name),
+                )
+            });
+        }
+        count
+    }
+
+    #[inline(never)]
+    unsafe fn decode_from(
+        &self,
+        first: usize,
+        count: usize,
+        entering: bool,
+        list: &mut ItemList,
+    ) -> Result<bool> {
+        let (mut strided, mut attaches_interior) = (false, false);
+        for index in first..count {
             // SAFETY: the caller's promise.
             unsafe {
                 let raw = self.get(index);
@@ -182,9 +237,7 @@ impl RawItem {
                 size = size.max(POINTER_SIZE);
             }
         }
-        // One test catches a null start, a negative size and an overflow.
-        let suspect = (begin.wrapping_sub(1) | size | begin.wrapping_add(size)) as isize;
-        if suspect < 0 && !kind.contains(MapType::LITERAL) {
+        if is_suspect(begin, size) && !kind.contains(MapType::LITERAL) {
             size = self.unusual_size(kind, size, name, entering)?;
         }
         let host = Span { start: HostAddress(begin), end: HostAddress(begin) + size };
@@ -266,6 +319,12 @@ impl RawItem {
         }
         Ok(())
     }
+}
+
+/// One test catches a null start, a negative size and an overflow.
+#[inline(always)]
+fn is_suspect(begin: Address, size: usize) -> bool {
+    ((begin.wrapping_sub(1) | size | begin.wrapping_add(size)) as isize) < 0
 }
 
 /// The handle that a mapper is given.

@@ -1,6 +1,7 @@
 //! A construct's list items, with mappers expanded and pointers read.
 
 use std::fmt;
+use std::num::NonZeroU32;
 
 use plugin_abi::Address;
 
@@ -55,8 +56,21 @@ impl MapType {
 }
 
 /// Where a mapping stands among those that the running construct has claimed.
-#[derive(Clone, Copy)]
-pub struct HeldIndex(pub u32);
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct HeldIndex(NonZeroU32);
+
+impl HeldIndex {
+    /// It is stored plus one, which keeps an item within a cache line.
+    #[inline(always)]
+    pub fn new(position: u32) -> Self {
+        Self(NonZeroU32::MIN.saturating_add(position))
+    }
+
+    #[inline(always)]
+    pub fn get(self) -> usize {
+        self.0.get() as usize - 1
+    }
+}
 
 #[derive(Clone, Copy)]
 pub struct Item {
@@ -231,5 +245,10 @@ impl ItemList {
     #[inline]
     pub fn has(&self, kind: MapType) -> bool {
         self.kinds.intersects(kind)
+    }
+
+    #[inline]
+    pub fn has_only(&self, kinds: MapType) -> bool {
+        kinds.contains(self.kinds)
     }
 }

@@ -42,6 +42,8 @@ bitflags::bitflags! {
         const COPYING = 32;
         /// An exit has fetched its data early.
         const FETCHED = 64;
+        /// One [plain](super::plain) item made it, and no other names it.
+        const PLAIN = 128;
     }
 }
 
@@ -62,6 +64,20 @@ impl Held {
     #[inline]
     pub fn is(&self, marks: Marks) -> bool {
         self.marks.intersects(marks)
+    }
+
+    #[inline]
+    pub fn take_claim(&mut self) -> Option<Claim<Mapping>> {
+        self.claim.take()
+    }
+
+    /// `None` if another construct holds the mapping, or has ended it.
+    #[inline]
+    pub fn try_reclaim(&self, claimant: Claimant) -> Option<Claim<Mapping>> {
+        match self.slot.try_claim(claimant, 0) {
+            Attempt::Claimed(claim) if claim.serial == self.serial => Some(claim),
+            _ => None,
+        }
     }
 
     pub fn blocked(&self) -> Blocked {
@@ -100,7 +116,7 @@ impl Index<HeldIndex> for Claims {
 
     #[inline]
     fn index(&self, index: HeldIndex) -> &Mapping {
-        self.held[index.0 as usize].claim.as_ref().expect("the mapping is claimed")
+        self.held[index.get()].claim.as_ref().expect("the mapping is claimed")
     }
 }
 
@@ -120,7 +136,7 @@ impl Claims {
             vacancies: VecDeque::new(),
             spare: Vec::new(),
             hints: LookupCache::default(),
-            enclosing: HeldIndex(0),
+            enclosing: HeldIndex::new(0),
             expects_new: false,
         }
     }
@@ -135,12 +151,12 @@ impl Claims {
     }
 
     pub fn marks(&self, index: HeldIndex) -> Marks {
-        self.held.get(index.0 as usize).map_or(Marks::empty(), |held| held.marks)
+        self.held.get(index.get()).map_or(Marks::empty(), |held| held.marks)
     }
 
     #[inline]
     pub fn held(&mut self, index: HeldIndex) -> &mut Held {
-        &mut self.held[index.0 as usize]
+        &mut self.held[index.get()]
     }
 
     #[inline]
@@ -214,10 +230,7 @@ impl Claims {
         let held = self.held(index);
         let mapping = held.mapping();
         if !mapping.is_live() {
-            mapping.phase = Phase::Reserved;
-            mapping.lifetime = Lifetime::Counted;
-            mapping.creator = claimant;
-            mapping.shared = false;
+            reserve(mapping, claimant);
             held.marks = Marks::CREATED;
         }
         Ok(index)
@@ -276,10 +289,10 @@ impl Claims {
                 |mapping: &Mapping| mapping.phase != Phase::Unlisted && mapping.host.contains(span);
             match slot.try_claim(self.claimant, self.held.len() as u32) {
                 Attempt::Claimed(claim) if covers(&claim) => {
-                    return Some(self.keep(slot, claim));
+                    return Some(self.keep(slot, claim, Marks::empty()));
                 }
-                Attempt::Mine(ticket) if covers(&self[HeldIndex(ticket)]) => {
-                    return Some(HeldIndex(ticket));
+                Attempt::Mine(ticket) if covers(&self[HeldIndex::new(ticket)]) => {
+                    return Some(HeldIndex::new(ticket));
                 }
                 _ => {}
             }
@@ -287,9 +300,19 @@ impl Claims {
         None
     }
 
+    /// The slot that was last found at `address`, if it is free. It may be any other's by now.
+    #[inline(always)]
+    pub fn claim_hinted(&self, address: HostAddress) -> Option<(&'static Slot, Claim<Mapping>)> {
+        let slot = self.hints.get(address.0)?;
+        match slot.try_claim(self.claimant, self.held.len() as u32) {
+            Attempt::Claimed(claim) => Some((slot, claim)),
+            _ => None,
+        }
+    }
+
     #[inline(always)]
     fn enclosing(&self, span: HostSpan) -> Option<HeldIndex> {
-        let mapping = self.held.get(self.enclosing.0 as usize)?.claim.as_ref()?;
+        let mapping = self.held.get(self.enclosing.get())?.claim.as_ref()?;
         (mapping.is_live() && mapping.host.contains(span)).then_some(self.enclosing)
     }
 
@@ -321,9 +344,9 @@ impl Claims {
 
     fn claim(&mut self, slot: &'static Slot) -> Result<HeldIndex, Blocked> {
         match slot.claim(self.claimant, self.held.len() as u32) {
-            Attempt::Claimed(claim) => Ok(self.keep(slot, claim)),
+            Attempt::Claimed(claim) => Ok(self.keep(slot, claim, Marks::empty())),
             Attempt::Mine(ticket) => {
-                self.enclosing = HeldIndex(ticket);
+                self.enclosing = HeldIndex::new(ticket);
                 Ok(self.enclosing)
             }
             Attempt::HeldBy(_) => Err(Blocked(slot)),
@@ -331,10 +354,10 @@ impl Claims {
     }
 
     #[inline(always)]
-    fn keep(&mut self, slot: &'static Slot, claim: Claim<Mapping>) -> HeldIndex {
-        let index = HeldIndex(self.held.len() as u32);
+    pub fn keep(&mut self, slot: &'static Slot, claim: Claim<Mapping>, marks: Marks) -> HeldIndex {
+        let index = HeldIndex::new(self.held.len() as u32);
         let serial = claim.serial;
-        self.held.push(Held { slot, claim: Some(claim), serial, marks: Marks::empty() });
+        self.held.push(Held { slot, claim: Some(claim), serial, marks });
         index
     }
 
@@ -395,12 +418,25 @@ impl Claims {
                 dispose(&claim, storage)?;
             }
         }
-        if self.vacancies.len() > VACANCIES {
-            self.retire_vacancies();
-        }
+        self.limit_vacancies();
         Ok(())
     }
 
+    /// Ends one mapping, which the caller has claimed, and returns its memory.
+    #[inline(always)]
+    pub fn end(&mut self, index: HeldIndex, mapping: &mut Mapping) -> Option<Storage> {
+        vacate(&mut self.vacancies, self.held[index.get()].slot, mapping)
+    }
+
+    /// Nothing may be claimed.
+    #[inline(always)]
+    pub fn limit_vacancies(&mut self) {
+        if self.vacancies.len() > VACANCIES {
+            self.retire_vacancies();
+        }
+    }
+
+    #[inline(never)]
     fn retire_vacancies(&mut self) {
         // A few at a time, so that a loop that has a large construct and small ones keeps most.
         let surplus = self.vacancies.len().saturating_sub(VACANCIES.max(self.held.len()));
@@ -436,6 +472,14 @@ impl Claims {
         sort::by_numbers(&mut summaries, |summary| [summary.host.start.0, 0]);
         summaries
     }
+}
+
+#[inline(always)]
+pub fn reserve(mapping: &mut Mapping, claimant: Claimant) {
+    mapping.phase = Phase::Reserved;
+    mapping.lifetime = Lifetime::Counted;
+    mapping.creator = claimant;
+    mapping.shared = false;
 }
 
 fn unlist(table: &Table, mapping: &mut Mapping) {

@@ -5,7 +5,7 @@ use plugin_abi::Direction;
 
 use super::claims::Marks;
 use super::copy::write_pointer;
-use super::slot::{Label, Phase};
+use super::slot::Label;
 use super::{DataEnvironment, Stop};
 use crate::base::address::{DeviceAddress, HostAddress, POINTER_SIZE};
 use crate::base::item::{HeldIndex, Item, ItemList, MapType};
@@ -17,7 +17,7 @@ use crate::memory::transfer::{DeviceLocation, Ticket, WorkQueue};
 use crate::observe::{self, Change, Event};
 
 /// Packing new items together saves a CPU device only memory, which matters from about here.
-const PACK_FROM: usize = 32;
+pub const PACK_FROM: usize = 32;
 
 /// A new mapping counts even if nothing is copied to it: a packed upload may cross it.
 const UNSETTLED: Marks = Marks::COPYING.union(Marks::CREATED);
@@ -47,8 +47,21 @@ impl DataEnvironment {
     }
 
     /// Maps the items for a kernel that is about to be queued. [`Self::exit_referenced`] must follow.
-    #[inline]
+    #[inline(always)]
     pub fn enter_region(
+        &mut self,
+        list: &mut ItemList,
+        work: &mut Submission,
+        nowait: bool,
+    ) -> Result<()> {
+        if self.is_plain(list, &work.queue) && self.enter_plain(list, &mut work.queue)? {
+            return Ok(());
+        }
+        self.enter_any_region(list, work, nowait)
+    }
+
+    #[inline(never)]
+    fn enter_any_region(
         &mut self,
         list: &mut ItemList,
         work: &mut Submission,
@@ -275,9 +288,7 @@ impl DataEnvironment {
             let shape = Shape::like(mapping.host, mapping.base);
             let storage = allocate(&mut self.memory, self.rules.device, mapping.host, shape);
             let storage = storage.with_context(|| format!("cannot map {}", mapping.summary()))?;
-            mapping.device = storage.memory();
-            mapping.storage = Some(storage);
-            mapping.phase = Phase::Mapped;
+            mapping.place(storage);
         }
         Ok(())
     }

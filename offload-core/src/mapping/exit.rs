@@ -49,8 +49,16 @@ impl DataEnvironment {
     }
 
     /// Drops exactly the references that the construct has noted. Its work is done, or in the backlog.
-    #[inline]
+    #[inline(always)]
     pub fn exit_referenced(&mut self, list: &ItemList, work: &mut Submission) -> Result<()> {
+        if self.is_plain(list, &work.queue) && self.exit_plain(list, &mut work.queue)? {
+            return Ok(());
+        }
+        self.exit_any_referenced(list, work)
+    }
+
+    #[inline(never)]
+    fn exit_any_referenced(&mut self, list: &ItemList, work: &mut Submission) -> Result<()> {
         if !work.privates.is_empty() {
             self.end_private_copies(list, work)?;
         }

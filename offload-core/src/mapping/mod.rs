@@ -17,6 +17,7 @@ mod exposure;
 mod fork_guard;
 mod index;
 mod permanent;
+mod plain;
 mod ranges;
 mod sections;
 mod slot;

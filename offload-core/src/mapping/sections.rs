@@ -291,7 +291,7 @@ impl DataEnvironment {
 
 /// What the list puts in a new mapping.
 fn parts_in(index: HeldIndex, list: &ItemList, sections: &[Section]) -> Result<Vec<Part>> {
-    let is_here = |item: &Item| item.held.is_some_and(|held| held.0 == index.0);
+    let is_here = |item: &Item| item.held == Some(index);
     let runs = list.items.iter().filter(|item| is_here(item) && item.is_one_run());
     let mut parts: Vec<_> =
         runs.map(|item| Part { view: View::of(*item.host), host: item.host, sent: None }).collect();

@@ -125,6 +125,14 @@ impl Mapping {
         Some(&self.extras.as_ref()?.attachments).filter(|attachments| !attachments.is_empty())
     }
 
+    /// Gives a reserved mapping its device memory.
+    #[inline(always)]
+    pub fn place(&mut self, storage: Storage) {
+        self.device = storage.memory();
+        self.storage = Some(storage);
+        self.phase = Phase::Mapped;
+    }
+
     /// Ends the mapping, and returns its device memory.
     #[inline]
     pub fn vacate(&mut self) -> Option<Storage> {

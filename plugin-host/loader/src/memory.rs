@@ -62,8 +62,11 @@ pub unsafe fn copy(transfer: &Transfer) {
     }
 }
 
+/// As `extern "C"` it cannot unwind, which spares every other copy a frame that could catch that.
 #[inline(never)]
-unsafe fn copy_long_run(&Transfer { source, destination, width, direction, .. }: &Transfer) {
+unsafe extern "C" fn copy_long_run(
+    &Transfer { source, destination, width, direction, .. }: &Transfer,
+) {
     // The host's pages are the program's business.
     if direction == Direction::ToDevice {
         first_touch::prepare(destination, width);

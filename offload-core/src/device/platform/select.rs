@@ -1,6 +1,6 @@
 //! Turns a program's device number into this thread's context on that device, or into the host.
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow, bail};
 
 use super::{Numbered, count, explain, numbered};
 use crate::base::libomp::{self, OffloadPolicy};
@@ -48,16 +48,22 @@ fn lease(number: i64) -> Result<Option<Lease>> {
 }
 
 /// `None` means that the number is the host's.
+#[inline(always)]
 pub fn resolve(number: i64) -> Result<Option<&'static Numbered>> {
     let count = count();
     match usize::try_from(number) {
         Ok(number) if number < count => Ok(numbered().nth(number)),
         Ok(number) if number == count => Ok(None),
         _ if number == INITIAL_DEVICE => Ok(None),
-        _ if count == 0 => {
-            bail!("there is no device {number}: there are no devices, and the host is 0")
-        }
-        _ => bail!(
+        _ => Err(no_such_device(number, count)),
+    }
+}
+
+#[cold]
+fn no_such_device(number: i64, count: usize) -> anyhow::Error {
+    match count {
+        0 => anyhow!("there is no device {number}: there are no devices, and the host is 0"),
+        _ => anyhow!(
             "there is no device {number}: the devices are 0 to {}, and the host is {count}\n  \
              help: check the device number in the program, and OMP_DEFAULT_DEVICE",
             count - 1

@@ -31,7 +31,7 @@ use crate::base::memory::{DeviceMemory, HostMemory};
 use crate::base::span::Span;
 
 /// A copy this short is made at once where the device allows, since nobody gains by its waiting.
-const BRIEF: usize = 64 << 10;
+pub const BRIEF: usize = 64 << 10;
 
 /// From here a copy on an immediate device outgrows a core's caches, and gains from helpers.
 const SHARED_FROM: usize = 8 << 20;
