@@ -7,7 +7,7 @@ use super::index::{SLOT_BATCH, Side, Table};
 use super::slot::{Mapping, Phase, Slot};
 use crate::base::address::HostAddress;
 use crate::base::item::HeldIndex;
-use crate::base::lookup_cache::LookupCache;
+use crate::base::lookup_cache::{LookupCache, prefetch};
 use crate::base::sort;
 use crate::base::span::HostSpan;
 use crate::base::summary::{Lifetime, Summary};
@@ -243,6 +243,7 @@ impl Claims {
         base: HostAddress,
         mut misfit: Option<HeldIndex>,
     ) -> Result<HeldIndex, Blocked> {
+        prefetch(span.start.0);
         loop {
             match misfit {
                 Some(index) if self[index].is_live() => return Ok(index),
@@ -327,7 +328,10 @@ impl Claims {
         if let Some(index) = self.enclosing(span) {
             return Ok(Some(index));
         }
+        // Among many mappings, the data and the slot are both far away in memory.
+        prefetch(span.start.0);
         while let Some(slot) = self.table.overlap(span) {
+            prefetch(std::ptr::from_ref(slot).addr() + size_of::<Slot>() - 1);
             let index = self.claim(slot)?;
             let mapping = &self[index];
             if mapping.phase == Phase::Unlisted || !mapping.host.overlaps(span) {

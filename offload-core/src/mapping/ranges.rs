@@ -4,11 +4,10 @@
 //! mappings that was half the cost of a construct.
 
 use crate::base::address::HostAddress;
+use crate::base::lookup_cache::prefetch;
 use crate::base::span::HostSpan;
 
 const LEAF_SIZE: usize = 32;
-/// A search looks first at one in so many of a leaf's ranges.
-const STRIDE: usize = 4;
 
 pub struct Ranges<T> {
     /// `bounds[i]` is above every start in leaf `i`, and above none in the next.
@@ -130,12 +129,11 @@ impl<T: Copy> Ranges<T> {
             return Some((self.bounds.len(), last.len()));
         }
         let index = self.bounds.partition_point(|&bound| bound <= address);
-        // A leaf is seldom in the cache. A binary search would wait for one line after another.
+        // A leaf is seldom in the cache, and its search would wait for one line after another.
         let leaf = &self.leaves[index];
-        let is_passed = |entry: &&(HostSpan, T)| entry.0.start <= address;
-        let near = STRIDE
-            * leaf.chunks_exact(STRIDE).map(|run| &run[STRIDE - 1]).filter(is_passed).count();
-        Some((index, near + leaf[near..].iter().take(STRIDE - 1).filter(is_passed).count()))
+        (0..size_of::<(HostSpan, T)>() * LEAF_SIZE / 64)
+            .for_each(|line| prefetch(leaf.as_ptr().addr() + 64 * line));
+        Some((index, leaf.partition_point(|(range, _)| range.start <= address)))
     }
 }
 
