@@ -30,10 +30,23 @@ static void teams_loop(struct bench *b) {
     CHECK_EQ(values[i], b->iterations);
 }
 
+// The same loop with no device, which is what libomp alone takes to share it among the threads.
+static void host_loop(struct bench *b) {
+  long length = b->size;
+  double *values = calloc(length, sizeof *values);
+  TIMED(b) {
+#pragma omp parallel for
+    for (long i = 0; i < length; i++)
+      values[i]++;
+  }
+  CHECK_EQ(values[length - 1], b->iterations);
+}
+
 int main(int argc, char **argv) {
   static const struct bench_case cases[] = {
       {"nowait-chain", nowait_chain, "ns/region", "100 1000"},
       {"teams-loop", teams_loop, "ns/region", "256 2560"},
+      {"host-loop", host_loop, "ns/region", "256"},
       {0},
   };
   return bench_main(argc, argv, cases);
