@@ -138,6 +138,20 @@ void two_locks(int n) {
   }
 }
 
+// FINDS: error race a depend
+void overlapping_kernels(int n) {
+#pragma omp target data map(a, b)
+  {
+#pragma omp target teams distribute parallel for nowait
+    for (int i = 0; i < n; i++)
+      a[i] = i;
+#pragma omp target teams distribute parallel for nowait
+    for (int i = 0; i < n; i++)
+      b[i] = a[i];
+#pragma omp taskwait
+  }
+}
+
 // FINDS: error divergent-barrier - same barriers
 void barrier_for_some(int n) {
 #pragma omp target parallel num_threads(128) map(a)
@@ -303,6 +317,24 @@ void sequential_code_between_parallel_loops(int n) {
   CHECK_EQ(b[1], 2);
 }
 
+void kernels_that_wait_or_share_nothing(int n) {
+#pragma omp target data map(a, b)
+  {
+    for (int half = 0; half < 2; half++) {
+#pragma omp target teams distribute parallel for nowait depend(out : a[half])
+      for (int i = half; i < n; i += 2)
+        a[i] = i;
+    }
+#pragma omp target teams distribute parallel for nowait depend(in : a[0], a[1])
+    for (int i = 0; i < n; i++)
+      b[i] = a[n - 1 - i];
+#pragma omp taskwait
+#pragma omp target
+    a[0] = b[0];
+  }
+  CHECK_EQ(a[0], n - 1);
+}
+
 void critical_in_a_team(int n) {
 #pragma omp target parallel for num_threads(96) map(always, from : total)
   for (int i = 0; i < n; i++)
@@ -353,6 +385,7 @@ int main(int argc, char **argv) {
   CASE(two_criticals)
   CASE(critical_across_teams)
   CASE(two_locks)
+  CASE(overlapping_kernels)
   CASE(barrier_for_some)
   CASE(unwritten_shared_memory)
   CASE(past_a_declared_variable)
@@ -368,6 +401,7 @@ int main(int argc, char **argv) {
   CASE(neighbouring_bytes)
   CASE(barriers_in_a_generic_kernel)
   CASE(sequential_code_between_parallel_loops)
+  CASE(kernels_that_wait_or_share_nothing)
   CASE(critical_in_a_team)
   CASE(one_lock)
   CASE(messages_passed_along)

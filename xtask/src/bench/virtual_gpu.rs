@@ -51,30 +51,46 @@ fn run_checked(command: &Path, rounds: usize) -> Result<()> {
     // The process that runs checked kernels detaches itself, and then becomes a child of this one.
     // SAFETY: it only sets a flag of the process.
     ensure!(unsafe { libc::prctl(libc::PR_SET_CHILD_SUBREAPER, 1) } == 0, "cannot adopt orphans");
-    println!(
-        "\n{:10}{:>10}{:>14}{:>14}{:>8}{:>12}",
-        "Kernel", "Doubles", "Plain", "Checked", "Ratio", "Memory"
-    );
+    let times = format!("{:>12}{:>12}{:>7}", "Plain", "Checked", "Ratio");
+    println!("\n{:20}{:>31}{:>31}", "", "Elapsed time", "Processor time");
+    println!("{:10}{:>10}{times}{times}{:>12}", "Kernel", "Doubles", "Memory");
     let (program, cache) = (build("checked", GPUS[0])?, workspace::scratch()?);
-    for (kernel, size) in
-        CHECKED_ROWS.into_iter().flat_map(|(it, size)| [(it, size), (it, 10 * size)])
-    {
-        let mut times: [Vec<Duration>; 2] = Default::default();
+    let rows = CHECKED_ROWS.into_iter().flat_map(|(it, size)| [(it, size), (it, 10 * size)]);
+    for (kernel, size) in rows {
+        let ([mut elapsed, mut used], mut memory): ([[Vec<Duration>; 2]; 2], _) =
+            Default::default();
         // The first round fills the cache.
         for round in 0..=rounds {
-            for (subcommand, samples) in ["run", "check"].into_iter().zip(&mut times) {
+            for (side, subcommand) in ["run", "check"].into_iter().enumerate() {
                 let run = Run::new(command).args([subcommand, "--virtual-gpu"]).arg(&program);
                 let run = run.args([kernel, &size.to_string()]).env("XDG_CACHE_HOME", cache.path());
-                let started = Instant::now();
+                let (started, before) = (Instant::now(), time_of_children());
                 run.finish()?.succeeds()?;
-                samples.extend((round > 0).then(|| started.elapsed()));
+                elapsed[side].extend((round > 0).then(|| started.elapsed()));
+                memory = peak_of_orphans() >> 10;
+                used[side].extend((round > 0).then(|| time_of_children() - before));
             }
         }
-        let ([plain, checked], memory) = (times.map(median_milliseconds), peak_of_orphans() >> 10);
-        let ratio = checked / plain;
-        println!("{kernel:10}{size:10}{plain:11.1} ms{checked:11.1} ms{ratio:8.1}{memory:8} MiB");
+        print!("{kernel:10}{size:10}");
+        for [plain, checked] in [elapsed, used].map(|sides| sides.map(median_milliseconds)) {
+            print!("{plain:9.0} ms{checked:9.0} ms{:7.1}", checked / plain);
+        }
+        println!("{memory:8} MiB");
     }
     Ok(())
+}
+
+/// The processor time of the children that have been waited for.
+fn time_of_children() -> Duration {
+    // SAFETY: the usage is plain data.
+    let usage = unsafe {
+        let mut usage: libc::rusage = std::mem::zeroed();
+        libc::getrusage(libc::RUSAGE_CHILDREN, &raw mut usage);
+        usage
+    };
+    let duration =
+        |time: libc::timeval| Duration::new(time.tv_sec as u64, time.tv_usec as u32 * 1000);
+    duration(usage.ru_utime) + duration(usage.ru_stime)
 }
 
 /// Waits for every child, and returns the most memory that one had, in KiB.

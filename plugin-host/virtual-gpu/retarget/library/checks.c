@@ -7,7 +7,7 @@ __attribute__((visibility("protected"))) struct {
   touch_hook *touch, *read, *write;
   void (*call)(struct site *, void *), (*arrive)(struct site *), (*fence)(bool), (*lock)(void *, bool);
   void *(*allocate)(u64, u64), (*free)(void *, u64, bool);
-  void (*add_array)(void *, u64), (*remove_arrays)(u64);
+  void (*exempt)(u64), (*add_array)(void *, u64), (*remove_arrays)(u64);
 } hooks __asm__("sanitizer.hooks");
 
 // One byte before a return address is the call, which has the line of the instruction that it checks.
@@ -32,10 +32,10 @@ LOCATED(void, arrive, struct site *site) {
 }
 
 LOCATED(void *, allocate, u64 size) { return hooks.allocate(size, CALLER); }
-HELPER(void *, allocate_state, u64 size) { return hooks.allocate(size, 0); }
 LOCATED(void, release, void *memory) { hooks.free(memory, CALLER, 0); }
 LOCATED(void, release_shared, void *memory, u64 size) { hooks.free(memory, CALLER, 1); }
 
+HELPER(void, exempt, u64 memory) { hooks.exempt(memory); }
 HELPER(void, fence, u32 is_for_team) { hooks.fence(is_for_team); }
 HELPER(void, add_array, void *start, u64 size) { hooks.add_array(start, size); }
 HELPER(void, remove_arrays, u64 count) { hooks.remove_arrays(count); }

@@ -5,7 +5,7 @@ use virtual_gpu_engine::interface::Block;
 use virtual_gpu_engine::{Watcher, lanes_in};
 
 use crate::interface::flag::WRITES;
-use crate::interface::{Hooks, Site};
+use crate::interface::{Hooks, Purpose, Site};
 use crate::{Link, Sanitizer};
 
 static mut SANITIZER: *mut Sanitizer = std::ptr::null_mut();
@@ -48,6 +48,7 @@ pub const HOOKS: Hooks = Hooks {
     lock,
     allocate,
     free,
+    exempt,
     add_array,
     remove_arrays,
 };
@@ -107,6 +108,13 @@ extern "C" fn allocate(size: usize, code: Address) -> Address {
 
 extern "C" fn free(address: Address, code: Address, may_be_foreign: bool) {
     this().free(address, code, may_be_foreign);
+}
+
+extern "C" fn exempt(address: Address) {
+    let memory = &mut this().memory;
+    if let Some(number) = memory.heap_block(address) {
+        memory.regions[number].purpose = Purpose::Exempt;
+    }
 }
 
 extern "C" fn add_array(address: Address, size: usize) {

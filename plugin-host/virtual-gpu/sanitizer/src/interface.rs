@@ -33,9 +33,11 @@ pub struct Hooks {
     pub fence: unsafe extern "C" fn(is_for_team: bool),
     /// For the image's own version of `critical`.
     pub lock: unsafe extern "C" fn(Address, is_taken: bool),
-    /// `code` is the call's address, or zero for memory that is [`Purpose::Exempt`].
+    /// `code` is the call's address.
     pub allocate: unsafe extern "C" fn(size: usize, code: Address) -> Address,
     pub free: unsafe extern "C" fn(Address, code: Address, may_be_foreign: bool),
+    /// If this is a block of the heap, it becomes [`Purpose::Exempt`].
+    pub exempt: unsafe extern "C" fn(Address),
     /// A function adds its arrays when it starts, and removes that many when it returns.
     pub add_array: unsafe extern "C" fn(Address, size: usize),
     pub remove_arrays: unsafe extern "C" fn(count: usize),

@@ -202,8 +202,7 @@ impl Memory {
         if block == 0 {
             return 0;
         }
-        let purpose = if code == 0 { Purpose::Exempt } else { Purpose::Data };
-        let mut region = Region::new(block + GAP..block + GAP + size, Storage::Heap, purpose);
+        let mut region = Region::new(block + GAP..block + GAP + size, Storage::Heap, Purpose::Data);
         region.identity = code;
         renew(&mut region, 0);
         self.add_global(region);

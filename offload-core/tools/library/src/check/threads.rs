@@ -47,7 +47,7 @@ pub struct Threads {
 
 impl Checker {
     fn concurrency(&mut self) -> Concurrency {
-        let (launch, unordered) = (self.log.launches(), Vec::new());
+        let (launch, unordered) = self.unordered_constructs();
         let site = self.site();
         self.threads.launches.insert(launch, site);
         if self.threads.launches.len() > REMEMBERED_LAUNCHES {

@@ -147,7 +147,6 @@ impl Checker {
 
     /// The id of this thread's construct, which is zero without `nowait`, and those of the earlier
     /// `nowait` constructs that the program's synchronisation does not order before it.
-    #[allow(dead_code)]
     pub(super) fn unordered_constructs(&self) -> (u64, Vec<u64>) {
         let own = self.constructs.get(&this_thread()).map_or(0, |construct| construct.id);
         (own, std::iter::successors(next_unordered(1), |&id| next_unordered(id + 1)).collect())

@@ -1,6 +1,6 @@
 //! Has device code take its heap memory from the sanitizer, which then knows each block's bounds.
 
-use super::values::{base_of, search};
+use super::values::base_of;
 use super::variables::{HEAP, is_merged, is_runtimes};
 use crate::library::Library;
 use crate::llvm::*;
@@ -44,30 +44,14 @@ pub fn replace(library: &Library) {
             (0..).zip(operands).for_each(|(index, operand)| LLVMSetOperand(test, index, operand));
         }
     }
-    let allocate = library.helper("allocate");
-    for call in allocate.users().into_iter().filter(|it| it.callee() == Some(allocate)) {
-        if is_for_thread_states(call) {
-            // The callee is a call's last operand.
-            LLVMSetOperand(
-                call,
-                call.operands().len() as u32 - 1,
-                library.helper("allocate_state"),
-            );
-        }
-    }
 }
 
-/// Each thread that needs the runtime's table of thread states makes one, and tries to put it in
-/// place. The others then use the winner's without acquiring it.
-fn is_for_thread_states(call: Value) -> bool {
-    let is_passed_on = |it: Value| {
-        it == call
-            || (opcode::POINTER_TO_INTEGER..=opcode::INTEGER_TO_POINTER).contains(&it.opcode())
-    };
-    search(call, |it| if is_passed_on(it) { it.users() } else { Vec::new() }).any(|user| {
-        user.opcode() == opcode::COMPARE_EXCHANGE && {
-            let place = base_of(user.operand(0));
-            place.is(LLVMIsAGlobalVariable) && (is_runtimes(place) || is_merged(place))
-        }
-    })
+/// Each thread that needs the runtime's table of thread states allocates one, and tries to put it in
+/// place with this kind of instruction. The others then use the winner's without acquiring it.
+pub fn exempt_thread_states(library: &Library, compare_exchange: Value) {
+    let (place, new) = (base_of(compare_exchange.operand(0)), compare_exchange.operand(2));
+    if place.is(LLVMIsAGlobalVariable) && (is_runtimes(place) || is_merged(place)) {
+        library.editor.before(compare_exchange);
+        library.call("exempt", &[new]);
+    }
 }

@@ -104,6 +104,7 @@ impl Checks<'_> {
                 (0, instruction, reads | WRITES | ordering(), action)
             }
             opcode::COMPARE_EXCHANGE => {
+                heap::exempt_thread_states(self.library, instruction);
                 let ordering = atomic_flags(LLVMGetCmpXchgSuccessOrdering(instruction));
                 (0, instruction.operand(1), READS | WRITES | ordering, Action::ReadAndUse)
             }

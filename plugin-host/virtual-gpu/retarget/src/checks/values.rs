@@ -7,7 +7,7 @@ use plugin_abi::strict::Action;
 use crate::llvm::*;
 
 /// How many instructions a search looks at.
-const REACH: usize = 24;
+const REACH: usize = 96;
 
 /// What a pointer is computed from, by offsets and casts.
 pub fn base_of(mut pointer: Value) -> Value {
@@ -26,7 +26,7 @@ pub fn line_of(instruction: Value) -> u32 {
 }
 
 /// The instruction `start` and those that `next` leads to from it, nearest first.
-pub fn search(start: Value, next: impl Fn(Value) -> Vec<Value>) -> impl Iterator<Item = Value> {
+fn search(start: Value, next: impl Fn(Value) -> Vec<Value>) -> impl Iterator<Item = Value> {
     let (mut found, mut position) = (vec![start], 0);
     std::iter::from_fn(move || {
         let value = *found.get(position).filter(|_| position < REACH)?;
