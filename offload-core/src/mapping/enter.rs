@@ -10,7 +10,7 @@ use super::{DataEnvironment, Stop};
 use crate::base::address::{DeviceAddress, HostAddress, POINTER_SIZE};
 use crate::base::item::{HeldIndex, Item, ItemList, MapType};
 use crate::base::span::HostSpan;
-use crate::base::summary::{Lifetime, Summary};
+use crate::base::summary::{Lifetime, Overlap};
 use crate::memory::pool::{Allocator, Shape, Storage};
 use crate::memory::submission::Submission;
 use crate::memory::transfer::{DeviceLocation, Ticket, WorkQueue};
@@ -172,7 +172,11 @@ impl DataEnvironment {
                 } else if !mapping.host.contains(*item.host)
                     && !item.is(MapType::IMPLICIT | MapType::SECTION)
                 {
-                    return Err(Stop::Fault(runs_past(item, mapping.summary())));
+                    return Err(Stop::Fault(Overlap::error(
+                        item.name,
+                        *item.host,
+                        mapping.summary(),
+                    )));
                 }
             }
         }
@@ -461,15 +465,4 @@ fn private_address(items: &[Item], host: HostAddress) -> Option<DeviceAddress> {
     let item =
         items.iter().filter(is_copy).find(|item| item.host.contains(HostSpan::new(host, 1)))?;
     Some(item.translate(host))
-}
-
-#[cold]
-pub fn runs_past(item: &Item, existing: Summary) -> anyhow::Error {
-    let made = existing.location.place().map(|place| format!(", mapped at {place}"));
-    anyhow!(
-        "{item} runs past the mapping of {}{}\n  \
-         help: a mapping cannot grow; map the whole range the first time, or name only what is mapped",
-        existing,
-        made.unwrap_or_default()
-    )
 }

@@ -3,12 +3,13 @@
 use anyhow::{Context, Result};
 
 use super::claims::{Held, Marks};
-use super::enter::{reference, release, runs_past};
+use super::enter::{reference, release};
 use super::{DataEnvironment, Stop};
 use crate::base::address::POINTER_SIZE;
 use crate::base::item::{Item, ItemList, MapType};
 use crate::base::report;
 use crate::base::span::HostSpan;
+use crate::base::summary::Overlap;
 use crate::base::summary::{Counts, Lifetime};
 use crate::memory::submission::Submission;
 use crate::observe::{self, Change, Event};
@@ -99,11 +100,8 @@ impl DataEnvironment {
                 && !mapping.host.contains(*item.host)
             {
                 if item.is(MapType::FROM | MapType::DELETE) {
-                    report::warn(format_args!(
-                        "{}{}",
-                        list.location.prefix(),
-                        runs_past(item, mapping.summary())
-                    ));
+                    let error = Overlap::error(item.name, *item.host, mapping.summary());
+                    report::warn_of_mistake(list.location, &error);
                 } else {
                     members = *item.host;
                 }

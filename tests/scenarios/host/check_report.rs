@@ -152,7 +152,15 @@ fn a_leak_has_the_stack_of_its_mapping() -> Result<()> {
 #[test]
 fn each_fatal_error_of_the_runtime_is_a_finding() -> Result<()> {
     let program = build("tests/scenarios/host/check/failures.c");
+    let overrun = "`p[0:2 * n]` runs past the end of the host's allocation, into `q[0:n]`";
     for (case, kind, message) in [
+        ("into_a_neighbour", "out-of-bounds", overrun),
+        ("neighbour_comes_second", "out-of-bounds", overrun),
+        (
+            "mapping_grows",
+            "out-of-bounds",
+            "`p[0:n]` lies only partly in the mapping of `p[0:n / 2]`",
+        ),
         ("not_present", "runtime-error", "`p[0:n]`"),
         ("negative_length", "runtime-error", "has a negative size"),
         ("no_such_device", "runtime-error", "512"),
