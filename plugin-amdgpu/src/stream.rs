@@ -141,7 +141,10 @@ impl Stream {
         let frontier = self.frontier()?;
         for operation in &frontier {
             if !operation.is_done()? {
-                return Ok(false);
+                // Whatever comes after a failed copy waits for ever.
+                let state = lock(&self.state);
+                let mut outcomes = state.pending.iter().map(|pending| pending.operation.is_done());
+                return outcomes.find(|done| !matches!(done, Ok(true))).transpose().map(|_| false);
             }
         }
         lock(&self.state).retire_through(&frontier);

@@ -24,6 +24,7 @@ pub struct Config {
     pub bind_ranks: bool,
     /// The program runs under `offload check`.
     pub is_checked: bool,
+    pub runs_ahead: bool,
     pub copy_threads: Option<u32>,
     pub gpu: GpuConfig,
     pub record: RecordConfig,
@@ -66,6 +67,7 @@ impl Config {
             always_attach: read("LIBOMPTARGET_TREAT_ATTACH_AUTO_AS_ALWAYS").unwrap_or(false),
             bind_ranks: read("OFFLOAD_BIND_RANKS").unwrap_or(false),
             is_checked: read_paths(offload_formats::observer::CHECK_VARIABLE).is_some(),
+            runs_ahead: read("OFFLOAD_RUN_AHEAD").unwrap_or(false),
             record: RecordConfig {
                 is_on: read("LIBOMPTARGET_RECORD").unwrap_or(false),
                 folder: output_path("OFFLOAD_RECORD_DIR")

@@ -90,9 +90,9 @@ impl DataEnvironment {
         self.claims.exchange(other);
     }
 
-    /// After entry or an update: whether the item's bytes went to the device.
-    pub fn has_uploaded(&self, item: &Item) -> bool {
-        item.is(MapType::TO) && (item.is(MapType::PRIVATE) || self.is_marked(item, Marks::COPYING))
+    /// Whether the construct's last step has copied the item, either way.
+    pub fn has_copied(&self, item: &Item) -> bool {
+        item.kind.contains(MapType::PRIVATE | MapType::TO) || self.is_marked(item, Marks::COPYING)
     }
 
     /// After entry: about how much device memory lasts only as long as the construct.

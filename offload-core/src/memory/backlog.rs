@@ -13,10 +13,7 @@ use plugin_abi::Address;
 
 use super::pool::Storage;
 use super::transfer::Ticket;
-use crate::base::config;
-use crate::base::sync::{AtomicBool, Lazy, Mutex, Ordering, Rank};
-
-pub static RUNS_AHEAD: Lazy<bool> = Lazy::new(|| config::read("OFFLOAD_RUN_AHEAD") == Some(true));
+use crate::base::sync::{AtomicBool, Mutex, Ordering, Rank};
 
 /// A construct waits if the backlog has this many, or would keep more memory than this.
 const MOST_CONSTRUCTS: usize = 1024;

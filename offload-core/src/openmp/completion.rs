@@ -47,7 +47,7 @@ pub fn conclude(
     context.work.is_asynchronous = false;
     let kernel = context.launched.take();
     let submitted = submitted.and_then(|()| {
-        run_ahead::watch_for_foreign_memory(context)?;
+        run_ahead::watch_for_addresses(context, |_| true)?;
         if ways.runs_ahead && context.work.queue.has_work() {
             run_ahead::try_to(context, kernel.as_ref().map(|kernel| &kernel.id))?;
         }
@@ -75,9 +75,10 @@ pub fn conclude(
     deferred::complete_when_done(context, task, Some(location), announce::moved, complete)
 }
 
-fn exit(ThreadContext { data, list, work, .. }: &mut ThreadContext) -> Result<()> {
-    if std::mem::take(&mut work.exits_later) {
-        data.exit_referenced(list, work)?;
+fn exit(context: &mut ThreadContext) -> Result<()> {
+    if std::mem::take(&mut context.work.exits_later) {
+        context.data.exit_referenced(&context.list, &mut context.work)?;
     }
-    work.release_spent(&mut data.memory)
+    run_ahead::watch_for_addresses(context, |item| item.is(MapType::FROM))?;
+    context.work.release_spent(&mut context.data.memory)
 }

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, bail, ensure};
 use plugin_abi::{Address, Direction, ErrorKind, MemoryKind, Transfer};
 
-use super::deferred;
+use super::{deferred, run_ahead};
 use crate::base::address::HostAddress;
 use crate::base::libomp::target_tasks::TargetTask;
 use crate::base::memory::{DeviceMemory, HostMemory};
@@ -121,6 +121,7 @@ pub unsafe fn copy(
                 let devices = (destination.device, source.device);
                 // A thread is bound to one device at a time.
                 drop((source, destination));
+                run_ahead::stop();
                 grid.for_each_plane(Direction::WithinDevice, |plane| {
                     let event = || Event::CopyFromPeer {
                         peer: devices.1.listing.number,
@@ -145,6 +146,7 @@ unsafe fn copy_on(
     ending: Ending,
 ) -> Result<()> {
     if !context.work.queue.is_immediate() {
+        run_ahead::stop();
         match direction {
             Direction::ToDevice => check_host_can_use(grid.source)?,
             Direction::ToHost => check_host_can_use(grid.destination)?,

@@ -11,18 +11,18 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 use anyhow::{Context, Error, Result, anyhow};
 
 use crate::base::address::{HostAddress, POINTER_SIZE};
+use crate::base::config::CONFIG;
 use crate::base::item::{Item, MapType};
 use crate::base::libomp::target_tasks::TargetTask;
 use crate::base::span::Span;
 use crate::base::{libomp, report, shutdown};
 use crate::device::open::{Device, Kernel, KernelId, Lease, MAX_DEVICES, ThreadContext};
 use crate::device::platform;
-use crate::memory::backlog::RUNS_AHEAD;
 
 /// Threads that take turns on a device would have their kernels put in one order. So after another
 /// thread's construct, a thread waits for this many of its own.
 const TURNS_ALONE: u32 = 16;
-/// Copies up to this size are searched for addresses that the program has from another library.
+/// Copies up to this size are searched for a device's addresses.
 const LARGEST_SEARCHED: usize = 4 << 10;
 /// Any memory that a driver hands out lies here.
 const ADDRESSES: std::ops::Range<usize> = 1 << 32..1 << 57;
@@ -35,10 +35,10 @@ static HAS_RUN_AHEAD: AtomicBool = AtomicBool::new(false);
 static TURNS: [(AtomicUsize, AtomicU32); MAX_DEVICES] =
     [const { (AtomicUsize::new(0), AtomicU32::new(0)) }; MAX_DEVICES];
 
-/// Called before the program gets an address or a queue of any device, and before it exits.
+/// Called before the program gets or uses an address or a queue of any device, and before it exits.
 #[inline(always)]
 pub fn stop() {
-    if *RUNS_AHEAD {
+    if CONFIG.runs_ahead {
         IS_STOPPED.store(true, SeqCst);
         wait_for_all();
     }
@@ -121,24 +121,27 @@ pub fn try_to(context: &mut ThreadContext, id: Option<&KernelId>) -> Result<()> 
     Ok(())
 }
 
-/// Stops run-ahead if the construct that has just been submitted gives the device an address that the
-/// driver knows. Another library has allocated that memory, and may use it at any time.
-pub fn watch_for_foreign_memory(context: &ThreadContext) -> Result<()> {
+/// Stops run-ahead if one of these items has passed an address that the driver knows, either way. The
+/// program has it from another library or from a kernel, and may use it at any time.
+pub fn watch_for_addresses(
+    context: &ThreadContext,
+    is_looked_at: fn(&&Item) -> bool,
+) -> Result<()> {
     if context.device.backlog.is_none() || IS_STOPPED.load(Relaxed) {
         return Ok(());
     }
     let check = |word: usize| {
         if ADDRESSES.contains(&word) && context.device.driver_reaches(Span::new(word, 1))? {
-            IS_STOPPED.store(true, SeqCst);
+            stop();
         }
         anyhow::Ok(())
     };
-    for item in &context.list.items {
+    for item in context.list.items.iter().filter(is_looked_at) {
         if item.is(MapType::LITERAL | MapType::LOOKUP) {
             if !item.is_mapped() {
                 check(item.base.0)?;
             }
-        } else if item.host.size() <= LARGEST_SEARCHED && context.data.has_uploaded(item) {
+        } else if item.host.size() <= LARGEST_SEARCHED && context.data.has_copied(item) {
             let words = item.host.start.0.div_ceil(POINTER_SIZE)..item.host.end.0 / POINTER_SIZE;
             for word in words {
                 check(item.host.read_pointer(HostAddress(word * POINTER_SIZE)).0)?;

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use offload_tests::stand_in::Log;
 
-use crate::on_stand_in;
+use crate::{gpu, on_stand_in};
 
 #[test]
 fn a_fault_names_its_kernel_and_cause() -> Result<()> {
@@ -39,6 +39,24 @@ fn a_failed_copy_is_an_error_even_when_a_kernel_waits_for_it() -> Result<()> {
             Log::of(run)?.0.aborts()?.stderr_has("reported a failed transfer")?;
         }
         Ok(())
+    })
+}
+
+#[test]
+fn a_failed_copy_is_an_error_in_a_nowait_region_too() -> Result<()> {
+    on_stand_in(|stand_in| {
+        let (runtime, program) =
+            (stand_in.runtime()?, gpu::asynchronous::in_flight_program(stand_in)?);
+        let run =
+            || stand_in.run(&runtime, &program).args(["regions", "1"]).env("STAND_IN_HOLD", "held");
+        // The region's upload is the last copy but one.
+        let upload = Log::of(run())?.1.lines("copy").len() - 1;
+        let (outcome, _) = Log::of(run().env("STAND_IN_FAILED_COPY", upload.to_string()))?;
+        outcome
+            .aborts()?
+            .stderr_has("_regions_l")?
+            .stderr_has("reported a failed transfer")
+            .map(drop)
     })
 }
 

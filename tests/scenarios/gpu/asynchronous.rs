@@ -1,12 +1,13 @@
 //! `nowait` work that stays in flight, and constructs that run ahead of the device.
 
 use anyhow::{Context, Result};
-use offload_tests::Run;
-use offload_tests::stand_in::{Log, StandIn};
+use offload_tests::stand_in::{GpuProgram, Log, StandIn};
+use offload_tests::{Run, program};
+use offload_toolchain::gpu::Gpu;
 
 use crate::on_stand_in;
 
-const FLAGS: &[&str] = &["-fopenmp-version=51"];
+const FLAGS: &[&str] = &["-fopenmp-version=51", "-gline-tables-only"];
 
 fn is_cuda(stand_in: &StandIn) -> bool {
     stand_in.vendor.backend == "cuda"
@@ -17,9 +18,12 @@ fn passes(run: Run) -> Result<Log> {
     outcome.succeeds_quietly().map(|_| log)
 }
 
+pub fn in_flight_program(stand_in: &StandIn) -> Result<GpuProgram> {
+    stand_in.build("tests/scenarios/gpu/in_flight.c", FLAGS)
+}
+
 fn in_flight(stand_in: &StandIn, case: &str, count: u32) -> Result<Log> {
-    let program = stand_in.build("tests/scenarios/gpu/in_flight.c", FLAGS)?;
-    let runtime = stand_in.runtime()?;
+    let (runtime, program) = (stand_in.runtime()?, in_flight_program(stand_in)?);
     let run = stand_in.run(&runtime, &program).args([case, &count.to_string()]);
     passes(run.env("STAND_IN_HOLD", "held"))
 }
@@ -58,6 +62,34 @@ fn nowait_copies_are_all_in_flight_at_once() -> Result<()> {
 }
 
 #[test]
+fn work_in_flight_keeps_what_it_needs() -> Result<()> {
+    on_stand_in(|stand_in| {
+        let cases = ["large_upload", "unmapped_meanwhile", "mapped_meanwhile", "interop"];
+        cases.into_iter().try_for_each(|case| in_flight(stand_in, case, 1).map(drop).context(case))
+    })
+}
+
+#[test]
+fn regions_in_flight_do_not_use_up_the_memory() -> Result<()> {
+    on_stand_in(|stand_in| {
+        let (runtime, program) = (stand_in.runtime()?, in_flight_program(stand_in)?);
+        let run = stand_in.run(&runtime, &program).args(["memory", "100"]);
+        passes(run.envs([("STAND_IN_HOLD", "held"), ("STAND_IN_MEMORY", "268435456")])).map(drop)
+    })
+}
+
+#[test]
+fn a_fault_in_flight_names_its_region() -> Result<()> {
+    on_stand_in(|stand_in| {
+        let (runtime, program) = (stand_in.runtime()?, in_flight_program(stand_in)?);
+        let run = stand_in.run(&runtime, &program).args(["regions", "20"]);
+        let (outcome, _) =
+            Log::of(run.envs([("STAND_IN_HOLD", "held"), ("STAND_IN_FAULT", "regions")]))?;
+        outcome.aborts()?.stderr_has("in_flight.c:")?.stderr_has("_regions_l").map(drop)
+    })
+}
+
+#[test]
 fn a_time_loop_that_runs_ahead_waits_only_for_its_results() -> Result<()> {
     on_stand_in(|stand_in| {
         let log = ahead(stand_in, "time_loop", passes)?;
@@ -77,7 +109,8 @@ fn run_ahead_waits_exactly_when_the_program_could_tell() -> Result<()> {
         let cases =
             ["chain", "depth", "sources", "copies_back", "threads", "forks"].map(String::from);
         let holds = holds.split(' ').map(|way| format!("holds {way}"));
-        let foreign = ["argument", "private", "mapped"].map(|way| format!("foreign {way}"));
+        let foreign = ["argument", "private", "mapped", "copied_back", "routine"]
+            .map(|way| format!("foreign {way}"));
         (cases.into_iter().chain(holds).chain(foreign))
             .try_for_each(|case| ahead(stand_in, &case, passes).map(drop).context(case))
     })
@@ -95,4 +128,35 @@ fn a_late_fault_lists_the_kernels_that_may_have_caused_it() -> Result<()> {
         }
         Ok(())
     })
+}
+
+/// Runs each case of the programs whose names start in one of these ways. A stand-in does work only at
+/// a wait, so one that is missing gives a wrong result.
+fn programs_pass_with_run_ahead(starts: &[&str]) -> Result<()> {
+    on_stand_in(|stand_in| {
+        let (runtime, mut programs) = (stand_in.runtime()?, program::all()?);
+        programs.retain(|it| starts.iter().any(|start| it.name.starts_with(start)));
+        programs.retain(|it| it.suits_gpus(stand_in.vendor));
+        assert!(programs.len() > 10);
+        for program in programs {
+            let built =
+                GpuProgram::new(&program.build(Gpu::COMPILER), &stand_in.vendor.usual_gpu())?;
+            for case in &program.cases {
+                let run = stand_in.run(&runtime, &built).env("OFFLOAD_RUN_AHEAD", "1");
+                case.check(&case.configure(run).finish()?)?;
+            }
+        }
+        Ok(())
+    })
+}
+
+#[test]
+fn the_mapping_programs_pass_with_run_ahead() -> Result<()> {
+    programs_pass_with_run_ahead(&["basic/", "mapping/", "gpu/printf", "gpu/foreign_work"])
+}
+
+#[test]
+#[ignore = "it repeats the whole suite"]
+fn every_program_passes_with_run_ahead() -> Result<()> {
+    programs_pass_with_run_ahead(&[""])
 }

@@ -1,9 +1,12 @@
 // Keeps much `nowait` work in flight on a stand-in, which is told to finish none of it for a while.
+#include "foreign_work.h"
 #include "stand_in_log.h"
 #include "usage.h"
 
 #include <fcntl.h>
 #include <time.h>
+
+#define IS(name) (strcmp(kind, #name) == 0)
 
 enum { MOST = 2000, LENGTH = 16 };
 
@@ -61,7 +64,6 @@ static void regions(int count, int measures) {
 }
 
 static void copies(const char *kind, int count) {
-#define IS(name) (strcmp(kind, #name) == 0)
   int device = omp_get_default_device(), host = omp_get_initial_device();
   for (int index = 0; index < count; index++) {
     int *own = values[index];
@@ -98,7 +100,103 @@ static void copies(const char *kind, int count) {
   }
 }
 
+// The pinned buffers of an upload that is still queued go on to serve other uploads.
+static void large_upload(void) {
+  char *first = malloc(3 * MIB), *second = calloc(1, MIB);
+  int sum = 0;
+  memset(first, 1, 3 * MIB);
+  hold();
+#pragma omp target nowait map(to : first[0 : 3 * MIB]) map(sum)
+  for (size_t i = 0; i < 3 * MIB; i += MIB / 4)
+    sum += first[i];
+  while (kernels_waiting() == 0)
+    usleep(10000);
+  usleep(50000);
+  for (int round = 0; round < 3; round++) {
+#pragma omp target data map(to : second[0 : MIB])
+    {}
+  }
+  release();
+  CHECK_EQ(sum, 12);
+}
+
+// The memory of a mapping is not used again while an update has yet to read it.
+static void unmapped_meanwhile(void) {
+  int *old = values[0], *new = values[1];
+  old[0] = 1, new[0] = 2;
+#pragma omp target enter data map(to : old[0 : LENGTH])
+  hold();
+  int before = count_copies();
+#pragma omp target update nowait from(old[0 : LENGTH])
+  reach(count_copies, before + 1);
+#pragma omp target exit data map(delete : old[0 : LENGTH])
+#pragma omp target enter data map(to : new[0 : LENGTH])
+  release();
+  CHECK_EQ(old[0], 1);
+}
+
+// What an exit has fetched early is out of date if another region has had the data since.
+static void mapped_meanwhile(void) {
+  int *own = values[0];
+#pragma omp target enter data map(to : own[0 : LENGTH])
+  hold();
+  int before = count_copies();
+#pragma omp target exit data nowait map(from : own[0 : LENGTH])
+  reach(count_copies, before + 1);
+#pragma omp target update from(own[1 : 1])
+#pragma omp target map(own[0 : LENGTH])
+  own[0] = 5;
+  release();
+  CHECK(own[0] == 5 && !is_present(own));
+}
+
+// The constructs return with no wait, and what depends on them comes after the object's work.
+static void interop(void) {
+  omp_interop_t object = omp_interop_none;
+  int order = 0;
+#pragma omp interop init(targetsync : object)
+  hold();
+  queue_foreign_work(object);
+#pragma omp interop use(object) nowait depend(in : order)
+#pragma omp interop destroy(object) nowait depend(in : order)
+  CHECK(object == omp_interop_none && count_waits() == waits_before_hold);
+  CHECK(!is_foreign_work_done());
+#pragma omp target nowait depend(out : order) map(order)
+  order = 1;
+  usleep(50000);
+  CHECK_EQ(kernels_waiting(), 0);
+  release();
+  CHECK(is_foreign_work_done() && order == 1);
+}
+
+// Together the regions need more memory than the device has.
+static void memory(int count) {
+  char *all = malloc(count * 8 * MIB);
+  hold();
+  for (char *own = all; own < all + count * 8 * MIB; own += 8 * MIB) {
+#pragma omp target nowait map(alloc : own[0 : 8 * MIB])
+    own[0] = 1;
+  }
+  while (count_logged("queued ") < count + 1)
+    usleep(10000);
+  release();
+}
+
 int main(int argc, char **argv) {
-  int count = atoi(argv[2]), measures = is_case(argc, argv, "waiting");
-  measures || is_case(argc, argv, "regions") ? regions(count, measures) : copies(argv[1], count);
+  const char *kind = argv[1];
+  int count = atoi(argv[2]);
+  if (IS(regions) || IS(waiting))
+    regions(count, IS(waiting));
+  else if (IS(large_upload))
+    large_upload();
+  else if (IS(unmapped_meanwhile))
+    unmapped_meanwhile();
+  else if (IS(mapped_meanwhile))
+    mapped_meanwhile();
+  else if (IS(interop))
+    interop();
+  else if (IS(memory))
+    memory(count);
+  else
+    copies(kind, count);
 }

@@ -1,6 +1,6 @@
 //! Scenarios that hold for every GPU back end. Each one's `main.rs` includes them.
 
-mod asynchronous;
+pub mod asynchronous;
 mod bitcode;
 mod releases;
 mod spoiled;

@@ -72,7 +72,7 @@ static void depth(void) {
 // The host overwrites each source as soon as the construct has returned.
 static void sources(void) {
   for (size_t size = 8; size <= 8 * MIB; size *= 16) {
-    long length = size / sizeof(long), *mapped = malloc(size), *updated = malloc(size);
+    long length = size / sizeof(long), *mapped = calloc(size, 1), *updated = calloc(size, 1);
     struct { long value[4]; } private = {{1}};
     mapped[length - 1] = updated[length - 1] = 1;
 #pragma omp target enter data map(alloc : updated[0 : length])
@@ -134,12 +134,13 @@ static void holds(const char *way) {
   check_all_waits();
 }
 
-// A kernel gives away an address, which then comes back as another library's memory would.
+// A kernel gives away an address in disguise, so that it comes as another library's memory would.
 static void foreign(const char *way) {
-  struct { long *address; } holder, leaked;
-#pragma omp target map(from : leaked)
-  leaked.address = counts;
-  long *address = holder.address = leaked.address;
+  struct { long *address; } holder;
+  unsigned long disguised;
+#pragma omp target map(from : disguised)
+  disguised = ~(unsigned long)counts;
+  long *address = holder.address = (long *)~disguised, first;
   check_runs_ahead();
   if (IS(argument)) {
 #pragma omp target is_device_ptr(address)
@@ -147,8 +148,14 @@ static void foreign(const char *way) {
   } else if (IS(private)) {
 #pragma omp target firstprivate(holder)
     holder.address[0]++;
-  } else {
+  } else if (IS(mapped)) {
 #pragma omp target enter data map(to : holder)
+  } else if (IS(copied_back)) {
+#pragma omp target map(from : holder)
+    holder.address = counts;
+  } else {
+    omp_target_memcpy(&first, address, sizeof first, 0, 0, omp_get_initial_device(), 0);
+    CHECK_EQ(first, steps);
   }
   check_all_waits();
 }

@@ -145,7 +145,7 @@ unsafe extern "C" fn submit(
 ) -> i32 {
     // SAFETY: these are a compiler's arguments, and only `allocate` makes a task with that code.
     unsafe {
-        if (*task).entry == run as Entry as usize && count > 0 {
+        if (*task).entry == run as Entry as usize && count > 0 && CONFIG.runs_ahead {
             let is_in_chain = chains::continues(std::slice::from_raw_parts(list, count as usize));
             (&raw mut (*header_of(task)).is_in_chain).write(is_in_chain);
         }
@@ -240,6 +240,7 @@ pub unsafe fn location_of(handle: &*mut c_void) -> Option<Location> {
 pub unsafe fn query(handle: &mut *mut c_void) -> Result<()> {
     // SAFETY: `TargetTask::leave` stored a box there, and one thread at a time has the task.
     let Some(pending) = (unsafe { handle.cast::<Pending>().as_mut() }) else { return Ok(()) };
+    shutdown::note_thread();
     idle::in_task(|| {
         while !(pending.complete_if_done)()? {
             if helper_team::are_all_taken() {

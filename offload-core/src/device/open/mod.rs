@@ -32,7 +32,7 @@ use crate::code::jit;
 use crate::code::registry::{self, Binary};
 use crate::device::rpc;
 use crate::mapping::{ForkGuard, Table};
-use crate::memory::backlog::{Backlog, RUNS_AHEAD};
+use crate::memory::backlog::Backlog;
 use crate::memory::pool::Pool;
 use crate::memory::submission::Submission;
 use crate::memory::transfer::{PinnedStore, RunningKernels, WorkQueue};
@@ -123,7 +123,7 @@ impl Device {
             duplicates: Duplicates::new(),
             idle_contexts: Mutex::new(Rank::Leaf, Vec::new()),
             pinned: PinnedStore::new(driver),
-            backlog: (*RUNS_AHEAD && !facts.immediate).then(Backlog::new),
+            backlog: (CONFIG.runs_ahead && !facts.immediate).then(Backlog::new),
             spare_records: Mutex::new(Rank::Leaf, Vec::new()),
             room_taken: AtomicUsize::new(0),
         })

@@ -62,7 +62,8 @@ impl PinnedStore {
     }
 
     /// Its last copies may still be under way.
-    pub(super) fn give_ring(&self, ring: Ring) {
+    pub(super) fn give_ring(&self, mut ring: Ring) {
+        ring.hand_over();
         self.rings.lock().push(ring);
     }
 }

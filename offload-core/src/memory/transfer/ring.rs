@@ -28,6 +28,8 @@ struct Slot {
     /// Stands for the last transfer from or to the buffer.
     event: client::Event,
     in_flight: bool,
+    /// That transfer is on a queue that had the ring earlier.
+    is_inherited: bool,
     /// Where that transfer's bytes belong on the host, and their number.
     delivery: Option<(Address, usize)>,
 }
@@ -48,7 +50,13 @@ impl Ring {
             start => start?,
         };
         let slots = events.into_iter().zip((start..).step_by(SLOT_SIZE));
-        let slot = |(event, buffer)| Slot { buffer, event, in_flight: false, delivery: None };
+        let slot = |(event, buffer)| Slot {
+            buffer,
+            event,
+            in_flight: false,
+            is_inherited: false,
+            delivery: None,
+        };
         Ok(Some(Self { slots: slots.map(slot).collect(), turn: 0 }))
     }
 
@@ -76,7 +84,7 @@ impl Ring {
             // SAFETY: as above.
             unsafe { send(queue, &Transfer { host_is_pinned: true, ..part }) }?;
             queue.record(&slot.event)?;
-            slot.in_flight = true;
+            (slot.in_flight, slot.is_inherited) = (true, false);
         }
         if whole.direction == Direction::ToHost {
             (0..SLOTS).try_for_each(|_| self.next_slot().vacate())?;
@@ -89,11 +97,17 @@ impl Ring {
         &mut self.slots[self.turn % SLOTS]
     }
 
-    /// Called when a queue that has used it since its last wait has been waited for. A delivery is left only after a failure.
+    /// Called when the queue has been waited for. A delivery is left only after a failure.
     pub fn complete(&mut self) {
         for slot in &mut self.slots {
-            (slot.in_flight, slot.delivery) = (false, None);
+            slot.in_flight &= slot.is_inherited;
+            slot.delivery = None;
         }
+    }
+
+    /// Called before another queue gets it, whose waits say nothing of this one's transfers.
+    pub fn hand_over(&mut self) {
+        self.slots.iter_mut().for_each(|slot| slot.is_inherited = true);
     }
 }
 

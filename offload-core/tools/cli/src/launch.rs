@@ -17,6 +17,9 @@ pub struct Program {
     /// Give each MPI or Slurm rank one device, chosen by its rank on its machine
     #[arg(long)]
     bind_ranks: bool,
+    /// Let a construct that gives nothing back to the host return once it is queued on a GPU
+    #[arg(long)]
+    run_ahead: bool,
     /// Run the program's GPU code on the CPU. Build it with -fopenmp-target-jit
     #[arg(long)]
     pub virtual_gpu: bool,
@@ -32,6 +35,7 @@ impl Program {
         compilers::check_command(&self.words)?;
         let mut command = on_runtime(&self.words[0])?;
         command.args(&self.words[1..]).envs(self.bind_ranks.then_some(("OFFLOAD_BIND_RANKS", "1")));
+        command.envs(self.run_ahead.then_some(("OFFLOAD_RUN_AHEAD", "1")));
         if self.virtual_gpu {
             virtual_gpu::offer(&mut command)?;
             virtual_gpu::insist(&mut command);

@@ -11,8 +11,8 @@ use plugin_abi::Address;
 
 use super::buffers::{Complete, Request};
 use super::{Record, Subject, Trace};
+use crate::base::config::CONFIG;
 use crate::base::libomp;
-use crate::memory::backlog::RUNS_AHEAD;
 use crate::memory::transfer::timing;
 
 pub const DOCUMENTATION: &CStr = c"Records of target, target_data_op and target_submit events, \
@@ -111,7 +111,7 @@ extern "C" fn pause_trace(device: Device, begin: c_int) -> c_int {
 
 fn collect_times() {
     // A tool expects the records of every construct that has returned.
-    if *RUNS_AHEAD {
+    if CONFIG.runs_ahead {
         timing::wait_for_all();
     }
     timing::collect_all();
