@@ -25,11 +25,12 @@ jobs:
           - cargo fmt --all --check
           - cargo xtask check-workflow
           - cargo xtask test
-          - cargo xtask test --release --backend host
-          - cargo xtask test --release --backend cuda
-          - cargo xtask test --release --backend amdgpu
+          - cargo xtask test --release --backend host --programs
+          - cargo xtask test --release --backend cuda --programs
+          - cargo xtask test --release --backend amdgpu --programs
           - cargo xtask test --release --backend all
           - cargo xtask test --release --backend none
+          - cargo xtask test --target aarch64 --backend host --programs basic/
           - cargo xtask demo
           - cargo clippy --workspace --all-targets -- -D warnings
           - cargo clippy --package offload-core --features model-check --tests -- -D warnings

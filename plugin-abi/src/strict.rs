@@ -22,7 +22,8 @@ use crate::{Address, Transfer};
 pub use abi_stable::sabi_trait::TD_Opaque;
 pub use abi_stable::std_types::RSliceMut;
 
-pub const PAGE: usize = 4096;
+/// The largest that the system's pages can be.
+pub const PAGE: usize = if cfg!(target_arch = "aarch64") { 65536 } else { 4096 };
 
 #[repr(C)]
 #[derive(StableAbi)]

@@ -14,7 +14,7 @@ use offload_tests::stand_in::{GpuProgram, StandIn};
 use offload_tests::{Compiler, Run, Runtime, settings};
 use offload_toolchain::gpu::{Gpu, VENDORS, Vendor};
 use offload_toolchain::twin::JIT_FLAG;
-use offload_toolchain::workspace;
+use offload_toolchain::{Target, workspace};
 
 const VALGRIND_TIMEOUT: Duration = Duration::from_secs(600);
 
@@ -36,6 +36,7 @@ fn main() -> Result<ExitCode> {
         if let Some(compiler) = checked_compiler(&program).filter(|_| on_cpu)
             && !settings::on_llvm()
             && !settings::under_valgrind()
+            && Target::current().architecture() == "x86_64"
             && program.cases.iter().any(Case::is_checked)
         {
             let trial = trial(&program, "check", move |program| test_checked(program, compiler));

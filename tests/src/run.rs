@@ -8,7 +8,7 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
-use offload_toolchain::workspace;
+use offload_toolchain::{Target, target, workspace};
 use wait_timeout::ChildExt;
 
 use crate::Outcome;
@@ -35,8 +35,8 @@ pub struct Run {
 impl Run {
     /// Of the caller's environment only `PATH` is passed on.
     pub fn new(program: impl AsRef<Path>) -> Self {
-        let mut command = Command::new(program.as_ref());
-        command.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
+        let mut command = target::command(program.as_ref());
+        command.envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
         command.stdin(Stdio::null());
         Self { command, library_path: Vec::new(), timeout: DEFAULT_TIMEOUT }
     }
@@ -58,7 +58,15 @@ impl Run {
         mut self,
         variables: impl IntoIterator<Item = (impl AsRef<OsStr>, impl AsRef<OsStr>)>,
     ) -> Self {
-        self.command.envs(variables);
+        let is_emulated = self.command.get_envs().any(|(name, _)| name == "QEMU_LD_PREFIX");
+        for (name, value) in variables {
+            let (name, value) = (name.as_ref(), value.as_ref());
+            // The emulator's own loader must not see these.
+            match is_emulated && name.as_encoded_bytes().starts_with(b"LD_") {
+                true => self.command.env("QEMU_SET_ENV", [name, value].join("=".as_ref())),
+                false => self.command.env(name, value),
+            };
+        }
         self
     }
 
@@ -107,7 +115,8 @@ impl Run {
         self.command.stdout(File::create(&stdout)?).stderr(File::create(&stderr)?);
 
         let mut child = self.command.spawn().with_context(|| format!("cannot start {command}"))?;
-        let deadline = Instant::now() + self.timeout;
+        let deadline =
+            Instant::now() + self.timeout * if Target::current().is_emulated() { 5 } else { 1 };
         let mut timed_out = false;
         while child.wait_timeout(POLL_INTERVAL)?.is_none() {
             timed_out = Instant::now() > deadline;

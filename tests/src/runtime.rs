@@ -130,6 +130,6 @@ impl Runtime {
 
 /// Builds a `cdylib` package of the workspace, such as a stand-in driver, and returns its file.
 pub fn cdylib(package: &str) -> Result<PathBuf> {
-    Profile::Debug.cargo_build([package]).read()?;
+    Profile::Debug.cargo_build([package])?.read()?;
     Profile::Debug.cdylib(package)
 }

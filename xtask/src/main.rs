@@ -12,6 +12,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Parser;
+use offload_toolchain::Target;
 use offload_toolchain::dist::{self, Profile};
 
 /// Builds, tests and measures offload-rs, installing what that needs.
@@ -19,9 +20,9 @@ use offload_toolchain::dist::{self, Profile};
 #[command(bin_name = "cargo xtask")]
 enum Task {
     /// Build the runtime, its plugins and the offload command into target/dist
-    Dist(Flavour),
+    Dist(Cross<Flavour>),
     /// Make a tarball that works wherever it is unpacked, in target/package
-    Package(Flavour),
+    Package(Cross<Flavour>),
     /// Install the runtime, its plugins and the offload command
     Install {
         /// The folder that gets bin, lib and share
@@ -33,7 +34,7 @@ enum Task {
     /// Compile an example and run it on the runtime
     Demo(Flavour),
     /// Run the tests
-    Test(test::Options),
+    Test(Cross<test::Options>),
     /// Time the same programs on the runtime and on LLVM's
     Bench(bench::Options),
     /// Pack the runtime, tests and benchmarks into target/gpu-kit, for a machine with a GPU
@@ -55,6 +56,23 @@ impl Flavour {
     }
 }
 
+#[derive(clap::Args)]
+struct Cross<Rest: clap::Args> {
+    #[command(flatten)]
+    rest: Rest,
+    /// Build for this processor instead: aarch64. What must run does so under qemu
+    #[arg(long, value_name = "ARCHITECTURE")]
+    target: Option<String>,
+}
+
+impl<Rest: clap::Args> Cross<Rest> {
+    fn apply(self) -> Result<Rest> {
+        // SAFETY: no thread has been started yet.
+        self.target.map(|architecture| unsafe { Target::choose(&architecture) }).transpose()?;
+        Ok(self.rest)
+    }
+}
+
 fn main() -> ExitCode {
     match run(Task::parse()) {
         Ok(()) => ExitCode::SUCCESS,
@@ -68,17 +86,17 @@ fn main() -> ExitCode {
 fn run(task: Task) -> Result<()> {
     match task {
         Task::Dist(flavour) => {
-            let profile = flavour.profile();
+            let profile = flavour.apply()?.profile();
             dist::build_all(profile, &profile.top()?)?;
             println!("{}", profile.lib()?.display());
             Ok(())
         }
-        Task::Package(flavour) => package::run(flavour.profile()),
+        Task::Package(flavour) => package::run(flavour.apply()?.profile()),
         Task::Install { prefix, flavour } => package::install::run(flavour.profile(), &prefix),
         Task::CheckWorkflow => workflow::check(),
         Task::Demo(flavour) => demo::run(flavour.profile()),
         Task::GpuKit(options) => gpu_kit::run(&options),
         Task::Bench(options) => bench::run(&options),
-        Task::Test(options) => test::run(&options),
+        Task::Test(options) => test::run(&options.apply()?),
     }
 }

@@ -7,10 +7,13 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, ensure};
 use offload_tests::settings;
 use offload_toolchain::dist::{self, Profile};
-use offload_toolchain::{Compiler, found, glibc, setup, workspace};
+use offload_toolchain::{Compiler, Target, found, glibc, setup, workspace};
 
 /// These tests build their own runtime, whichever is being tested.
 const DEBUG_ONLY: [&str; 2] = ["--skip=from_a_clone", "--skip=pass_the_model_checker"];
+
+/// These scenarios need something of this machine's in the emulated process, such as LLVM's runtime.
+const NOT_EMULATED: &[&str] = &["same_as_llvm::", "rocr::"];
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -27,6 +30,9 @@ pub struct Options {
     /// Run only the programs, on the CPU device, under valgrind's memory checker
     #[arg(long, conflicts_with_all = ["backend", "llvm"])]
     valgrind: bool,
+    /// Run only the programs, and neither the scenarios nor the unit tests
+    #[arg(long, conflicts_with_all = ["llvm", "valgrind"])]
+    programs: bool,
     /// Run only the tests whose names contain this
     filter: Option<String>,
 }
@@ -44,7 +50,10 @@ pub fn run(options: &Options) -> Result<()> {
     } else {
         let mut backends = workspace::backends()?;
         if let Some(backend) = &options.backend {
-            select_backend(&mut cargo, &mut backends, &backend.trim().to_lowercase())?;
+            let suites = select_backend(&mut cargo, &mut backends, &backend.trim().to_lowercase())?;
+            if !options.programs && !Target::current().is_emulated() {
+                cargo.args(suites.iter().map(|suite| format!("--test={suite}")));
+            }
         }
         if options.valgrind {
             setup::apt(&["valgrind"])?;
@@ -55,6 +64,8 @@ pub fn run(options: &Options) -> Result<()> {
                 .arg("--test=programs");
         }
         match (options.release, &options.backend) {
+            _ if options.programs => cargo.arg("--test=programs"),
+            _ if Target::current().is_emulated() => cargo.args(emulated_suites(&backends)),
             (_, None) if !is_debian_12 => {
                 setup::leave_out("the scenarios, which need Debian 12's compilers and tools")?;
                 cargo.args(["--lib", "--bins", "--test=programs"])
@@ -72,16 +83,22 @@ pub fn run(options: &Options) -> Result<()> {
         cargo.env(settings::RUNTIME, runtime).env(settings::ALREADY_BUILT, "1");
     }
     cargo.arg("--").args(&options.filter);
+    if Target::current().is_emulated() {
+        cargo.args(NOT_EMULATED.iter().map(|name| format!("--skip={name}")));
+    }
     run_and_sum(cargo.args(DEBUG_ONLY.iter().filter(|_| options.release)))
 }
 
-/// Narrows the suites that `cargo` runs, and the `backends` that are built, to one of the matrix.
-fn select_backend(cargo: &mut Command, backends: &mut Vec<&str>, name: &str) -> Result<()> {
+/// Narrows the `backends` that are built to one of the matrix, and returns the suites for it.
+fn select_backend(
+    cargo: &mut Command,
+    backends: &mut Vec<&str>,
+    name: &str,
+) -> Result<Vec<String>> {
     if name == "all" {
         let mut suites = workspace::test_targets("offload-tests")?;
         suites.retain(|suite| !backends.contains(suite) && !["programs", "none"].contains(suite));
-        cargo.args(suites.iter().map(|suite| format!("--test={suite}")));
-        return Ok(());
+        return Ok(suites.into_iter().map(String::from).collect());
     }
     ensure!(
         name == "none" || backends.contains(&name),
@@ -90,8 +107,15 @@ fn select_backend(cargo: &mut Command, backends: &mut Vec<&str>, name: &str) -> 
     );
     let others = backends.extract_if(.., |backend| *backend != name);
     cargo.args(others.map(|other| format!("--exclude=plugin-{other}")));
-    cargo.env(settings::BACKEND, name).args(["--test=programs", "--test", name]);
-    Ok(())
+    cargo.env(settings::BACKEND, name);
+    Ok(vec!["programs".into(), name.into()])
+}
+
+/// The other suites use this machine's own tools on the programs, or would run on its processor.
+fn emulated_suites(backends: &[&str]) -> Vec<String> {
+    let gpus = backends.iter().copied().filter(|&name| name != "host");
+    let suites = ["programs", "processor"].into_iter().chain(gpus);
+    suites.map(|suite| format!("--test={suite}")).collect()
 }
 
 fn run_and_sum(cargo: &mut Command) -> Result<()> {

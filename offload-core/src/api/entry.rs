@@ -10,6 +10,7 @@ use std::mem::MaybeUninit;
 
 use corosensei::stack::DefaultStack;
 
+use crate::base::processor::stack_pointer;
 use crate::base::{loader, report, sync};
 use crate::openmp::fork;
 
@@ -112,12 +113,4 @@ fn on_spare_stack(call: &mut dyn FnMut()) {
         });
     corosensei::on_stack(&mut stack, call);
     let _ = SPARE.try_with(|spare| spare.set(Some(stack)));
-}
-
-#[inline(always)]
-fn stack_pointer() -> usize {
-    let pointer;
-    // SAFETY: it only reads a register.
-    unsafe { std::arch::asm!("mov {}, rsp", out(reg) pointer, options(nomem, nostack)) };
-    pointer
 }

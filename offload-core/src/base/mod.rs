@@ -7,6 +7,7 @@ pub mod libomp;
 pub mod loader;
 pub mod lookup_cache;
 pub mod memory;
+pub mod processor;
 pub mod report;
 pub mod shutdown;
 pub mod sort;

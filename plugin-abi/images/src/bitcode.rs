@@ -17,7 +17,8 @@ const TRIPLE_RECORD: u64 = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Family {
-    X86,
+    /// The processor that this runs on.
+    Host,
     Nvidia,
     Amd,
 }
@@ -86,10 +87,10 @@ impl Bitcode {
 
     pub fn family(&self) -> Result<Family> {
         Ok(match self.triple.split('-').next() {
-            Some("x86_64") => Family::X86,
+            Some(std::env::consts::ARCH) => Family::Host,
             Some("nvptx64") => Family::Nvidia,
             Some("amdgcn") => Family::Amd,
-            _ => bail!("bitcode is compiled only for x86-64, NVIDIA and AMD"),
+            _ => bail!("bitcode is compiled only for this processor, NVIDIA and AMD"),
         })
     }
 
@@ -97,7 +98,7 @@ impl Bitcode {
     pub fn future_header(&self) -> Result<[u8; 64]> {
         const HSA_CODE_OBJECT_5: [u8; 2] = [64, 3];
         let (machine, abi) = match self.family()? {
-            Family::X86 => (header::EM_X86_64, [0; 2]),
+            Family::Host => (crate::elf::HOST_MACHINE, [0; 2]),
             Family::Nvidia => (header::EM_CUDA, [0; 2]),
             Family::Amd => (header::EM_AMDGPU, HSA_CODE_OBJECT_5),
         };
@@ -118,7 +119,7 @@ impl Bitcode {
         }
         let rank = match self.family()? {
             _ if self.processor.is_empty() => Some(0),
-            Family::X86 => Some(0),
+            Family::Host => Some(0),
             Family::Nvidia => {
                 let both =
                     Architecture::parse(&self.processor).zip(Architecture::parse(architecture));
@@ -205,7 +206,7 @@ mod tests {
 
     #[test]
     fn other_targets_and_damaged_files_are_refused() {
-        assert_eq!(rank("aarch64-linux-gnu", "", "", "x86_64"), None);
+        assert_eq!(rank("riscv64-linux-gnu", "", "", "x86_64"), None);
         assert!(Bitcode::of(b"\x7fELF").is_none());
         assert!(Bitcode::of(b"BC\xc0\xde").unwrap().is_err());
         assert!(Bitcode::of(b"BC\xc0\xde\x35\x14\0\0\x05\0\0\0\x62").unwrap().is_err());

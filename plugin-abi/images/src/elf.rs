@@ -7,6 +7,10 @@ use goblin::strtab::Strtab;
 use crate::bitcode::Bitcode;
 use crate::cubin;
 
+/// The `e_machine` of code for the processor that this runs on.
+pub const HOST_MACHINE: u16 =
+    if cfg!(target_arch = "aarch64") { header::EM_AARCH64 } else { header::EM_X86_64 };
+
 /// What an image is for, in words.
 pub fn describe(image: &[u8]) -> String {
     let Ok(elf) = Elf::parse_header(image) else {
@@ -18,6 +22,7 @@ pub fn describe(image: &[u8]) -> String {
     };
     match elf.e_machine {
         header::EM_X86_64 => "x86_64".into(),
+        header::EM_AARCH64 => "aarch64".into(),
         header::EM_CUDA => format!("NVIDIA sm_{}", cubin::number(&elf)),
         header::EM_AMDGPU => {
             let target =

@@ -85,7 +85,7 @@ impl Plugin for Probe {
         let identity = |index: u32| DeviceIdentity {
             class: if is_set("PROBE_GPU") { DeviceClass::Gpu } else { DeviceClass::Cpu },
             name: "Probe".into(),
-            architecture: "x86_64".into(),
+            architecture: std::env::consts::ARCH.into(),
             uid: index.to_string().into(),
         };
         Ok((0..DEVICES).map(identity).collect())

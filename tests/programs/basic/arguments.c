@@ -23,7 +23,7 @@ unsigned long digest;
   }
 
 static void scalars_of_every_width(void) {
-  char tiny = -3;
+  signed char tiny = -3;
   short small = -300;
   float single = 1.5f;
   double twice = -0.25, sum = 0;

@@ -9,6 +9,12 @@
 // STDERR: there is no device 99
 #include "usage.h"
 
+#ifdef __aarch64__
+#define SMALLEST_STACK (128 << 10)
+#else
+#define SMALLEST_STACK (16 << 10)
+#endif
+
 static const char *case_name;
 
 static void *work(void *unused) {
@@ -35,7 +41,7 @@ static void run_on_small_stack(void) {
   pthread_attr_t attributes;
   pthread_t thread;
   pthread_attr_init(&attributes);
-  CHECK_EQ(pthread_attr_setstacksize(&attributes, 16 << 10), 0);
+  CHECK_EQ(pthread_attr_setstacksize(&attributes, SMALLEST_STACK), 0);
   CHECK_EQ(pthread_create(&thread, &attributes, work, NULL), 0);
   CHECK_EQ(pthread_join(thread, NULL), 0);
 }

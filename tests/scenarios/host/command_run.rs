@@ -46,6 +46,14 @@ fn arguments_streams_and_the_end_are_the_programs_own() -> Result<()> {
 }
 
 #[test]
+fn an_ordinary_program_is_started_once() -> Result<()> {
+    let (runtime, program) = (Runtime::with_plugins(&["host"])?, build("which_runtime").compile()?);
+    let outcome = runtime.offload("run")?.arg(program).env("LD_SHOW_AUXV", "1").finish()?;
+    let starts = outcome.succeeds()?.stdout.matches("AT_PAGESZ").count();
+    outcome.check(starts == 2, "one start of the command, and one of the program").map(drop)
+}
+
+#[test]
 fn a_bound_rank_sees_one_device() -> Result<()> {
     let runtime = Runtime::with_plugins(&["host"])?;
     let program = build("which_runtime").compile()?;

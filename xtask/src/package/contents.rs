@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
-use std::process::Command;
 
 use anyhow::{Context, Result};
 use offload_toolchain::dist::{self, Profile};
 use offload_toolchain::process::Tool;
+use offload_toolchain::target;
 use offload_toolchain::workspace::{self, Dependency};
 
 use super::{VERSION, checksums};
@@ -31,7 +31,7 @@ pub fn assemble(profile: Profile, top: &Path) -> Result<()> {
         write(&top.join(fill_in(&name.to_string_lossy())), fill_in(&text))?;
     }
 
-    let offload = || Command::new(top.join(dist::COMMAND));
+    let offload = || target::command(top.join(dist::COMMAND));
     for (shell, name) in COMPLETIONS {
         write(&top.join(name), offload().args(["completions", shell]).read()?)?;
     }

@@ -10,7 +10,7 @@ use std::process::Command;
 use anyhow::Result;
 use offload_toolchain::dist::Profile;
 use offload_toolchain::process::Tool;
-use offload_toolchain::{glibc, workspace};
+use offload_toolchain::{Target, glibc, workspace};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -19,7 +19,7 @@ pub fn run(profile: Profile) -> Result<()> {
         glibc::NATIVE.get()?;
     }
     let suffix = if profile == Profile::Debug { "-debug" } else { "" };
-    let name = format!("offload-rs-{VERSION}-{}-linux{suffix}", std::env::consts::ARCH);
+    let name = format!("offload-rs-{VERSION}-{}-linux{suffix}", Target::current().architecture());
     let staging = workspace::scratch()?;
     contents::assemble(profile, &staging.path().join(&name))?;
 

@@ -13,7 +13,7 @@ use anyhow::{Context, Result};
 use crate::compiler::{Compiler, Llvm};
 use crate::process::Tool;
 use crate::workspace::{self, create_folder, fill_once};
-use crate::{dist, found, setup};
+use crate::{Target, dist, found, setup, target};
 
 /// By default an executable with a CPU image, linked against LLVM's libomptarget.
 #[derive(Clone)]
@@ -32,7 +32,7 @@ impl Build {
         let (sources, openmp, flags) = Default::default();
         Self { compiler, sources, openmp, flags, file_name: None, runtime: None }
             .source(source)
-            .offload(["-fopenmp-targets=x86_64-pc-linux-gnu"])
+            .offload([format!("-fopenmp-targets={}", Target::current().triple())])
     }
 
     /// Adds a source file, or a library to link against.
@@ -115,7 +115,13 @@ impl Build {
 
         let mut link = self.command(linker)?;
         link.args(inputs).args(&self.flags).args(["-lm", "-o"]).arg(output);
-        let folders = if setup::is_debian_12() {
+        let folders = if Target::current().is_emulated() {
+            link.args(["-fuse-ld=lld", "-Wl,--allow-shlib-undefined"]);
+            if linker.is_flang() {
+                link.args(["--rtlib=libgcc", "-L"]).arg(target::emulated_fortran()?);
+            }
+            [dist::any_built()?, target::emulated_root()?.join("usr/lib/llvm-19/lib")]
+        } else if setup::is_debian_12() {
             link.arg("-fuse-ld=lld");
             // Only release 19 has its libomp installed, so its folder always comes last.
             [linker.llvm(), Llvm::V19].map(|release| release.prefix().join("lib"))

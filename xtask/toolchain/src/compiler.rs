@@ -8,9 +8,9 @@ use std::str::FromStr;
 
 use anyhow::{Context, Error, Result};
 
-use crate::found;
 use crate::setup::{self, Conda};
 use crate::workspace::create_folder;
+use crate::{Target, found};
 
 /// Both clangs with their linkers, LLVM's two runtimes, and libomp.
 const CLANG_PACKAGES: &[&str] = &[
@@ -164,10 +164,12 @@ impl Compiler {
             }
             // conda's own configuration would build against its sysroot and its libstdc++.
             _ if self.conda().is_some() => {
-                command.args(["--no-default-config", "--target=x86_64-pc-linux-gnu"]);
-                command.arg("--gcc-toolchain=/usr");
+                command.args(["--no-default-config", "--gcc-toolchain=/usr"]);
             }
             _ => {}
+        }
+        if self.conda().is_some() || Target::current().is_emulated() {
+            command.arg(format!("--target={}", Target::current().triple()));
         }
         Ok(command)
     }

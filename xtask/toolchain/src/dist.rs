@@ -8,9 +8,9 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use crate::glibc;
+use crate::Target;
 use crate::process::Tool;
-use crate::workspace::{self, cargo, create_folder, lock};
+use crate::workspace::{self, create_folder, lock};
 
 /// The one real file, and its soname.
 pub const RUNTIME: &str = "libomptarget.so.22.1";
@@ -65,7 +65,8 @@ pub enum Profile {
 impl Profile {
     /// The folder that holds `bin` and `lib`.
     pub fn top(self) -> Result<PathBuf> {
-        workspace::folder(if self == Self::Release { "dist" } else { "dist-debug" })
+        let name = if self == Self::Release { "dist" } else { "dist-debug" };
+        create_folder(workspace::target()?.join(Target::current().folder()).join(name))
     }
 
     /// Where [`build`] puts the runtime.
@@ -74,31 +75,35 @@ impl Profile {
     }
 
     /// A cargo command that builds the core and these packages' libraries. `--bin` adds a program.
-    pub fn cargo_build(self, packages: impl IntoIterator<Item: Display>) -> Command {
-        let mut command = cargo();
-        command.args(["build", "--lib"]).args((self == Self::Release).then_some("--release"));
-        // An error here comes up again when the runtime is linked.
-        if let Ok(Some(linker)) = self.linker() {
-            command.arg("--config").arg(format!("target.'cfg(unix)'.linker={linker:?}"));
-        }
+    pub fn cargo_build(self, packages: impl IntoIterator<Item: Display>) -> Result<Command> {
+        self.cargo_build_for(Target::current(), packages)
+    }
+
+    pub(crate) fn cargo_build_for(
+        self,
+        target: Target,
+        packages: impl IntoIterator<Item: Display>,
+    ) -> Result<Command> {
+        let mut command = target.cargo("build", self.is_portable())?;
+        command.arg("--lib").args((self == Self::Release).then_some("--release"));
         command.args(packages.into_iter().map(|package| format!("--package={package}")));
         // Naming these in every command gives the common dependencies the same features each time,
         // so that they are compiled once. All but the first have no library, and are not built.
         let packages = ["offload-core", "offload-cli", "offload-retarget", "xtask"];
         command.args(packages.map(|package| format!("--package={package}")));
-        command
+        Ok(command)
     }
 
-    /// Once [the old glibc](glibc) is installed, every optimised build is linked against it. So the
+    /// Once [the old glibc](crate::glibc) is installed, every optimised build is linked against it. So the
     /// tests run the files that the package gets, and they are compiled once.
-    fn linker(self) -> Result<Option<PathBuf>> {
-        if self == Self::Release { glibc::NATIVE.linker("cc") } else { Ok(None) }
+    fn is_portable(self) -> bool {
+        self == Self::Release
     }
 
     /// A file that cargo built in this profile.
     pub fn artifact(self, file_name: &str) -> Result<PathBuf> {
         let folder = if self == Self::Release { "release" } else { "debug" };
-        Ok(workspace::target()?.join(folder).join(file_name))
+        Ok(Target::current().artifacts()?.join(folder).join(file_name))
     }
 
     /// The file of a `cdylib` package.
@@ -140,7 +145,7 @@ fn build_into(profile: Profile, backends: &[&str], lib: PathBuf) -> Result<PathB
     let staging = workspace::scratch()?;
 
     let plugins = backends.iter().map(|backend| format!("plugin-{backend}"));
-    profile.cargo_build(plugins.chain(["offload-tools".into()])).run()?;
+    profile.cargo_build(plugins.chain(["offload-tools".into()]))?.run()?;
     link(profile, &staging.path().join(RUNTIME))?;
     link_names(staging.path())?;
     fs::write(staging.path().join("libomp.a"), find_libomp())?;
@@ -174,7 +179,7 @@ fn build_command_into(profile: Profile, top: PathBuf) -> Result<PathBuf> {
         "virtual-gpu-plugin",
     ];
     let programs = ["--bin=offload", "--bin=offload-kernels", "--bin=offload-retarget"];
-    profile.cargo_build(libraries).args(programs).read()?;
+    profile.cargo_build(libraries)?.args(programs).read()?;
     let staging = workspace::scratch()?;
     let staged = staging.path().join("file");
     for [built, place] in COMMAND_FILES {
@@ -197,7 +202,7 @@ fn link(profile: Profile, output: &Path) -> Result<()> {
     let script = profile.artifact("libomptarget.map")?;
     fs::write(&script, format!("{SYMBOL_VERSION} {{\n{global}{names}  local: *;\n}};\n"))?;
 
-    Command::new(profile.linker()?.unwrap_or("cc".into()))
+    Command::new(Target::current().linker(profile.is_portable())?.unwrap_or("cc".into()))
         .args(["-shared", "-o"])
         .arg(output)
         .args(exports.iter().map(|name| format!("-Wl,-u,{name}")))

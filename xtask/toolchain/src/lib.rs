@@ -10,8 +10,10 @@ pub mod glibc;
 pub mod gpu;
 pub mod process;
 pub mod setup;
+pub mod target;
 pub mod twin;
 pub mod workspace;
 
 pub use compile::Build;
 pub use compiler::{Compiler, Llvm};
+pub use target::Target;

@@ -92,6 +92,28 @@ pub fn unpack(package: &str) -> Result<PathBuf> {
     })
 }
 
+/// Unpacks Debian's packages for another architecture into `root`. The system's own lists stay as they are.
+pub fn unpack_for(architecture: &str, packages: &str, root: &Path) -> Result<()> {
+    say(&format!("Unpacking Debian's {architecture} packages into {}: {packages}", root.display()));
+    let (state, downloads) = (workspace::scratch()?, workspace::scratch()?);
+    create_folder(state.path().join("partial"))?;
+    let apt_get = || {
+        let mut command = Command::new("apt-get");
+        command.args(
+            ["Architecture", "Architectures"].map(|it| format!("-oAPT::{it}={architecture}")),
+        );
+        command.args(
+            ["State::Lists", "Cache"].map(|it| format!("-oDir::{it}={}", state.path().display())),
+        );
+        command.arg("-oDir::State::Status=/dev/null").current_dir(&downloads);
+        command
+    };
+    apt_get().arg("update").read()?;
+    apt_get().arg("download").args(packages.split_whitespace()).read()?;
+    let unpack = |archive: PathBuf| Command::new("dpkg").arg("-x").arg(archive).arg(root).run();
+    downloads.path().read_dir()?.try_for_each(|archive| unpack(archive?.path()))
+}
+
 /// Packages from conda-forge, in a folder of their own.
 pub struct Conda {
     pub name: &'static str,

@@ -9,11 +9,11 @@ use std::process::Command;
 use anyhow::Result;
 use once_cell::sync::OnceCell;
 
-use crate::Build;
 use crate::dist::Profile;
 use crate::gpu::Gpu;
 use crate::process::Tool;
 use crate::workspace::{self, create_folder, fill_once};
+use crate::{Build, Target};
 
 /// Keeps a program's device code as bitcode.
 pub const JIT_FLAG: &str = "-fopenmp-target-jit";
@@ -33,6 +33,7 @@ pub fn build(build: &Build, gpu: &Gpu) -> Result<PathBuf> {
         extract.current_dir(create_folder(folder.into())?).read()?;
         let mut compile = Command::new(retarget);
         compile.arg("--clang").arg(tools.join("clang")).args(["twin.bc", "-o", "twin.so"]);
+        compile.args(["--architecture", Target::current().architecture()]);
         compile.current_dir(folder).read().map(drop)
     })?;
     Ok(folder.join("twin.so"))
@@ -41,8 +42,9 @@ pub fn build(build: &Build, gpu: &Gpu) -> Result<PathBuf> {
 fn retarget() -> Result<&'static Path> {
     static BUILT: OnceCell<PathBuf> = OnceCell::new();
     let built = BUILT.get_or_try_init(|| {
-        Profile::Debug.cargo_build([""; 0]).arg("--bin=offload-retarget").read()?;
-        Profile::Debug.artifact("offload-retarget")
+        let mut build = Profile::Debug.cargo_build_for(Target::Native, [""; 0])?;
+        build.arg("--bin=offload-retarget").read()?;
+        anyhow::Ok(Target::Native.artifacts()?.join("debug/offload-retarget"))
     });
     built.map(PathBuf::as_path)
 }

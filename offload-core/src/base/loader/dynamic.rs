@@ -5,12 +5,12 @@ use std::ops::ControlFlow;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 
 use goblin::elf::dynamic::*;
-use goblin::elf::reloc::{R_X86_64_GLOB_DAT, R_X86_64_JUMP_SLOT};
 use goblin::elf64::dynamic::Dyn;
 use goblin::elf64::reloc::{Rela, r_sym, r_type};
 use goblin::elf64::sym::Sym;
 
 use super::{Loaded, for_each_object, with_object_at};
+use crate::base::processor::{SLOT_RELOCATIONS, page_size};
 use crate::base::span::Span;
 
 pub type Destructor = extern "C" fn();
@@ -161,7 +161,7 @@ impl<'a> Loaded<'a> {
             unsafe {
                 let Rela { r_offset, r_info, .. } = *(entry as *const Rela);
                 let symbol = &*symbols.add(r_sym(r_info) as usize);
-                let is_slot = matches!(r_type(r_info), R_X86_64_GLOB_DAT | R_X86_64_JUMP_SLOT)
+                let is_slot = SLOT_RELOCATIONS.contains(&r_type(r_info))
                     && symbol.st_shndx == 0
                     && libc::strcmp((strings + symbol.st_name as usize) as _, name.as_ptr()) == 0;
                 is_slot.then_some(base + r_offset as usize)
@@ -178,8 +178,7 @@ impl<'a> Loaded<'a> {
         let loads = self.headers.iter().filter(|header| header.p_type == libc::PT_LOAD);
         let is_data = (loads.zip(self.segments(libc::PT_LOAD)))
             .any(|(header, segment)| header.p_flags & libc::PF_W != 0 && holds(segment));
-        // SAFETY: any number may be asked for.
-        let page = unsafe { libc::getauxval(libc::AT_PAGESZ) } as usize;
+        let page = page_size();
         let is_protected = (self.segments(libc::PT_GNU_RELRO))
             .any(|segment| holds(Span { end: segment.end & !(page - 1), ..segment }));
         // SAFETY: the page is the object's, and ends with the rights that it had.
@@ -188,7 +187,7 @@ impl<'a> Loaded<'a> {
                 !is_protected || libc::mprotect((word & !(page - 1)) as _, page, rights) == 0
             };
             if is_data && protect(libc::PROT_READ | libc::PROT_WRITE) {
-                AtomicUsize::from_ptr(word as _).store(value, Ordering::Relaxed);
+                AtomicUsize::from_ptr(word as _).store(value, Ordering::Release);
                 protect(libc::PROT_READ);
             }
         }

@@ -12,6 +12,9 @@ mod primitives;
 mod rank;
 mod threads;
 
+/// The atomics of protocols that the model checker need not see. `tests/weak-memory` checks them.
+pub use std::sync::atomic as unmodelled;
+
 pub use backoff::Backoff;
 pub use claim::{Attempt, Claim, Claimable, Claimant};
 pub use gate::{Closure, LOADING, while_loading};

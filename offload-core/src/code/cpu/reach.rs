@@ -5,15 +5,15 @@
 use std::ffi::CString;
 
 use goblin::container::Ctx;
-use goblin::elf::reloc::{R_X86_64_GLOB_DAT, R_X86_64_JUMP_SLOT};
 use goblin::elf::section_header::{SHN_ABS, SHN_UNDEF, SHT_RELA};
 use goblin::elf::symver::{VerneedSection, VersymSection};
-use goblin::elf::{Elf, ProgramHeader, RelocSection, SectionHeader, header, sym};
+use goblin::elf::{Elf, ProgramHeader, RelocSection, SectionHeader, sym};
+use offload_images::elf::HOST_MACHINE;
 use plugin_abi::Address;
 use plugin_abi::elf::{DynamicSymbols, name_at};
 use rustc_hash::{FxHashMap, FxHashSet};
-use yaxpeax_arch::LengthedInstruction;
-use yaxpeax_x86::long_mode::{InstDecoder, Opcode, Operand, RegSpec};
+
+use crate::base::processor::{self, SLOT_RELOCATIONS};
 
 /// Past this many instructions, a kernel takes too long to follow.
 const LONGEST_WALK: usize = 20_000;
@@ -47,7 +47,7 @@ impl Code {
     }
 
     fn read(image: &[u8]) -> Option<Result<Self, Reach>> {
-        let elf = Elf::parse_header(image).ok().filter(|elf| elf.e_machine == header::EM_X86_64)?;
+        let elf = Elf::parse_header(image).ok().filter(|elf| elf.e_machine == HOST_MACHINE)?;
         let context = Ctx::new(elf.container().ok()?, elf.endianness().ok()?);
         let table = DynamicSymbols::read(image)?;
         let sections =
@@ -99,63 +99,18 @@ impl Code {
             if seen.len() > LONGEST_WALK || !code.contains(&address) {
                 return None;
             }
-            let bytes = &self.bytes[(address - self.start) as usize..];
-            let Ok(instruction) = InstDecoder::default().decode_slice(bytes) else {
-                pending.push(address + vector_length(bytes)?);
-                continue;
-            };
-            let next = address + instruction.len().to_const();
-            let relative = |offset: i32| next.wrapping_add_signed(offset.into());
-            let place = |position| match instruction.operand(position) {
-                Operand::Disp { base: RegSpec::RIP, disp } => Some(relative(disp)),
-                Operand::MemDeref { base: RegSpec::RIP } => Some(next),
-                _ => None,
-            };
-            let opcode = instruction.opcode();
-            match opcode {
-                Opcode::RETURN | Opcode::INT | Opcode::UD0 | Opcode::UD1 | Opcode::UD2 => continue,
-                Opcode::JMPF | Opcode::CALLF | Opcode::RETF | Opcode::XBEGIN => return None,
-                Opcode::LEA => mentioned.extend(place(1).filter(|place| code.contains(place))),
-                _ if is_branch(opcode) => match instruction.operand(0) {
-                    Operand::ImmediateI8 { imm } => pending.push(relative(imm.into())),
-                    Operand::ImmediateI32 { imm } => pending.push(relative(imm)),
-                    _ => reach = reach.max(*self.imports.get(&place(0)?)?),
-                },
-                _ => {}
+            let step = processor::step(&self.bytes[(address - self.start) as usize..], address)?;
+            if let Some(slot) = step.slot {
+                reach = reach.max(*self.imports.get(&slot)?);
             }
             if reach == Reach::Anywhere {
                 return None;
             }
-            pending.extend((opcode != Opcode::JMP).then_some(next));
+            mentioned.extend(step.mention.filter(|place| code.contains(place)));
+            pending.extend(step.branch.into_iter().chain(step.next));
         }
         Some(reach)
     }
-}
-
-/// The length of an instruction with a VEX or EVEX prefix, none of which branches. The decoder
-/// lacks some of AVX-512's, such as those on masks.
-fn vector_length(bytes: &[u8]) -> Option<u64> {
-    const MOV: u8 = 0x8b;
-    let (prefix, map) = match *bytes {
-        [0xc5, ..] => (2, 1),
-        [0xc4, bits, ..] => (3, bits & 0x1f),
-        [0x62, bits, ..] => (4, bits & 0x7),
-        _ => return None,
-    };
-    let &[opcode, modrm, sib] = bytes.get(prefix..)?.first_chunk()?;
-    let immediate = match (map, opcode) {
-        (1, 0x70..=0x73 | 0xc2 | 0xc4..=0xc6) | (3, _) => 1,
-        (1 | 2, _) => 0,
-        _ => return None,
-    };
-    // The opcode and the operands take as many bytes as in a `mov`.
-    let mov = InstDecoder::default().decode_slice(&[MOV, modrm, sib, 0, 0, 0, 0]).ok()?;
-    Some(prefix as u64 + mov.len().to_const() + immediate)
-}
-
-fn is_branch(opcode: Opcode) -> bool {
-    use Opcode::{CALL, JECXZ, JMP, JRCXZ, LOOP, LOOPNZ, LOOPZ};
-    opcode.is_jcc() || matches!(opcode, CALL | JMP | JECXZ | JRCXZ | LOOP | LOOPNZ | LOOPZ)
 }
 
 /// The section indices of imports. One that the runtime has bound is absolute.
@@ -200,7 +155,7 @@ fn import_places(
         for relocation in &RelocSection::parse(image, offset, size, true, context).ok()? {
             let Some(&reach) = symbols.get(&relocation.r_sym) else { continue };
             // The program may change any other pointer.
-            let is_fixed = [R_X86_64_JUMP_SLOT, R_X86_64_GLOB_DAT].contains(&relocation.r_type);
+            let is_fixed = SLOT_RELOCATIONS.contains(&relocation.r_type);
             if is_fixed || reach != Reach::Nowhere {
                 imports.insert(relocation.r_offset, if is_fixed { reach } else { Reach::Anywhere });
             }
@@ -242,7 +197,7 @@ fn reach_of(import: &str) -> Reach {
     }
 }
 
-#[cfg(test)]
+#[cfg(all(test, target_arch = "x86_64"))]
 mod tests {
     use super::*;
 

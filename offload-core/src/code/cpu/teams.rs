@@ -19,6 +19,7 @@ use plugin_abi::Address;
 
 use super::{Request, icvs, teams_of};
 use crate::base::libomp::{self, Location, TaskIcvs};
+use crate::base::processor::{ArgumentRegisters, forwarding_function};
 
 /// A construct that captures more variables than this is left to libomp.
 const MOST_CAPTURES: usize = 128;
@@ -93,37 +94,20 @@ extern "C" fn push_num_teams(_: Location, _thread: i32, teams: i32, threads: i32
     CLAUSES.set((teams, threads));
 }
 
-/// Calls [`start_teams`], and then the function that it returns, with the same arguments. Their
-/// number varies, and all are integers or pointers.
-#[unsafe(naked)]
-unsafe extern "C" fn fork_teams() {
-    std::arch::naked_asm!(
-        ".cfi_startproc",
-        "endbr64",
-        ".irp register, rax, r9, r8, rcx, rdx, rsi, rdi",
-        "push %\\register",
-        ".cfi_adjust_cfa_offset 8",
-        ".endr",
-        "mov %rsp, %rdi",
-        "lea 64(%rsp), %rsi",
-        "call {start_teams}",
-        "mov %rax, %r11",
-        ".irp register, rdi, rsi, rdx, rcx, r8, r9, rax",
-        "pop %\\register",
-        ".cfi_adjust_cfa_offset -8",
-        ".endr",
-        "jmp *%r11",
-        ".cfi_endproc",
-        start_teams = sym start_teams,
-        options(att_syntax),
-    )
+forwarding_function! {
+    /// Calls [`start_teams`], and then the function that it returns, with the same arguments. Their
+    /// number varies, and all are integers or pointers.
+    fork_teams, start_teams
 }
 
 /// Runs a lone team, or else prepares a league and returns libomp's routine, which runs that.
 ///
 /// # Safety
 /// These are the arguments of `__kmpc_fork_teams`: those in registers, and the rest.
-unsafe extern "C" fn start_teams(registers: &[usize; 6], stack: *const usize) -> *mut c_void {
+unsafe extern "C" fn start_teams(
+    registers: &ArgumentRegisters,
+    stack: *const usize,
+) -> *mut c_void {
     extern "C" fn nothing_more() {}
     let &[location, count, body, ref first_captures @ ..] = registers;
     let Request { device, sharers, .. } = Request::current();

@@ -1,6 +1,6 @@
 //! The device runtime for Fortran on the CPU device.
 //!
-//! flang compiles x86-64 device code much as it does GPU code: a kernel is the work of one team, and
+//! flang compiles CPU device code much as it does GPU code: a kernel is the work of one team, and
 //! it calls functions that otherwise only the GPU runtime defines. They are built on libomp here.
 
 mod loops;

@@ -11,11 +11,11 @@ use plugin_abi::Address;
 use plugin_abi::elf::{DynamicSymbols, name_at};
 
 use super::indirect;
+use crate::base::processor::{NUMBERED_FUNCTION_SIZE, numbered_functions};
 use crate::code::{cpu, flang, groupprivate};
 
 /// How many device numbers an image can be bound to.
 pub const CONSTANTS: usize = cpu::DEVICES;
-const FUNCTION_SIZE: usize = 16;
 
 pub fn bind_device_queries(image: &mut [u8], device: usize) -> Result<()> {
     for (offset, function) in imports(image, device).context("the image is damaged")? {
@@ -45,8 +45,9 @@ fn imports(image: &[u8], device: usize) -> Option<Vec<(usize, Address)>> {
             "__llvm_omp_indirect_call_lookup" => nth(lookup_functions, device),
             "omp_get_max_teams" => nth(max_teams_functions, device),
             "omp_get_teams_thread_limit" => nth(teams_thread_limit_functions, device),
-            other if let Some(function) = groupprivate::query(other) => function as Address,
-            _ => for_flang(name).or_else(|| cpu::routines::replacement(name))?,
+            other => (groupprivate::query(other).map(|function| function as Address))
+                .or_else(|| for_flang(name))
+                .or_else(|| cpu::routines::replacement(name))?,
         };
         Some((table.offset + index * SIZEOF_SYM, function))
     });
@@ -55,47 +56,10 @@ fn imports(image: &[u8], device: usize) -> Option<Vec<(usize, Address)>> {
 
 fn nth(functions: extern "C" fn(), number: usize) -> Address {
     assert!(number < CONSTANTS);
-    functions as Address + number * FUNCTION_SIZE
+    functions as Address + number * NUMBERED_FUNCTION_SIZE
 }
 
-/// Defines [`CONSTANTS`] functions in a row, in each of which `.Loffload_number` is its position.
-macro_rules! numbered_functions {
-    ($(#[$doc:meta])* $name:ident, [$($line:literal),*] $(, $($operands:tt)*)?) => {
-        $(#[$doc])*
-        #[unsafe(naked)]
-        extern "C" fn $name() {
-            std::arch::naked_asm!(
-                ".set .Loffload_number, 0",
-                ".rept {count}",
-                "2: endbr64",
-                $($line,)*
-                ".org 2b + {size}, 0xcc",
-                ".set .Loffload_number, .Loffload_number + 1",
-                ".endr",
-                count = const CONSTANTS,
-                size = const FUNCTION_SIZE,
-                $($($operands)*,)?
-                options(att_syntax),
-            )
-        }
-    };
-}
-
-numbered_functions! {
-    /// Each returns its number.
-    constant_functions, ["movl $.Loffload_number, %eax", "ret"]
-}
-
-numbered_functions! {
-    /// Each looks up an address for the device of its number.
-    lookup_functions, ["movl $.Loffload_number, %esi", "jmp {look_up}"], look_up = sym indirect::look_up
-}
-
-numbered_functions! {
-    max_teams_functions, ["movl $.Loffload_number, %edi", "jmp {get}"], get = sym cpu::routines::max_teams
-}
-
-numbered_functions! {
-    teams_thread_limit_functions, ["movl $.Loffload_number, %edi", "jmp {get}"],
-    get = sym cpu::routines::teams_thread_limit
-}
+numbered_functions!(constant_functions, CONSTANTS, returning);
+numbered_functions!(lookup_functions, CONSTANTS, second_argument_of indirect::look_up);
+numbered_functions!(max_teams_functions, CONSTANTS, first_argument_of cpu::routines::max_teams);
+numbered_functions!(teams_thread_limit_functions, CONSTANTS, first_argument_of cpu::routines::teams_thread_limit);

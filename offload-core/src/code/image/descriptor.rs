@@ -3,7 +3,6 @@
 use std::ffi::{CStr, CString};
 
 use anyhow::Result;
-use goblin::elf::{Elf, header};
 
 use offload_images::container;
 
@@ -77,9 +76,9 @@ impl Descriptor {
     pub fn gpu_images(&self) -> impl Iterator<Item = &[u8]> {
         self.images().filter(|image| match Bitcode::of(image) {
             Some(bitcode) => {
-                bitcode.and_then(|code| code.family()).is_ok_and(|it| it != Family::X86)
+                bitcode.and_then(|code| code.family()).is_ok_and(|it| it != Family::Host)
             }
-            None => !Elf::parse_header(image).is_ok_and(|elf| elf.e_machine == header::EM_X86_64),
+            None => !super::linkage::is_for_cpu(image),
         })
     }
 

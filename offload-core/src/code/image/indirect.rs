@@ -5,12 +5,10 @@
 //! no lock and writes nothing. It reads a published copy of the rows, under a sequence lock: a writer
 //! makes `VERSION` odd, rewrites the copy and makes it even, and a reader that saw it change retries.
 
-// The model checker runs no virtual calls, so it need not see these.
-use std::sync::atomic::{AtomicUsize, Ordering, fence};
-
 use once_cell::race::OnceBox;
 use plugin_abi::Address;
 
+use crate::base::sync::unmodelled::{AtomicUsize, Ordering, fence};
 use crate::base::sync::{Backoff, Mutex, Rank, per_process};
 
 /// A device's number and a host address, then the address on that device.

@@ -7,7 +7,7 @@ use goblin::elf::dynamic::{DT_DEBUG, DT_NEEDED, Dynamic};
 use goblin::elf::program_header::{PT_DYNAMIC, PT_GNU_RELRO, PT_NULL};
 use goblin::elf::section_header::{SHN_ABS, SHN_UNDEF};
 use goblin::elf::symver::VerneedSection;
-use goblin::elf::{Elf, Header, ProgramHeader, SectionHeader, header, sym};
+use goblin::elf::{Elf, Header, ProgramHeader, SectionHeader, sym};
 use goblin::elf64::dynamic::SIZEOF_DYN;
 use goblin::elf64::sym::SIZEOF_SYM;
 use plugin_abi::Address;
@@ -28,7 +28,7 @@ pub struct Import {
 }
 
 pub fn is_for_cpu(image: &[u8]) -> bool {
-    Elf::parse_header(image).is_ok_and(|elf| elf.e_machine == header::EM_X86_64)
+    Elf::parse_header(image).is_ok_and(|elf| elf.e_machine == offload_images::elf::HOST_MACHINE)
 }
 
 pub fn imports(image: &[u8]) -> Vec<Import> {

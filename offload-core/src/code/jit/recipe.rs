@@ -43,7 +43,7 @@ impl Recipe {
         let mut finish = [compile.clone(), words(&[OBJECT])].concat();
         let (mut stop_at, mut ptxas) = ("-c", None);
         match family {
-            Family::X86 => {
+            Family::Host => {
                 compile.extend(words(&["-fPIC"]));
                 finish.extend(words(&["-shared", "-Wl,-Bsymbolic,--as-needed"]));
                 finish.extend(loader::files_needed_at(owner).into_iter().map(OsString::from));

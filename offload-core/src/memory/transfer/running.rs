@@ -4,10 +4,10 @@
 //! a call announces a pause, then looks at every flag. So at least one of the two sees the other,
 //! and launches write nothing that is shared.
 
-use std::sync::atomic::Ordering::{Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::time::{Duration, Instant};
 
+use crate::base::sync::unmodelled::Ordering::{Release, SeqCst};
+use crate::base::sync::unmodelled::{AtomicBool, AtomicU32};
 use crate::base::sync::{Backoff, Mutex, Rank};
 
 /// The call that paused launches may itself be waiting for another library's work, which may be long

@@ -4,11 +4,10 @@ use anyhow::{Context, Result};
 use plugin_abi::extension::GPU_PLACEMENT_UNIT;
 use plugin_abi::{Address, MemoryKind};
 
+use crate::base::processor::page_size;
 use crate::base::report;
 use crate::base::span::Span;
 use crate::device::open::Device;
-
-const PAGE: usize = 4096;
 
 /// Addresses that are kept free while the plugins, the driver and the image are loaded.
 pub struct Reservation {
@@ -18,7 +17,7 @@ pub struct Reservation {
 
 /// Reserves the least that covers these spans, which are in order.
 pub fn reserve(spans: impl Iterator<Item = Span>, for_gpu: bool) -> Vec<Reservation> {
-    let unit = if for_gpu { GPU_PLACEMENT_UNIT } else { PAGE };
+    let unit = if for_gpu { GPU_PLACEMENT_UNIT } else { page_size() };
     let mut joined: Vec<Span> = Vec::new();
     for span in spans {
         let (start, end) = (span.start - span.start % unit, span.end.next_multiple_of(unit));

@@ -41,9 +41,11 @@ fn split(path: &CStr) -> (&[u8], &[u8]) {
     path.split_at(path.iter().rposition(|&byte| byte == b'/').map_or(0, |slash| slash + 1))
 }
 
+/// The versions differ only in calls that this library does not take, but on aarch64 the loader
+/// accepts none but its own.
 #[unsafe(no_mangle)]
-extern "C" fn la_version(_newest: c_uint) -> c_uint {
-    1
+extern "C" fn la_version(newest: c_uint) -> c_uint {
+    newest.min(2)
 }
 
 #[unsafe(no_mangle)]

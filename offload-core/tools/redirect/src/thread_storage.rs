@@ -26,6 +26,10 @@ const SPARE: u64 = 1024;
 /// Called for each library that the process opens while it can still be restarted.
 pub fn setting_for(library: &Path) -> Option<Setting> {
     static NEEDED: AtomicU64 = AtomicU64::new(0);
+    // The runtime's data may lie anywhere. Counting it would restart every program.
+    if library.parent() == own_file().parent() {
+        return None;
+    }
     let size = storage_of(library).ok()?;
     let needed = NEEDED.fetch_add(size, Relaxed) + size;
     if needed <= SPARE + reserve().unwrap_or(0) {

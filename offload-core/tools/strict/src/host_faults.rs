@@ -37,14 +37,9 @@ unsafe extern "C" fn handle(signal: c_int, info: &libc::siginfo_t, context: *mut
     // SAFETY: the system passes the interrupted thread's context. A handler that takes only the
     // signal's number ignores the other two arguments.
     unsafe {
-        let registers = &(*context.cast::<libc::ucontext_t>()).uc_mcontext.gregs;
         if !was_sent {
-            let writes = registers[libc::REG_ERR as usize] & 2 != 0;
-            monitor.host_fault(
-                info.si_addr() as Address,
-                writes,
-                registers[libc::REG_RIP as usize] as Address,
-            );
+            let (writes, code) = describe(&(*context.cast::<libc::ucontext_t>()).uc_mcontext);
+            monitor.host_fault(info.si_addr() as Address, writes, code);
         }
         match previous.sa_sigaction {
             libc::SIG_IGN if was_sent => {}
@@ -55,4 +50,31 @@ unsafe extern "C" fn handle(signal: c_int, info: &libc::siginfo_t, context: *mut
             handler => mem::transmute::<usize, Handler>(handler)(signal, info, context),
         }
     }
+}
+
+/// Whether the instruction that faulted writes, and where it is.
+#[cfg(target_arch = "x86_64")]
+fn describe(context: &libc::mcontext_t) -> (bool, Address) {
+    let register = |number: c_int| context.gregs[number as usize] as Address;
+    (register(libc::REG_ERR) & 2 != 0, register(libc::REG_RIP))
+}
+
+/// Linux puts records after the registers, each starting with its kind and size. One describes the fault.
+#[cfg(target_arch = "aarch64")]
+fn describe(context: &libc::mcontext_t) -> (bool, Address) {
+    const ESR_MAGIC: u32 = 0x4553_5201;
+    const WRITE_NOT_READ: u32 = 1 << 6;
+    let end = ptr::from_ref(context).addr() + size_of_val(context);
+    let mut at = ((&raw const context.pstate).addr() + size_of::<u64>()).next_multiple_of(16);
+    while at + size_of::<[u32; 3]>() <= end {
+        // SAFETY: the words lie in the context.
+        match unsafe { *ptr::from_ref(context).with_addr(at).cast::<[u32; 3]>() } {
+            [ESR_MAGIC, _, syndrome] => {
+                return (syndrome & WRITE_NOT_READ != 0, context.pc as Address);
+            }
+            [_, 0, _] => break,
+            [_, size, _] => at += size as usize,
+        }
+    }
+    (false, context.pc as Address)
 }

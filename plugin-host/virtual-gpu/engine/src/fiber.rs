@@ -152,14 +152,7 @@ impl Drop for Fiber {
 pub unsafe extern "C" fn suspend(thread: *mut Thread) {
     // SAFETY: the fiber stored its yielder when it started.
     unsafe { (*(*thread).yielder.cast::<Yielder<(), ()>>()).suspend(()) }
-    return_by_jump();
-}
-
-/// The processor predicts a return from the last call that it saw, which after a switch is the
-/// engine's. As a tail call this returns for its caller with a jump, which is predicted well.
-#[unsafe(naked)]
-extern "C" fn return_by_jump() {
-    std::arch::naked_asm!("pop rax", "jmp rax")
+    crate::processor::return_by_jump();
 }
 
 pub fn is_running() -> bool {

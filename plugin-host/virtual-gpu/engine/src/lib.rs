@@ -19,6 +19,7 @@ pub mod interface;
 pub mod listing;
 mod model;
 mod per_process;
+mod processor;
 mod signals;
 mod warp;
 mod watcher;

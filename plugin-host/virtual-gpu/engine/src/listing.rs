@@ -66,14 +66,9 @@ pub fn launch_contract(image: &[u8]) -> LaunchContract {
     }
 }
 
-/// The command that makes images, if it is installed in `folder`. A GPU fuses each multiplication
-/// with its addition, and so does this processor if it can.
+/// The command that makes images, if it is installed in `folder`.
 pub fn translator(folder: &Path) -> Vec<OsString> {
-    let can_fuse = is_x86_feature_detected!("fma")
-        && is_x86_feature_detected!("avx2")
-        && is_x86_feature_detected!("bmi2");
-    let cpu = if can_fuse { "--cpu=x86-64-v3" } else { "--cpu=x86-64" };
-    vec![folder.join(TRANSLATOR).into(), cpu.into()]
+    vec![folder.join(TRANSLATOR).into(), format!("--cpu={}", crate::processor::name()).into()]
 }
 
 pub fn facts(model: Model) -> DeviceFacts {

@@ -9,8 +9,9 @@ use std::{mem, ptr};
 
 use crate::fiber;
 use crate::per_process::PerProcess;
+use crate::processor::UNREACHABLE;
 
-const SIGNALS: [c_int; 4] = [libc::SIGSEGV, libc::SIGBUS, libc::SIGFPE, libc::SIGILL];
+const SIGNALS: [c_int; 4] = [libc::SIGSEGV, libc::SIGBUS, libc::SIGFPE, UNREACHABLE];
 
 static RUNNING_KERNELS: PerProcess<usize> = PerProcess::new();
 /// The program's own actions. Written only while the lock is held and ours are not installed.
@@ -84,7 +85,7 @@ unsafe extern "C" fn handle(signal: c_int, info: *mut libc::siginfo_t, context: 
     let mut rest = &mut text[..];
     let _ = match signal {
         libc::SIGFPE => write!(rest, "divided an integer by zero"),
-        libc::SIGILL => write!(rest, "reached code that the compiler took to be unreachable"),
+        UNREACHABLE => write!(rest, "reached code that the compiler took to be unreachable"),
         _ => write!(rest, "used the illegal address {address:#x}"),
     };
     // SAFETY: a GPU thread is running.

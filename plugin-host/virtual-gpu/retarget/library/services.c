@@ -30,8 +30,12 @@ static int print(void *stream, const char *format, const char *packed) {
       words[used++] = word;
     }
   }
-  // An x86-64 argument list whose registers are used up.
+  // An argument list whose registers are used up.
+#ifdef __aarch64__
+  __builtin_va_list list = {.__stack = words};
+#else
   __builtin_va_list list = {{.gp_offset = 48, .fp_offset = 176, .overflow_arg_area = words}};
+#endif
   // A bad argument ends the thread on the spot, so it must not hold the stream's lock meanwhile.
   char *text;
   int written = vasprintf(&text, format, list);

@@ -45,6 +45,7 @@ pub fn compile(mut clang: Command, gpu: Gpu, is_checked: bool, folder: &Path) ->
     // Most of it is never used, so it is optimised only once that has been removed.
     clang.args(["-O1", "-Xclang", "-disable-llvm-passes", "-fPIC", "-c", "-emit-llvm", "-w"]);
     clang.args([
+        "-fsigned-char",
         "-fno-math-errno",
         "-ffp-contract=off",
         "-fno-strict-aliasing",

@@ -59,7 +59,8 @@ macro_rules! functions {
 }
 
 /// Loads the library that belongs to `clang`: the one in its own prefix, or else the system's.
-pub fn load(clang: &Path, release: u32) -> Result<()> {
+/// Starts its code generator of this name.
+pub fn load(clang: &Path, release: u32, back_end: &str) -> Result<()> {
     let name = format!("libLLVM.so.{release}.1");
     let beside = clang.ancestors().nth(2).unwrap_or(clang).join("lib").join(&name);
     // SAFETY: LLVM's constructors only register options, and the library is never closed.
@@ -72,6 +73,11 @@ pub fn load(clang: &Path, release: u32) -> Result<()> {
             clang.display()
         )
     })?;
+    for part in ["TargetInfo", "Target", "TargetMC", "AsmPrinter"] {
+        let function = format!("LLVMInitialize{back_end}{part}");
+        // SAFETY: each takes and returns nothing.
+        unsafe { library.get::<extern "C" fn()>(&*function).context(function)?() };
+    }
     let _ = TABLE.set(resolve(Box::leak(Box::new(library)))?);
     Ok(())
 }
@@ -81,10 +87,6 @@ type Text = *const c_char;
 type Flag = i32;
 
 functions! {
-    LLVMInitializeX86TargetInfo();
-    LLVMInitializeX86Target();
-    LLVMInitializeX86TargetMC();
-    LLVMInitializeX86AsmPrinter();
     LLVMParseCommandLineOptions(count: i32, words: *const Text, overview: Text);
     LLVMGetTargetFromTriple(triple: Text, target: *mut Opaque, error: *mut Text) -> Flag;
     LLVMCreateTargetMachine(target: Opaque, triple: Text, cpu: Text, features: Text, level: u32, relocation: u32, model: u32) -> Machine;

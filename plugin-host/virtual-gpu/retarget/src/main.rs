@@ -39,8 +39,11 @@ struct Options {
     #[arg(long)]
     clang: PathBuf,
     /// The processor to compile for, as clang's -march names it
-    #[arg(long, default_value = "x86-64")]
+    #[arg(long, default_value = "")]
     cpu: String,
+    /// Its architecture
+    #[arg(long, default_value = std::env::consts::ARCH, value_parser = ["x86_64", "aarch64"])]
+    architecture: String,
     /// Make an image for `offload check`, which sees each of its memory accesses
     #[arg(long)]
     check: bool,
@@ -56,18 +59,28 @@ fn main() -> ExitCode {
 }
 
 fn retarget(options: &Options) -> Result<()> {
-    let Options { clang, cpu, check, input, output } = options;
+    let Options { clang, cpu, architecture, check, input, output } = options;
+    let (triple, back_end, usual_cpu) = match &**architecture {
+        "aarch64" => ("aarch64-unknown-linux-gnu", "AArch64", "generic"),
+        _ => ("x86_64-pc-linux-gnu", "X86", "x86-64"),
+    };
+    let cpu = if cpu.is_empty() { usual_cpu } else { cpu };
+    let compiler = || compiler(clang, triple);
     let scratch = tempfile::tempdir()?;
-    let version = run(compiler(clang).arg("-dumpversion"))?;
+    let version = run(compiler().arg("-dumpversion"))?;
     let release = version.split('.').next().and_then(|major| major.parse().ok());
-    llvm::load(clang, release.with_context(|| format!("{version:?} is no version of clang"))?)?;
+    llvm::load(
+        clang,
+        release.with_context(|| format!("{version:?} is no version of clang"))?,
+        back_end,
+    )?;
     let settings = ["offload-retarget", "-expand-variadics-override=lowering", "-trap-unreachable"];
     LLVMParseCommandLineOptions(settings.len() as i32, settings.map(text).as_ptr(), NO_NAME);
 
     let context = LLVMContextCreate();
     let editor = Editor::new(context, Module::read(context, input)?);
     let gpu = Gpu::of(editor.module)?;
-    let library = library::compile(compiler(clang), gpu, *check, scratch.path())?;
+    let library = library::compile(compiler(), gpu, *check, scratch.path())?;
     let library = Module::read(context, &library)?;
     let machine = target_machine(LLVMGetTarget(library), cpu)?;
     rewrite(editor, gpu, *check, library, machine)?;
@@ -77,7 +90,7 @@ fn retarget(options: &Options) -> Result<()> {
     let name = text(&object.to_string_lossy());
     checked(|error| LLVMTargetMachineEmitToFile(machine, editor.module, name, OBJECT_FILE, error))?;
     let linked = scratch.path().join("image.so");
-    run(compiler(clang)
+    run(compiler()
         .args(["-shared", "-nostdlib", "-Wl,-Bsymbolic,-z,defs,-z,now,--as-needed,--eh-frame-hdr"])
         .args([&object, Path::new("-o"), &linked])
         .args(["-l:libm.so.6", "-l:libc.so.6", "-l:libgcc_s.so.1"]))?;
@@ -130,18 +143,14 @@ fn verify(module: Module) -> Result<()> {
 fn target_machine(triple: *const std::ffi::c_char, cpu: &str) -> Result<Machine> {
     const LEVEL: u32 = 2;
     const POSITION_INDEPENDENT: u32 = 2;
-    LLVMInitializeX86TargetInfo();
-    LLVMInitializeX86Target();
-    LLVMInitializeX86TargetMC();
-    LLVMInitializeX86AsmPrinter();
     let mut target = Opaque::default();
     checked(|error| LLVMGetTargetFromTriple(triple, &raw mut target, error))?;
     Ok(LLVMCreateTargetMachine(target, triple, text(cpu), NO_NAME, LEVEL, POSITION_INDEPENDENT, 0))
 }
 
-fn compiler(clang: &Path) -> Command {
+fn compiler(clang: &Path, triple: &str) -> Command {
     let mut command = Command::new(clang);
-    command.args(["--no-default-config", "-fno-crash-diagnostics", "--target=x86_64-pc-linux-gnu"]);
+    command.args(["--no-default-config", "-fno-crash-diagnostics", &format!("--target={triple}")]);
     command
 }
 

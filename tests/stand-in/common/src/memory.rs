@@ -12,7 +12,8 @@ use rustix::mm::{self, Advice, MapFlags, MprotectFlags, ProtFlags};
 
 use crate::log;
 
-const PAGE: usize = 4096;
+/// The largest that the system's pages can be.
+const PAGE: usize = if cfg!(target_arch = "aarch64") { 65536 } else { 4096 };
 const ARENA_SIZE: usize = 1 << 40;
 /// New memory holds this byte, so that nothing can count on zeros.
 pub const POISON: u8 = 0xa5;

@@ -71,7 +71,7 @@ impl Mark {
 fn delay_main_thread() {
     static MILLISECONDS: LazyLock<Option<u64>> = LazyLock::new(|| crate::setting("MAIN_DELAY"));
     // SAFETY: the call has no arguments and cannot fail.
-    let is_main = || unsafe { libc::gettid() } as u32 == std::process::id();
+    let is_main = || unsafe { libc::syscall(libc::SYS_gettid) } as u32 == std::process::id();
     if let Some(milliseconds) = MILLISECONDS.filter(|_| is_main()) {
         std::thread::sleep(Duration::from_millis(milliseconds));
     }

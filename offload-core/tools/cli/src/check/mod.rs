@@ -64,6 +64,11 @@ pub struct Options {
 }
 
 pub fn run(options: &Options) -> Result<ExitCode> {
+    ensure!(
+        cfg!(target_arch = "x86_64") || options.program.virtual_gpu,
+        "CPU kernels can be checked only on x86-64\n  \
+         help: build the program for a GPU with -fopenmp-target-jit, and use `offload check --virtual-gpu`"
+    );
     let lib = installation::lib()?;
     let publisher = Publisher::prepare(&options.report, &options.program)?;
     let folder =

@@ -7,9 +7,9 @@ use strict_plugin::shared::message::{Grid, Reply, Work};
 use virtual_gpu_engine::Kernel;
 use virtual_gpu_sanitizer::{Briefing, Link};
 
-use crate::{ask, modules, protection, with_plugin};
+use crate::{ask, modules, with_plugin};
 
-const LINK: Link = Link { ask, report, locate: modules::locate, refuse: protection::refuse };
+const LINK: Link = Link { ask, report, locate: modules::locate, refuse: crate::refuse };
 
 pub fn load(id: u64, image: &[u8]) -> Result<()> {
     modules::start(id, image)?;

@@ -4,28 +4,28 @@
 //! The plugin starts it with a socket for standard input, on which it sends the other descriptors.
 //! The main thread then runs device code, and a second thread answers queries.
 
+#![cfg_attr(
+    not(target_arch = "x86_64"),
+    allow(dead_code, reason = "only CPU kernels need some parts")
+)]
+
+#[cfg(target_arch = "x86_64")]
+mod cpu;
 mod grids;
 mod modules;
-mod protection;
-mod signals;
-mod trampoline;
 mod variables;
 
-use std::ffi::c_void;
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use plugin_abi::Address;
-use plugin_abi::strict::{Access, Plan, Verdict};
+use plugin_abi::strict::{Access, Verdict};
 use strict_plugin::shared::connection::{Connection, Descriptors};
 use strict_plugin::shared::layout;
 use strict_plugin::shared::message::{Query, Reply, Work};
 use virtual_gpu_sanitizer::Briefing;
-
-use self::protection::PROTECTION;
 
 /// The connection for work. The main thread uses it between kernels, and faulting threads during
 /// them.
@@ -42,20 +42,23 @@ fn main() -> io::Result<()> {
     rustix::stdio::dup2_stdin(File::open("/dev/null")?)?;
     // SAFETY: nothing has been printed. Whole lines then survive a crash.
     unsafe { libc::setvbuf(stdout, std::ptr::null_mut(), libc::_IOLBF, 1 << 20) };
-    signals::install();
+    #[cfg(target_arch = "x86_64")]
+    cpu::start();
     let mut control = connect(descriptors, false)?;
     loop {
         let reply = match with_plugin(Connection::receive) {
             Work::Load { module, image, imports } => {
                 modules::load(module, image, &imports).map_or_else(failed, |()| Reply::Done)
             }
-            Work::Unload { module } => {
-                modules::unload(module);
-                lock(&PROTECTION).forget_code();
-                Reply::Done
-            }
+            #[cfg(target_arch = "x86_64")]
+            Work::Unload { module } => cpu::unload(module),
+            #[cfg(target_arch = "x86_64")]
             Work::Launch { kernel, arguments, plan, freed } => {
-                launch(kernel, &arguments, &plan, &freed)
+                cpu::launch(kernel, &arguments, &plan, &freed)
+            }
+            #[cfg(not(target_arch = "x86_64"))]
+            Work::Unload { .. } | Work::Launch { .. } => {
+                Reply::Failed("CPU kernels can be checked only on x86-64".into())
             }
             Work::LoadGpu { module, image } => {
                 grids::load(module, &image).map_or_else(failed, |()| Reply::Done)
@@ -139,21 +142,6 @@ fn fork(control: libc::c_int) -> io::Result<libc::c_int> {
     connect(descriptors, true)
 }
 
-fn launch(kernel: Address, arguments: &[u64], plan: &Plan, freed: &[Address]) -> Reply {
-    unsafe extern "C" fn run(call: *mut c_void) {
-        // SAFETY: the wrapper passes on the pair below, for which the plugin's caller vouched.
-        unsafe {
-            let (kernel, arguments) = *call.cast::<(Address, &[u64])>();
-            host_loader::call::call(kernel, arguments);
-        }
-    }
-    lock(&PROTECTION).begin(plan, freed);
-    let mut call = (kernel, arguments);
-    // SAFETY: the context comes from the library that holds the wrapper.
-    unsafe { modules::wrapper()(plan.context.as_rslice(), run, (&raw mut call).cast()) };
-    Reply::Launched(lock(&PROTECTION).end())
-}
-
 /// When the socket closes the program has gone, and this ends the process, whatever a kernel is
 /// doing.
 fn answer_queries(mut plugin: Connection) {
@@ -176,6 +164,14 @@ fn ask(access: Access) -> Verdict {
         Work::Resume(verdict) => verdict,
         _ => quit(),
     }
+}
+
+/// Reports an access that cannot be made. The monitor normally ends the program, and otherwise this
+/// process ends.
+fn refuse(access: Access) -> ! {
+    let address = access.bytes.start;
+    ask(access);
+    fail(format!("device code used {address:#x}, which is not in this device's memory"))
 }
 
 /// Tells the plugin why this process cannot go on.

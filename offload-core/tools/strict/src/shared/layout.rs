@@ -14,9 +14,11 @@ use std::os::fd::BorrowedFd;
 
 pub use offload_formats::host::OPEN_VIEW_DISTANCE;
 use plugin_abi::Address;
+use plugin_abi::strict::PAGE;
 use rustix::mm::{self, Advice, MapFlags, MprotectFlags, ProtFlags};
 
-const SMALLEST_SLOT_BITS: usize = 17;
+/// A quarter of a slot is at least a page.
+const SMALLEST_SLOT_BITS: usize = if PAGE > 1 << 15 { PAGE.ilog2() as usize + 2 } else { 17 };
 const CLASS_BITS: usize = 39;
 pub const SIZE_CLASSES: usize = CLASS_BITS - SMALLEST_SLOT_BITS + 1;
 

@@ -23,8 +23,8 @@ use plugin_abi::strict::{Access, Action, Extent, PAGE, Plan, Tally, Verdict};
 use rangemap::RangeSet;
 use strict_plugin::shared::layout::{self, ARENA};
 
-use crate::trampoline::Trampolines;
-use crate::{ask, fail, modules, variables};
+use super::trampoline::Trampolines;
+use crate::{ask, fail, modules, refuse, variables};
 
 /// What one exchange with the monitor costs, in steps.
 const QUESTION_STEPS: u64 = 8;
@@ -293,12 +293,4 @@ fn access(bytes: &Range<Address>, action: Action, is_first: bool, place: &Place)
         file: place.0.as_str().into(),
         code: place.1,
     }
-}
-
-/// Reports an access that cannot be made. The monitor normally ends the program, and otherwise this
-/// process ends.
-pub fn refuse(access: Access) -> ! {
-    let address = access.bytes.start;
-    ask(access);
-    fail(format!("device code used {address:#x}, which is not in this device's memory"))
 }

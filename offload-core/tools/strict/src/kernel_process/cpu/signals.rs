@@ -9,7 +9,7 @@ use std::{mem, ptr};
 use offload_instruction::Registers;
 use plugin_abi::Address;
 
-use crate::protection::PROTECTION;
+use super::protection::PROTECTION;
 use crate::{fail, lock};
 
 pub fn install() {
