@@ -108,13 +108,17 @@ pub fn visit(call: &Call, visit: &mut dyn FnMut(Bytes, Use)) {
         libc::SYS_accept | libc::SYS_accept4 => &[(1, PEER), (2, size_of::<socklen_t>())],
         libc::SYS_epoll_ctl => &[(3, size_of::<epoll_event>())],
         libc::SYS_connect => &[(1, PEER)],
-        libc::SYS_openat => &[(1, PATH)],
+        libc::SYS_openat | libc::SYS_unlinkat => &[(1, PATH)],
+        libc::SYS_open | libc::SYS_access | libc::SYS_unlink => &[(0, PATH)],
+        libc::SYS_stat | libc::SYS_lstat => &[(0, PATH), (1, STATUS)],
         libc::SYS_fstat => &[(1, STATUS)],
         libc::SYS_newfstatat => &[(1, PATH), (2, STATUS)],
         libc::SYS_statx => &[(1, PATH), (4, size_of::<statx>())],
         libc::SYS_fcntl => &[(2, size_of::<flock>())],
         libc::SYS_clock_gettime => &[(1, TIME)],
         libc::SYS_getrusage => &[(1, USAGE)],
+        libc::SYS_sysinfo => &[(0, size_of::<sysinfo>())],
+        libc::SYS_prlimit64 => &[(2, size_of::<rlimit64>()), (3, size_of::<rlimit64>())],
         libc::SYS_times => &[(0, size_of::<tms>())],
         libc::SYS_sched_getaffinity | libc::SYS_sched_setaffinity => &[(2, count(1, 1))],
         libc::SYS_madvise if argument[2] as c_int != MADV_DONTNEED => &[(0, argument[1])],
@@ -130,6 +134,7 @@ pub fn visit(call: &Call, visit: &mut dyn FnMut(Bytes, Use)) {
         | libc::SYS_flock
         | libc::SYS_pause
         | libc::SYS_getpid
+        | libc::SYS_getppid
         | libc::SYS_gettid
         | libc::SYS_kill
         | libc::SYS_tgkill

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use offload_formats::host::HostAccess;
+use offload_formats::host::{HOOKS_SYMBOL, Hooks, HostAccess};
 use offload_instruction::iced_x86::{Instruction, Register};
 use offload_instruction::{Decoded, Operand};
 use plugin_abi::Address;
@@ -16,7 +16,7 @@ use plugin_abi::Address;
 use crate::pages::{Term, pages_of};
 use crate::threads::Thread;
 use crate::x86_64::Context;
-use crate::{Bytes, CHECKER, State, lock, memory_map, signals};
+use crate::{Bytes, CHECKER, State, lock, memory_map, signals, symbol};
 
 /// A page's watches lapse each time that its neighbours have taken this many steps.
 const STEPS_OF_PAGE: usize = 4096;
@@ -26,7 +26,8 @@ const MOST_STEPS: usize = 4 * STEPS_OF_PAGE;
 
 /// How many steps the neighbours on all pages may still take.
 static STEPS: AtomicUsize = AtomicUsize::new(MOST_STEPS);
-static C_LIBRARY: OnceLock<Bytes> = OnceLock::new();
+/// The code of the C library and of the hooks, which take locks that the checker needs.
+static LIBRARIES: OnceLock<[Bytes; 2]> = OnceLock::new();
 
 #[derive(Default)]
 pub struct History {
@@ -43,10 +44,14 @@ impl History {
     }
 }
 
-pub fn find_c_library() {
-    let code = libc::gnu_get_libc_version as *const () as Address;
-    let mut areas = memory_map::areas().into_iter().map(|(area, _)| area);
-    C_LIBRARY.get_or_init(|| areas.find(|area| area.contains(&code)).unwrap_or_default());
+pub fn find_libraries() {
+    // SAFETY: that is the symbol's type.
+    let hooks = unsafe { (symbol(libc::RTLD_DEFAULT, HOOKS_SYMBOL) as *const Hooks).as_ref() };
+    let hooks = hooks.map_or(0, |hooks| hooks.listen as Address);
+    let areas = memory_map::areas();
+    let around = |code| areas.iter().map(|(area, _)| area.clone()).find(|it| it.contains(&code));
+    let code = [libc::gnu_get_libc_version as *const () as Address, hooks];
+    LIBRARIES.get_or_init(|| code.map(|code| around(code).unwrap_or_default()));
 }
 
 pub extern "C" fn allow_steps(steps: usize) {
@@ -93,7 +98,7 @@ impl State {
         address: Address,
     ) -> (Instruction, Operands, [bool; 2]) {
         let (code, registers) = (context.code(), context.registers());
-        let is_library = C_LIBRARY.wait().contains(&code);
+        let is_library = LIBRARIES.wait().iter().any(|library| library.contains(&code));
         let decoded =
             self.faults.code.entry(code).or_insert_with(|| Decoded::new(code, is_library));
         let other = decoded.operands(&registers).find(|operand| !operand.bytes.contains(&address));

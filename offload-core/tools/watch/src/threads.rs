@@ -137,7 +137,7 @@ pub fn install() -> bool {
     let Some(thread) = lock().threads.new_record().filter(|thread| thread.enable_dispatch()) else {
         return false;
     };
-    faults::find_c_library();
+    faults::find_libraries();
     let blocked = signals::block(!0);
     let (ours, programs) = (thread.signal_stack(), thread.programs_stack.as_ptr());
     // SAFETY: the stack is the thread's own for as long as it lives.

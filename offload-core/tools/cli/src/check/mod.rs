@@ -85,11 +85,19 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     command.env(KERNEL_VARIABLE, options.kernel.as_deref().unwrap_or_default());
     command.env(LAUNCH_VARIABLE, options.launch.map(|range| range.to_string()).unwrap_or_default());
     add_support(&mut command, &lib)?;
+    fix_addresses();
     let status = launch::supervise(command)?;
 
     let report = Report::collect(folder.path(), &lib, status)?;
     drop(folder);
     publisher.finish(report, status)
+}
+
+/// Gives the programs that this process starts the same addresses in each run, as a debugger does. What
+/// the checker can afford to watch depends on which data shares a page. A container may forbid this.
+fn fix_addresses() {
+    // SAFETY: the first call only asks, and the second takes effect at the next `exec`.
+    unsafe { libc::personality((libc::personality(0xffff_ffff) | libc::ADDR_NO_RANDOMIZE) as _) };
 }
 
 /// Shows the runtime the strict plugin, and preloads the libraries that watch the host.

@@ -19,7 +19,9 @@ pub extern "C" fn failed(failure: &Failure) {
     with(|checker| {
         let finding = match failure.overlap.as_ref().into_option() {
             Some(overlap) => checker.overlap(overlap, failure.is_fatal),
-            None => FindingBuilder(Finding::of_runtime(&failure.message, checker.last_device)),
+            None => {
+                FindingBuilder(Finding::of_runtime(&failure.message, checker.last_device).into())
+            }
         };
         let finding = finding.construct(&site, "here");
         if failure.is_fatal { checker.log.stop(finding) } else { checker.log.report(finding) }

@@ -18,11 +18,11 @@ use crate::runtime;
 
 /// A finding while it is put together. It is an error unless it is made a warning.
 #[derive(Clone)]
-pub struct FindingBuilder(pub Finding);
+pub struct FindingBuilder(pub Box<Finding>);
 
 impl FindingBuilder {
     pub fn new(kind: Kind, device: usize, message: String) -> Self {
-        Self(Finding::new(kind, device, message))
+        Self(Finding::new(kind, device, message).into())
     }
 
     /// Says which variable it is about, and where that came from and went.
@@ -134,7 +134,7 @@ impl Log {
             }
             let (severity, kind) = (finding.severity, finding.kind);
             let headline = format!("{} [{}]", finding.message, kind.name());
-            self.write(&Record::Finding(finding.into()));
+            self.write(&Record::Finding(finding));
             if severity != Severity::Note {
                 show_to_debugger(&headline);
             }

@@ -284,6 +284,8 @@ impl Checker {
                 given_up = buffer.on_host(&around);
             }
             let free = match stale {
+                // The call's own reads are still to come, and are the same mistake.
+                Some(_) if access.code == 0 => buffer.on_host(&used),
                 Some(_) if !access.writes => 0..0,
                 _ if access.writes && buffer.watched_and_newer(&used).next().is_some() => {
                     buffer.on_host(&used)

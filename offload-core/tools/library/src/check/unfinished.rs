@@ -86,7 +86,9 @@ impl Checker {
             let Some(buffer) = self.buffers.get(&copy.key) else { return false };
             (copy.device, copy.name, copy.site) =
                 (buffer.device, buffer.name.clone(), construct.site.clone());
-            buffer.role != Role::Temporary
+            // flang maps an array that is only `private`, and the program cannot be blamed for that.
+            let is_needless = buffer.map_type.implicit && buffer.last_kernel.is_none();
+            buffer.role != Role::Temporary && !is_needless
         });
         for (place, copy) in construct.copies.iter().enumerate() {
             let direction = usize::from(!copy.is_back);
