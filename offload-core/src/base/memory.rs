@@ -1,4 +1,5 @@
-//! Ranges of memory that somebody has vouched for. Every safe copy takes these.
+//! Ranges of memory that are *vouched for*: `unsafe` code has promised that the bytes are valid.
+//! Every safe function that copies takes these types.
 //!
 //! Host memory is vouched for at the C interface, where the program names it. Device memory is
 //! vouched for by the pool or the module that holds it, or by the program. Safe code can only take
@@ -38,13 +39,13 @@ impl<A: Position> Memory<A> {
         Self(self.0.within(bounds))
     }
 
-    /// Panics unless all of `span` lies in it.
+    /// The part at `span`. Panics unless all of `span` lies in this memory.
     #[inline(always)]
     pub fn part(self, span: Span<A>) -> Self {
         self.slice(span.start.get().wrapping_sub(self.start.get()), span.size())
     }
 
-    /// Panics unless it has `size` bytes from `offset` on.
+    /// The `size` bytes from `offset` on. Panics unless they all lie in this memory.
     #[inline(always)]
     pub fn slice(self, offset: usize, size: usize) -> Self {
         let room = self.size().checked_sub(offset);
@@ -73,7 +74,7 @@ impl<A: Position> fmt::Display for Memory<A> {
 }
 
 impl HostMemory {
-    /// Reads the pointer that is stored at `address`, which must lie in it.
+    /// Reads the pointer that is stored at `address`, which must lie in this memory.
     #[inline(always)]
     pub fn read_pointer(self, address: HostAddress) -> HostAddress {
         let word = self.part(Span::new(address, POINTER_SIZE));
@@ -81,14 +82,14 @@ impl HostMemory {
         unsafe { (word.start.0 as *const HostAddress).read_unaligned() }
     }
 
-    /// Fills `bytes` from its start.
+    /// Fills `bytes` from the start of this memory.
     pub fn read(self, bytes: &mut [u8]) {
         let source = self.slice(0, bytes.len()).start.0 as *const u8;
         // SAFETY: the promise made to `new`.
         unsafe { source.copy_to(bytes.as_mut_ptr(), bytes.len()) };
     }
 
-    /// Stores `bytes` at its start.
+    /// Stores `bytes` at the start of this memory.
     pub fn write(self, bytes: &[u8]) {
         let destination = self.slice(0, bytes.len()).start.0 as *mut u8;
         // SAFETY: the promise made to `new`.

@@ -1,4 +1,4 @@
-//! A range of addresses: plain numbers, unless it says whose they are.
+//! A range of addresses: plain numbers by default, or else host or device addresses.
 
 use std::fmt;
 
@@ -47,7 +47,7 @@ impl<A: Position> Span<A> {
         self.start < other.end && other.start < self.end
     }
 
-    /// Both, and whatever lies between them.
+    /// The smallest span that contains both.
     #[inline]
     pub fn joined(self, other: Self) -> Self {
         Self { start: self.start.min(other.start), end: self.end.max(other.end) }

@@ -5,7 +5,7 @@ use std::io::Write;
 use std::mem::ManuallyDrop;
 use std::os::fd::FromRawFd;
 
-/// Writes whole lines in one call, so that threads do not interleave, and takes no lock.
+/// Writes whole lines to standard error in one call, so that threads do not interleave.
 pub fn print(text: &str) {
     // SAFETY: the descriptor is only borrowed. If it is closed the write fails, which is harmless.
     let mut stream = ManuallyDrop::new(unsafe { File::from_raw_fd(libc::STDERR_FILENO) });
@@ -18,7 +18,7 @@ pub fn answer(text: &str) {
     unsafe { libc::printf(c"%.*s".as_ptr(), text.len() as libc::c_int, text.as_ptr()) };
 }
 
-/// `abort` would lose what the program has printed so far.
+/// Called before `abort`, which would lose what the program has printed so far.
 pub fn flush_standard_output() {
     unsafe extern "C" {
         static stdout: *mut libc::FILE;

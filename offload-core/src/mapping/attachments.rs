@@ -7,9 +7,9 @@ use crate::base::span::HostSpan;
 
 #[derive(Default)]
 pub struct Attachments {
-    /// Each one's bytes, and its value on the device. They may overlap.
+    /// Each attachment's host bytes, and its value on the device. The ranges may overlap.
     values: Ranges<DeviceAddress>,
-    /// None has more bytes than this.
+    /// No attachment has more bytes than this.
     longest: usize,
 }
 
@@ -25,7 +25,7 @@ impl Attachments {
         self.values.insert(pointer, value) != Some((pointer, value))
     }
 
-    /// Returns whether it was attached.
+    /// Returns whether the pointer was attached.
     pub fn detach(&mut self, pointer: HostAddress) -> bool {
         self.values.remove(pointer)
     }
@@ -35,7 +35,7 @@ impl Attachments {
         self.longest = 0;
     }
 
-    /// In order: all that overlap `span`, and perhaps some just before it.
+    /// In order of address: all attachments that overlap `span`, and perhaps some just before it.
     #[inline]
     pub fn near(&self, span: HostSpan) -> impl Iterator<Item = (HostSpan, DeviceAddress)> {
         let from = span.start - span.start.0.min(self.longest);

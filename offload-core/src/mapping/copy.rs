@@ -46,7 +46,7 @@ impl DataEnvironment {
                         let site = mapping.site(*part, blank);
                         match attached {
                             None => queue.upload(site, part),
-                            // Writing the same value again spares the transfer a hole.
+                            // Writing an attached pointer again saves splitting the transfer there.
                             Some(value) if !queue.is_immediate() => queue.write_word(site, value.0),
                             Some(_) => Ok(()),
                         }
@@ -69,7 +69,7 @@ impl DataEnvironment {
         held.marks |= Marks::COPYING;
         let is_own = held.is(Marks::CREATED | Marks::FETCHED);
         let mapping = &*held.mapping();
-        // What was fetched behind the kernel is current if nobody else has seen the mapping.
+        // Prefetched bytes are still current if no other construct has used the mapping.
         let prefetched = is_own && !queue.is_immediate() && !mapping.shared;
         let host = host.within(mapping.host);
         let event = || copy_event(Direction::ToHost, mapping, *host, name);
@@ -175,7 +175,8 @@ fn copy_event(
     Event::Copy { direction, host: host.plain(), device, name, strided: false, attaches: false }
 }
 
-/// Visits the plain runs of `host`, and each attached pointer that lies wholly in it with its value.
+/// Visits, in order, each stretch of `host` that has no attached pointer, and each attached pointer
+/// that lies wholly in `host`. A pointer comes with its value on the device.
 #[inline(always)]
 fn for_each_part(
     mapping: &Mapping,

@@ -7,15 +7,17 @@ use crate::base::summary::Lifetime;
 use crate::memory::pool::{Exposure, Storage};
 
 impl DataEnvironment {
-    /// For the items of `use_device_ptr` and `use_device_addr`.
+    /// Calls [`Self::show`] for the items of `use_device_ptr` and `use_device_addr`.
     pub(super) fn show_returned(&mut self, list: &ItemList) {
         let returned = list.items.iter().filter(|item| item.is(MapType::RETURNED));
         returned.filter_map(|item| item.held).for_each(|index| self.show(index));
     }
 
+    /// Notes that the program has been given the mapping's device address.
     pub(super) fn show(&mut self, index: HeldIndex) {
         let mapping = &mut self.claims[index];
-        // A mapping without storage of its own cannot remember this for a later attachment.
+        // The program can follow the mapping's attached pointers. A declared variable may get some
+        // later, and has no storage on which to note that it was seen.
         if mapping.attachments().is_some() || mapping.lifetime == Lifetime::Declared {
             self.memory.show_attached();
         }
@@ -24,7 +26,8 @@ impl DataEnvironment {
         }
     }
 
-    /// Whoever knows where a pointer is on the device can follow it.
+    /// Notes that a pointer in the mapping `pointer` leads to the item. A program that has seen that
+    /// mapping's address can reach the item too.
     pub(super) fn note_attachment(&mut self, item: &Item, pointer: HeldIndex) {
         let holder = &self.claims[pointer];
         let is_seen = |storage: &Storage| storage.exposure() == Exposure::Seen;

@@ -1,4 +1,4 @@
-//! Holds a whole table still, for `fork`.
+//! Keeps other threads from changing any of a device's mappings during a `fork`.
 
 use std::any::Any;
 

@@ -1,7 +1,12 @@
-//! The shared part of a data environment: slots by host address, in shards.
+//! The *index*, which is the part of a data environment that threads share. It finds the slot that
+//! holds a mapping by host address, and is split into *shards* that each have a lock.
 //!
-//! Listed ranges never overlap. Nothing here looks inside a slot, so what it returns is a lead
-//! that the caller checks once it holds the claim.
+//! A slot is *listed* while the index has a range for it. Listed ranges never overlap. A range is
+//! *extended* if its base address lies outside it, as that of `a[10:5]` does, since a pointer to the
+//! base must find it too.
+//!
+//! The index never looks inside a slot, so the caller must claim the slot that it is given, and then
+//! check that the slot still holds that range.
 
 use arrayvec::ArrayVec;
 
@@ -13,7 +18,8 @@ use crate::base::span::HostSpan;
 use crate::base::sync::{AtomicU64, AtomicUsize, Mutex, MutexGuard, Ordering, Rank};
 
 const SHARDS: usize = u64::BITS as usize;
-/// A range is listed in the shard of each granule that it touches.
+/// Each aligned MiB of host addresses is a *granule*, and hashes to one shard. A range is listed in
+/// the shard of each granule that it touches.
 const GRANULE_BITS: u32 = 20;
 pub const SLOT_BATCH: usize = 64;
 
@@ -25,7 +31,8 @@ pub enum Side {
 
 pub struct Table {
     shards: [Padded; SHARDS],
-    /// The shards that have held a section with its base outside it, and the furthest such base.
+    /// One bit for each shard that has ever held an extended range, and the greatest distance that
+    /// there has been between such a range and its base.
     extended_shards: AtomicU64,
     longest_extension: AtomicUsize,
     supply: Mutex<Supply>,
@@ -37,7 +44,7 @@ struct Padded(Mutex<Shard>);
 #[derive(Default)]
 struct Shard {
     ranges: Ranges<&'static Slot>,
-    /// Again, the sections that do not contain their base.
+    /// The extended ranges, which are in `ranges` too.
     extended: Ranges<&'static Slot>,
 }
 
@@ -65,7 +72,8 @@ impl Table {
         found.min_by_key(|(range, _)| range.start).map(|(_, slot)| slot)
     }
 
-    /// The nearest section on one side of `address` whose base lies outside it, and may be that far off.
+    /// The nearest extended range on one side of `address`, unless it is too far off for its base to
+    /// reach that address.
     pub fn nearest_extended(
         &self,
         address: HostAddress,
@@ -117,7 +125,7 @@ impl Table {
     }
 
     pub fn remove(&self, span: HostSpan, base: HostAddress) {
-        // One at a time will do: a shard that still has the range takes none that overlaps it.
+        // One lock at a time will do: while a shard still has the range, it refuses any that overlaps.
         for mut shard in self.lock_each(shards_of(span)) {
             shard.ranges.remove(span.start);
             if extends(span, base) {

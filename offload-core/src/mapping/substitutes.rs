@@ -51,7 +51,7 @@ impl DataEnvironment {
         Ok(())
     }
 
-    /// The region's kernel has finished.
+    /// Copies the bytes that the kernel changed to the original structures. The kernel has finished.
     #[cold]
     pub(super) fn write_back_substitutes(
         &mut self,

@@ -7,11 +7,11 @@ use super::backlog::{Backlog, End};
 use super::pool::{Allocator, Storage};
 use super::transfer::{DeviceLocation, WorkQueue};
 
-/// It serves one construct after another, and its lists keep their capacity.
+/// One submission serves construct after construct, so that its lists keep their capacity.
 pub struct Submission {
-    /// It holds the staging blocks, and the results that have yet to be delivered from them.
+    /// The queue holds the staging blocks, and the results that have yet to be delivered from them.
     pub queue: WorkQueue,
-    /// The construct is not to wait for its work. Its caller sees to that.
+    /// The construct only queues its work. `openmp::completion` decides who waits for it, and when.
     pub is_asynchronous: bool,
     /// The construct has mappings to exit from once its work is done.
     pub exits_later: bool,
@@ -19,11 +19,11 @@ pub struct Submission {
     pub privates: Vec<Storage>,
     /// What the construct will copy back, unless another thread maps it too.
     pub likely_results: Vec<DeviceLocation>,
-    /// Memory that nothing but queued work needs any more. See [`Self::release_spent`].
+    /// Memory that only queued work still needs. [`Self::release_spent`] returns it to the pool.
     pub spent: Vec<Storage>,
-    /// Only with run-ahead.
+    /// The device's backlog, if run-ahead is on.
     backlog: Option<&'static Backlog>,
-    /// How much of the backlog the queue's work comes after.
+    /// Where the backlog ended when the queue was last ordered after it.
     followed: Option<End>,
 }
 
@@ -71,8 +71,8 @@ impl Submission {
         self.queue.adopt(last)
     }
 
-    /// Leaves the work to the backlog, if the host has no part in it and there is room. The queue
-    /// then has nothing to wait for.
+    /// Adds the queued work to the backlog, if the work no longer reads or writes the program's host
+    /// memory and the backlog takes it. Returns whether it did; the queue then has nothing to wait for.
     pub fn run_ahead(&mut self, kernel: Option<Address>) -> bool {
         let backlog = self.backlog.filter(|_| !self.queue.involves_host());
         let is_added = backlog
@@ -85,7 +85,8 @@ impl Submission {
         is_added
     }
 
-    /// Releases memory that this construct's work has finished with, or will have when the backlog has.
+    /// Releases memory that the construct is done with. With run-ahead, work in the backlog may still
+    /// use it, so it is kept for [`Self::release_spent`].
     #[inline(always)]
     pub fn release(&mut self, storage: Storage, memory: &mut Allocator) -> Result<()> {
         match self.backlog {
@@ -95,7 +96,8 @@ impl Submission {
         Ok(())
     }
 
-    /// Ends a construct whose work is done, or is in the backlog. It must hold no mapping.
+    /// Gives the spent memory to the pool, or to the backlog if that has work. The construct's own
+    /// work must be done or in the backlog. This may wait, so no mapping may be claimed.
     pub fn release_spent(&mut self, memory: &mut Allocator) -> Result<()> {
         if !self.spent.is_empty() && self.backlog.is_some_and(|it| !it.keep(&mut self.spent)) {
             self.follow_backlog()?;

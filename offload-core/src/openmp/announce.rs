@@ -12,7 +12,7 @@ pub fn begin(context: &ThreadContext, kind: Construct, nowait: bool) {
     observe::dispatch(context.data.rules.device, Phase::Begin, &event);
 }
 
-/// Its items have their device addresses.
+/// Tells observers that the construct's items are mapped, and have their device addresses.
 #[cold]
 pub fn entry(list: &ItemList, rules: Rules) {
     observe::note(rules.device, || Event::Entered { list, unified: rules.unified });

@@ -26,7 +26,7 @@ pub struct Region {
 }
 
 /// Runs one construct, and tells observers of it. `submit` maps its data and queues its work. On an
-/// immediate device that is all, and on any other the construct has still to be completed.
+/// immediate device that does everything. On any other, [`completion`] then finishes the construct.
 #[inline(always)]
 pub fn run(
     context: &mut ThreadContext,
@@ -226,7 +226,7 @@ fn gather_arguments(context: &mut ThreadContext, convention: Convention, environ
 /// How a kernel is called with the context's arguments.
 struct Call {
     sizes: Sizes,
-    /// Where its arguments start, and how many bytes of the last it does not take.
+    /// The index of the kernel's first argument, and the unused bytes at the end of its last.
     first: usize,
     padding: usize,
     waits: bool,
@@ -290,7 +290,8 @@ fn queue_kernel(queue: &mut WorkQueue, kernel: &Kernel, launch: &Launch) -> Resu
     unsafe { queue.launch(&kernel.handle, launch) }
 }
 
-/// For a kernel that needs more than a call to the plugin.
+/// Launches a kernel that needs more than a call to the plugin: an initial thread of its own, a loop
+/// over flang's teams, or the copying of duplicated variables.
 #[inline(never)]
 fn launch_prepared(
     queue: &mut WorkQueue,

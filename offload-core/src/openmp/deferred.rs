@@ -1,8 +1,12 @@
 //! Keeps the work of a `nowait` construct or an `_async` routine in flight while its thread goes on.
 //!
-//! The construct's record is taken out of the thread's context and left with the target task. libomp
-//! has a helper thread ask about it from time to time. The one that finds the work done puts the
-//! record into its own context, and completes the construct there.
+//! 1. The construct has been submitted, and holds references to its mappings but no claims.
+//! 2. Its submission, list items and references move from the thread's context into an [`InFlight`]
+//!    record. The record is left with the *target task*, which is libomp's task for the construct.
+//! 3. From time to time one of libomp's helper threads asks whether the task is finished, and the
+//!    runtime polls the record's queue.
+//! 4. The thread that finds the work done moves the record into its own context, and
+//!    [completes](super::completion) the construct there.
 
 use anyhow::{Context, Result};
 
@@ -10,8 +14,9 @@ use crate::base::libomp::target_tasks::{Pending, TargetTask};
 use crate::base::source::Location;
 use crate::device::open::{InFlight, Lease, ThreadContext};
 
-/// Runs `complete` when the context's work is done or has failed, which it learns by waiting. That is
-/// later and on any thread if the task can stay unfinished and the device has room, and otherwise now.
+/// Runs `complete`, which must begin by waiting for the context's work. If the task can stay unfinished
+/// and the device has room, that happens later, on any thread, once the work is done or has failed.
+/// Otherwise it happens now.
 pub fn complete_when_done(
     context: &mut ThreadContext,
     task: Option<TargetTask>,
@@ -43,7 +48,8 @@ pub fn complete_when_done(
     Ok(())
 }
 
-/// A record leaves a thread, or comes to one. The number tells it from others.
+/// A construct in flight leaves its thread, or reaches the thread that completes it. The number
+/// identifies the construct.
 pub enum Move {
     Away(usize),
     Back(usize),

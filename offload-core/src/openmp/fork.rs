@@ -2,7 +2,8 @@
 //!
 //! Before the fork that thread shuts the others out of every lock, in rank order, and claims every
 //! mapping, so that the child inherits nothing half done. Each wait has a limit, since the thread
-//! itself may be inside the runtime, as a crash handler is. Such a child gets no devices.
+//! itself may be inside the runtime, as a crash handler is. If a wait for a lock or a mapping runs
+//! out, the child gets no devices.
 
 use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -33,6 +34,7 @@ pub fn watch() {
     }
 }
 
+/// All that the forking thread holds to keep the other threads out of the runtime.
 #[derive(Default)]
 struct Standstill {
     _loading: Option<Closure>,

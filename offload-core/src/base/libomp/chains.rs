@@ -1,16 +1,16 @@
 //! Recognises a chain of target tasks, in which each depends on the one before.
 //!
-//! Only speed hangs on the answer. Work that runs ahead is done in one order on a device, which costs a
+//! Only speed depends on the answer. Work that runs ahead is done in one order on a device, which costs a
 //! chain nothing, but would keep independent tasks from overlapping.
 
 use std::cell::Cell;
 
 use super::tasks::Dependence;
 
-/// After a task that broke the chain, so many must continue it before it counts as one again. A
+/// After a task that broke the chain, this many must continue it before it is a chain again. A
 /// pipeline is made of shorter chains that are meant to overlap.
 const LINKS_AFTER_BREAK: u32 = 16;
-/// So many of a task's dependences are compared with the next task's.
+/// This many of a task's dependences are compared with the next task's.
 const REMEMBERED: usize = 8;
 
 type Dependences = [Option<Dependence>; REMEMBERED];

@@ -14,7 +14,7 @@ static UNFINISHED: AtomicU32 = AtomicU32::new(0);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Helper {
-    /// It starts the others, and sleeps until it ends them.
+    /// The first helper starts the others, and then sleeps until it has to end them.
     First,
     Worker,
 }

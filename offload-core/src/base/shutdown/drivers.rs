@@ -1,11 +1,14 @@
 //! Keeps a GPU's driver alive until the program's exit handlers have run, without starting it early.
 //!
-//! Handlers run newest first. A driver adds some when its library is loaded, and more when it is
+//! Exit handlers run newest first. A driver adds some when its library is loaded, and more when it is
 //! started, so a driver that first appears at a construct would end before every older handler.
 //! Starting it before `main` would solve that, but the program could then neither fork nor set the
-//! driver's variables before its first construct. So the library alone is loaded early, when a GPU
-//! image is registered, and one handler of ours is added right after its own. Those that the driver
-//! adds later are kept here, and that one runs them. The order is that of an early start.
+//! driver's variables before its first construct. So instead:
+//!
+//! 1. When a GPU's image is registered, the driver's library is loaded but not started.
+//! 2. The runtime adds one exit handler, right after those that the library added as it was loaded.
+//! 3. The library's later calls to add a handler are redirected to the list [`POSTPONED`].
+//! 4. At exit, the runtime's handler runs that list. The order is then that of an early start.
 
 use std::ffi::{c_int, c_void};
 use std::sync::{Mutex, PoisonError};
@@ -57,8 +60,9 @@ extern "C" fn postpone(
     0
 }
 
-/// A library's destructor calls this to run the handlers that it has left. That comes first if the
-/// library was loaded by another's constructor, before `main`.
+/// Replaces `__cxa_finalize`, by which a library's destructor runs the handlers that the library has
+/// left. If another library's constructor loaded the driver before `main`, this call comes before
+/// the runtime's handler.
 extern "C" fn finalize(owner: *const c_void) {
     unsafe extern "C" {
         fn __cxa_finalize(owner: *const c_void);

@@ -1,5 +1,5 @@
-//! What the end of the process asks of libomp. The crate's `libomp` module reports errors, and so
-//! is built on this one.
+//! The calls to libomp that the end of the process needs. They are not in `base::libomp`, because that
+//! module reports errors and so depends on `shutdown`.
 
 use std::ffi::c_int;
 

@@ -6,17 +6,25 @@
 //!
 //! 1. `Running`.
 //! 2. `Handlers`: exit handlers and static destructors are running, in C's order, and every device
-//!    works. It begins with the first that we see: one of our own ([`watch`]), or a binary's
-//!    unregistration. Background threads are first waited out of the drivers, and then stay out.
+//!    works. The phase begins when one of the runtime's own handlers runs ([`watch`]), or when a
+//!    binary is unregistered at exit. The exiting thread then waits up to a second for the pool's
+//!    background threads to finish their calls to drivers. They make no more ([`unless_exiting`]).
 //! 3. `DriversEnd`: a GPU's driver shuts down. Its exit handlers come after all of the program's, as
-//!    [`drivers`] arranges. From here a GPU's memory can only be released.
-//! 4. `Last`: the loader has run the destructors of every library that uses us, and observers are
-//!    told. libomp's destructor comes next. It frees what every construct reads and breaks up the
-//!    teams of running kernels, so it is skipped if a bystander may still need libomp.
+//!    [`drivers`] arranges. From now on a GPU's memory can only be released.
+//! 4. `Last`: the loader has run the destructors of every library that uses the runtime, and runs
+//!    the runtime's own, which tells the observers. libomp's destructor comes next. That frees what
+//!    every construct reads and breaks up the teams of running kernels, so it is skipped if a
+//!    bystander may still need libomp.
 //!
-//! A bystander whose construct fails can neither return nor abort. It warns and ends alone, so that
-//! a handler can join it. From `DriversEnd` on, such a failure is to be expected, so the thread
-//! first gives the process a second to end in silence.
+//! A bystander whose construct fails cannot return, for a construct has no way to report an error,
+//! and must not abort, for that would change the exit status. So it calls [`stop_thread`]:
+//!
+//! 1. From `DriversEnd` on, such a failure is to be expected, so the thread first gives the process a
+//!    second to end in silence.
+//! 2. It prints a warning.
+//! 3. If the exit would wait for it for ever, as for one of libomp's workers, it ends the process
+//!    with the status that was given to `exit`.
+//! 4. Otherwise the thread alone ends, so that an exit handler can join it.
 
 mod drivers;
 mod libomp;
@@ -36,7 +44,8 @@ use crate::base::streams;
 
 /// How long a bystander waits for the process to end, and `exit` for a background thread.
 const GRACE: Duration = Duration::from_secs(1);
-/// How long exit handlers may take, when one of them may be waiting for a failed worker of libomp's.
+/// How long a failed worker of libomp's lets the exit handlers run. After that it assumes that one
+/// of them is waiting for it, and ends the process.
 const HANDLER_TIME: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy)]
@@ -75,7 +84,7 @@ fn has_reached(phase: Phase) -> bool {
     PHASE.load(SeqCst) >= phase as u32
 }
 
-/// Called on the thread that runs `exit`.
+/// Moves the process on to `phase`, unless it is further already. Called on the thread in `exit`.
 fn advance(phase: Phase) {
     RUNS_EXIT.set(true);
     let before = PHASE.fetch_max(phase as u32, SeqCst);
@@ -89,12 +98,13 @@ pub fn is_exiting() -> bool {
     has_reached(Phase::Handlers)
 }
 
-/// Called from an exit handler that is not this module's.
+/// Notes that the process is exiting. Called from an exit handler.
 pub fn begin() {
     advance(Phase::Handlers);
 }
 
-/// Has `exit` tell us before it runs any handler that exists by now, such as a driver's.
+/// Adds an exit handler that calls [`begin`]. Handlers run newest first, so it comes before all
+/// that exist by now, such as a driver's.
 pub fn watch() {
     extern "C" fn handler(status: c_int, _: usize) {
         STATUS.store(status, SeqCst);
@@ -111,7 +121,7 @@ fn add_handler(handler: extern "C" fn(c_int, usize)) {
     }
 }
 
-/// Sets the one action of the last phase.
+/// Sets the function that the phase `Last` calls. Only the first call has an effect.
 pub fn at_last(action: fn()) {
     let _ = LAST_ACTION.set(action);
 }
@@ -163,8 +173,8 @@ impl Drop for Counted {
     }
 }
 
-/// Called on a thread's way to a device, when it has no context that is up to date, and when it starts
-/// a `nowait` construct.
+/// Counts the calling thread in [`PROGRAM_THREADS`], once, unless it is a worker of libomp's. Called
+/// when a thread asks how many devices there are, as its first construct does, or makes a target task.
 pub fn note_thread() {
     if IS_PROGRAM_THREAD.get().is_none() {
         let is_programs = !libomp::is_worker();
@@ -192,7 +202,8 @@ pub fn is_bystander() -> bool {
     is_exiting() && !RUNS_EXIT.get()
 }
 
-/// Called before a failure is acted on, of which another thread's `exit` may be the cause.
+/// Makes a bystander wait a second for the process to end. Called before a failure is reported, since
+/// the exit may have caused it.
 pub fn give_way_to_exit() {
     if is_bystander() {
         std::thread::sleep(GRACE);
@@ -227,7 +238,8 @@ pub fn stop_thread(warn: impl FnOnce()) -> ! {
     }
 }
 
-/// Called in a long wait, which may be for something that a stopped thread held.
+/// Called during a long wait. Aborts if the thread in `exit` is the one that waits and a bystander
+/// has been stopped, since what the bystander held will never be released.
 pub fn check_wait_can_end() {
     if STOPPED.load(SeqCst) && RUNS_EXIT.get() {
         streams::flush_standard_output();

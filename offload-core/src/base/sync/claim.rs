@@ -1,8 +1,15 @@
-//! A lock of which one claimant holds many, taken in any order.
+//! A *claim* is a lock of which one claimant may hold many, taken in any order. Each mapping has one.
 //!
-//! The lock word names its holder. That lets a claimant recognise what it already holds, and
-//! prevents deadlock: only an older claimant may wait for a younger one while holding anything.
-//! Waiters poll, so that releasing is a plain store.
+//! Deadlock is prevented by age, as in a database's wait-die rule:
+//!
+//! 1. A claimant takes a free lock by writing its own number in the lock word. Beside that it writes
+//!    a `ticket`, which is any number that lets it find the claim in its own list. (This has nothing
+//!    to do with the tickets of work queues.)
+//! 2. If it finds its own number there, it gets that `ticket` back. So two list items can share a
+//!    mapping.
+//! 3. If a younger claimant has the lock, it waits, and keeps its other claims meanwhile.
+//! 4. If an older claimant has the lock, it must release all its claims, wait, and start again.
+//! 5. Dropping the [`Claim`] releases the lock. Waiters poll, so that is a plain store.
 
 use std::cell::UnsafeCell;
 use std::ops::{Deref, DerefMut};
@@ -11,12 +18,13 @@ use super::{AtomicU32, AtomicU64, Backoff, Ordering};
 
 const FREE: u64 = 0;
 
-/// Who claims. The older of two compares less.
+/// The identity under which claims are taken. Of two, the one that was made first is the older, and
+/// compares less.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Claimant(u32);
 
 impl Claimant {
-    /// Waits for everyone. One thread at a time may use it.
+    /// Older than every other claimant. Only one thread at a time may use it.
     pub const OLDEST: Self = Self(1);
 
     pub fn new() -> Self {
@@ -28,7 +36,7 @@ impl Claimant {
 /// Aligned so that threads working on different values share no cache line.
 #[repr(C, align(64))]
 pub struct Claimable<T> {
-    /// The holder in the upper half, and its ticket in the lower.
+    /// [`FREE`], or else the holder in the upper half and the holder's `ticket` in the lower.
     word: AtomicU64,
     value: UnsafeCell<T>,
 }
@@ -38,7 +46,7 @@ unsafe impl<T: Send> Sync for Claimable<T> {}
 
 pub enum Attempt<T: 'static> {
     Claimed(Claim<T>),
-    /// The claimant holds it already, under this ticket.
+    /// The claimant holds the lock already. This is the `ticket` that it gave then.
     Mine(u32),
     HeldBy(Claimant),
 }
@@ -58,8 +66,8 @@ impl<T> Claimable<T> {
         }
     }
 
-    /// Waits while a younger claimant holds it. After `HeldBy` the caller must release all of its
-    /// claims before it waits.
+    /// Takes the lock, and waits if a younger claimant has it. After `HeldBy`, the caller must
+    /// release all of its claims before it waits for the holder.
     #[inline]
     pub fn claim(&'static self, claimant: Claimant, ticket: u32) -> Attempt<T> {
         let mut backoff = Backoff::default();

@@ -1,4 +1,7 @@
-//! Lets `fork` wait until no other thread is inside some kind of section, and keep them out.
+//! Lets `fork` wait until no other thread holds some kind of lock, and keep them from taking one.
+//!
+//! A thread enters a *gate* before it takes such a lock, and leaves when it has released the lock.
+//! The forking thread closes the gate, which makes newcomers wait, and then waits for it to empty.
 
 use std::cell::Cell;
 // The model checker does not fork, so it need not see these.
@@ -9,7 +12,7 @@ use super::{Backoff, per_thread};
 const CLOSED: u32 = 1 << 31;
 
 thread_local! {
-    /// The thread that closes gates may itself pass them.
+    /// How many gates this thread has closed. A thread that has closed one may pass any gate.
     static CLOSURES: Cell<u32> = const { Cell::new(0) };
 }
 
@@ -17,12 +20,13 @@ thread_local! {
 #[repr(align(64))]
 pub struct Gate(AtomicU32);
 
+/// Counts a thread as inside the gate until it is dropped.
 pub struct Passage(&'static Gate);
 
-/// Keeps a gate closed.
+/// Keeps a gate closed until it is dropped.
 pub struct Closure {
     gate: &'static Gate,
-    /// No thread is inside.
+    /// Whether every thread that was inside left in time.
     pub is_empty: bool,
 }
 
@@ -74,13 +78,15 @@ per_thread! {
 }
 
 impl Loading {
-    /// `None` if it is the code being loaded that forks, as a driver does to run a helper.
+    /// `None` if the calling thread is itself loading code. A driver may fork while it is loaded, to
+    /// run another program.
     pub fn close(&'static self, seconds: u32) -> Option<Closure> {
         (!IS_LOADING.with(Cell::get)).then(|| self.0.close(seconds))
     }
 }
 
-/// Runs `work`, which uses the dynamic loader, and may come back here from a constructor.
+/// Runs `work`, which uses the dynamic loader, inside the [`LOADING`] gate. Calls may nest, since a
+/// library's constructor can call the runtime.
 pub fn while_loading<T>(work: impl FnOnce() -> T) -> T {
     let nested = IS_LOADING.with(|loading| loading.replace(true));
     let _passage = (!nested).then(|| LOADING.0.enter());

@@ -1,5 +1,5 @@
-//! Values that are made at first use. Unlike the standard library's, these survive a `fork` that
-//! leaves their maker behind: the child makes the value again.
+//! Values that are made at first use. If a `fork` comes while another thread is making one, the
+//! child makes it again. With the standard library's types, the child would wait for ever.
 
 use std::ops::Deref;
 
@@ -15,12 +15,12 @@ pub fn forks() -> u32 {
     FORKS.load(Ordering::Relaxed)
 }
 
-/// Never zero, and not the same in the child of a fork.
+/// A number for this process that is never zero, and that differs in the child of a fork.
 pub fn process() -> u32 {
     forks() + 1
 }
 
-/// Whether this process was forked from one whose runtime could not be brought to rest.
+/// Whether this process was forked while a thread of the parent still held a lock or a mapping.
 pub fn is_damaged_by_fork() -> bool {
     DAMAGED.load(Ordering::Relaxed)
 }
@@ -49,7 +49,8 @@ impl<T> Once<T> {
         self.value.get()
     }
 
-    /// `make` must not use the dynamic loader: a thread that waits here may hold its lock.
+    /// `make` must not use the dynamic loader: a thread that waits for the value may hold the
+    /// loader's lock.
     #[inline]
     pub fn get_or_init(&self, make: impl FnOnce() -> T) -> &T {
         self.get().unwrap_or_else(|| self.initialise(u32::MAX, make))

@@ -6,8 +6,8 @@ use std::sync::PoisonError;
 use super::gate::{Closure, Gate, Passage};
 use super::primitives;
 
-/// A thread takes a lock only if it ranks below (later than) all that it holds. Claims on
-/// mappings come between `Installation` and `Binary`, and have their own rule.
+/// A thread takes a lock only if its rank comes later in this list than that of every lock that the
+/// thread holds. Claims on mappings come between `Installation` and `Binary`, and have their own rule.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Rank {
     Numbering,
@@ -17,7 +17,7 @@ pub enum Rank {
     Programs,
     /// Several may be held, in ascending order of position.
     Shard,
-    /// Nothing is taken under these.
+    /// No other lock is taken while one of these is held.
     Leaf,
 }
 

@@ -20,14 +20,17 @@ const RECENT_KERNELS: usize = 32;
 #[repr(align(64))]
 pub struct ThreadContext {
     pub device: &'static Device,
-    /// The registry's generation for which the device is ready and `kernels` is right.
+    /// The registry's generation when the device's programs were last loaded. The generation changes
+    /// when a library comes or goes, and the cached kernels are then out of date.
     pub(super) generation: u64,
-    /// What the thread was bound to before it took this context.
+    /// What the plugin's `bind_thread` returned, such as the program's own CUDA context. It is
+    /// restored when the thread's lease ends.
     pub(super) previous_binding: usize,
     kernels: FxHashMap<Address, KernelPointer>,
-    /// Some of those again, where a launch finds them without a search.
+    /// A direct-mapped cache of `kernels`, in which a launch finds its kernel without a search.
     recent_kernels: [Option<(Address, KernelPointer)>; RECENT_KERNELS],
-    /// By their arrays of names: the updates whose text has no stride.
+    /// The `target update` constructs whose source text is known to have no stride. The key is the
+    /// address of the construct's array of names.
     pub plain_updates: LookupCache<(), 64>,
     pub list: ItemList,
     pub arguments: Vec<u64>,
@@ -35,7 +38,7 @@ pub struct ThreadContext {
     pub work: Submission,
     /// From when a region's kernel is queued until its construct has been submitted.
     pub launched: Option<Launched>,
-    /// For pinned and for shared memory.
+    /// The allocators for pinned and for shared memory. The one for device memory is in `data`.
     other_memory: [Option<Box<Allocator>>; 2],
 }
 
@@ -46,7 +49,7 @@ pub struct KernelId(Address);
 impl KernelId {
     /// # Safety
     /// The library that holds the kernel stays open for as long as the result or a clone
-    /// lives. One does until its construct is complete.
+    /// lives. A construct's own library stays open until the construct is complete.
     #[inline(always)]
     pub unsafe fn new(id: Address) -> Self {
         Self(id)

@@ -27,13 +27,14 @@ pub struct Duplicates(Mutex<FxHashMap<Address, Variable>>);
 #[derive(Default)]
 struct Variable {
     name: String,
-    /// With the program that holds each. The first is the one that is mapped.
+    /// Each copy, with the id of the program that holds it. The first is the one that is mapped.
     copies: Vec<(usize, DeviceMemory)>,
     /// What all copies held when they were last made equal. Empty while there is only one.
     agreed: Vec<u8>,
 }
 
-/// The variables of which one kernel can reach a later copy, and whether it can reach several.
+/// The variables of which one kernel can reach a copy other than the mapped one. Each comes with
+/// whether the kernel can reach more than one copy.
 pub struct Reached {
     of: &'static Duplicates,
     variables: Vec<(Address, bool)>,
@@ -98,7 +99,7 @@ impl Duplicates {
         });
     }
 
-    /// For a kernel that can run the code of these programs.
+    /// What a kernel reaches that can run the code of these programs. `None` if only mapped copies.
     pub fn reached_by(&'static self, programs: &[usize]) -> Option<Reached> {
         let count = |copies: &[(usize, DeviceMemory)]| {
             copies.iter().filter(|(holder, _)| programs.contains(holder)).count()

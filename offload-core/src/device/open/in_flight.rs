@@ -1,4 +1,5 @@
-//! The record of a construct whose work is in flight while no thread attends to it.
+//! The record of a construct whose work is in flight while no thread waits for it. `openmp::deferred`
+//! tells how it is used.
 
 use std::mem::swap;
 
@@ -10,18 +11,20 @@ use crate::base::sync::Ordering::Relaxed;
 use crate::mapping::References;
 use crate::memory::submission::Submission;
 
-/// A device has room for this many small constructs. One that holds much memory counts as several, so
-/// that together they take no more than a part of the device's memory, and this much pinned memory.
+/// A device has `ROOM` for this many small constructs in flight. One that holds much memory counts as
+/// several, so that together they take at most one `MEMORY_SHARE`th of the device's memory, and
+/// `PINNED_BYTES` of staging blocks.
 const ROOM: usize = 4096;
 const MEMORY_SHARE: usize = 8;
 const PINNED_BYTES: usize = 128 << 20;
 
-/// It owns all that the construct needs to complete. A spare one holds an idle queue and empty lists.
+/// All that a construct needs in order to complete. A spare record has an idle queue, which it swaps
+/// for the context's when it is used again.
 pub struct InFlight {
     pub work: Submission,
     references: References,
     list: ItemList,
-    /// Its part of the device's room.
+    /// How much of the device's [`ROOM`] the construct takes.
     weight: usize,
 }
 

@@ -8,7 +8,7 @@ use crate::device::rpc::Server;
 /// The kernel's calls to the host are served until [`Self::end`].
 pub struct Launched {
     pub id: KernelId,
-    /// What to add to the error if it fails.
+    /// What to add to the error if the kernel fails.
     note: Option<String>,
 }
 

@@ -15,6 +15,7 @@ use crate::base::sync::{ThreadExit, per_thread};
 use crate::base::{report, shutdown};
 use crate::code::registry;
 
+/// Where a thread keeps its context for one device between calls.
 type Home = Cell<Option<&'static mut ThreadContext>>;
 
 per_thread! {
@@ -51,6 +52,7 @@ impl Lease {
         }
     }
 
+    /// Takes a context, and loads on the device any binary that it does not yet have.
     pub fn on(device: &'static Device) -> Result<Self> {
         let mut lease = Self::without_loading(device)?;
         if lease.generation != registry::generation() {
@@ -59,6 +61,7 @@ impl Lease {
         Ok(lease)
     }
 
+    /// Takes the thread's own context, or else an idle one or a new one. No program is loaded.
     pub fn without_loading(device: &'static Device) -> Result<Self> {
         let previous_binding = if device.facts.immediate { 0 } else { bind(device)? };
         let home = &homes()[device.listing.number];

@@ -52,7 +52,7 @@ impl Pins {
         Ok(())
     }
 
-    /// Whether kernels can use these very addresses.
+    /// Whether the span is pinned, and the device reaches it at its host addresses.
     pub fn covers(&self, host: Span) -> bool {
         let probe = Span::new(host.start, host.size().max(1));
         overlapping(&mut self.by_start.lock(), probe)

@@ -1,4 +1,5 @@
-//! One thread's way into a pool. In a steady state it takes no lock.
+//! One thread's allocator: a cache of small blocks in front of a pool. In a steady state it takes
+//! no lock.
 
 use std::sync::atomic::Ordering;
 
@@ -15,7 +16,7 @@ use crate::base::span::{HostSpan, Span};
 
 const CACHE_BYTES: usize = 4 << 20;
 const MOST_SHARES: usize = 1024;
-/// Each may keep a whole slab from the arena.
+/// A thread holds few released cells, since each may keep a whole slab from going back to the arena.
 const MOST_RELEASED_CELLS: usize = 128;
 /// A thread whose small items grow by more than this many puts the rest in cells. A loop that maps
 /// and unmaps the same items gets blocks again, which its cache recycles without a lock.
@@ -55,14 +56,14 @@ impl Shape {
         from + (self.offset.wrapping_sub(from) & (self.alignment - 1))
     }
 
-    /// Enough, in a block that starts at any granule.
+    /// The size of block that the copy fits in, wherever that block starts.
     #[inline]
     fn block_size(self) -> usize {
         self.size.saturating_add(self.alignment.saturating_sub(GRANULE) + self.offset % GRANULE)
     }
 }
 
-/// How far the program can know where some storage is.
+/// Whether the program can know some storage's device address, and so pass it to another library.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Exposure {
     Hidden,
@@ -71,12 +72,12 @@ pub enum Exposure {
     Seen,
 }
 
-/// A share of a block. It goes back through [`Allocator::release`].
+/// One item's device memory: a block or a part of one. It goes back through [`Allocator::release`].
 pub struct Storage {
     block: &'static Block,
     address: Address,
-    /// For an item that is packed or in cells: its size, and the gap before it, which is its too.
-    /// Otherwise zero.
+    /// For an item that is packed or in cells: its size, and the padding before it that is released
+    /// with it. Otherwise both are zero.
     packed_size: u16,
     gap: u16,
     is_in_cells: bool,
@@ -101,7 +102,7 @@ impl Storage {
         DeviceAddress(self.address)
     }
 
-    /// From its start to the end of its block.
+    /// The memory from the item's start to the end of its block, which may hold other items too.
     #[inline]
     pub fn memory(&self) -> DeviceMemory {
         let end = DeviceAddress(self.block.address() + self.block.size());
@@ -109,7 +110,8 @@ impl Storage {
         unsafe { DeviceMemory::new(Span { start: self.address(), end }) }
     }
 
-    /// The same for all storage that is packed in one block. A slab has strangers between its items.
+    /// A number that is equal for items that were packed in one block, so that one transfer may span
+    /// them. Each item in cells has its own, since other constructs' items may lie between.
     #[inline]
     pub fn block_id(&self) -> usize {
         if self.is_in_cells {
@@ -138,7 +140,7 @@ impl Storage {
 #[derive(Default)]
 struct Plan {
     items: usize,
-    /// The room that they need from a well aligned start, and the most that such a start costs.
+    /// The room that the items need from an aligned start, and the most padding that aligning takes.
     bytes: usize,
     padding: usize,
     /// The unused end of the block being packed.
@@ -148,15 +150,15 @@ struct Plan {
 pub struct Allocator {
     pool: &'static Pool,
     cache: [Vec<&'static Block>; SizeClass::COUNT],
-    /// The shares of packed items that were released. Mostly all of a block's items come in a row,
-    /// and the block then moves to the cache. Otherwise the shares go to the pool with the cache.
+    /// The released parts of packed blocks. Mostly all of a block's items are released in a row, and
+    /// the block then moves to the cache. Other parts go to the pool when the cache is emptied.
     shares: Vec<Part>,
-    /// The size of the last shares, as far as they are of one block.
+    /// The bytes in the row of parts at the end of `shares` that all belong to one block.
     row_bytes: usize,
-    /// The size of the cache and of the other shares.
+    /// The bytes in `cache`, and in `shares` before that row.
     cached_bytes: usize,
     plan: Plan,
-    /// How much more the thread's small items may grow before they go in cells.
+    /// How many more small items get a new block of their own, before the rest go in cells.
     growth_left: usize,
     free_cells: Option<Cells>,
     /// The cells of other slabs, on their way to the pool.
@@ -221,7 +223,8 @@ impl Allocator {
         Ok(Storage::alone(block, shape.place(block.address())))
     }
 
-    /// `None` if it should have a block, or if there is no memory, which taking one will deal with.
+    /// `None` if the item should have a block of its own. Also if memory is short, since the code
+    /// that takes a block knows how to make room.
     fn allocate_in_cells(&mut self, shape: Shape) -> Result<Option<Storage>> {
         let need = Need::of(shape.size, shape.alignment, shape.offset);
         let Some(need) = need.filter(|_| self.pool.largest_pooled >= LARGEST_SMALL) else {
@@ -402,7 +405,7 @@ impl Allocator {
         Ok(self.pool.hold_back(block.whole())?)
     }
 
-    /// `asked` is the size to name in an error.
+    /// Takes a block of at least `size` bytes. `asked` is the size to name in an error.
     #[inline(always)]
     fn take(&mut self, size: usize, asked: usize) -> Result<&'static Block> {
         self.take_cached(size).map_or_else(|| self.take_from_pool(size, asked), Ok)

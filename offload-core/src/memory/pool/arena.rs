@@ -9,15 +9,15 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use crate::base::span::Span;
 
 const PAGE: usize = 4096;
-/// Free room is put to use, or its pages are given up, once it exceeds half of what is in use by
-/// these amounts. Pages are slow to get back, so they are kept for longer.
+/// How far the free bytes may exceed half of those in use. Past `SPARE_ROOM`, packed items are spread
+/// over the holes. Past `SPARE_PAGES`, the holes' pages are given up, which is slow to undo.
 const SPARE_ROOM: usize = 4 << 20;
 const SPARE_PAGES: usize = 32 << 20;
 
 pub struct Arena {
     /// Every block starts at a multiple of this.
     granule: usize,
-    /// Start to end, for each chunk and for each free run.
+    /// The start and end of each chunk, and of each *run* of free bytes.
     chunks: FxHashMap<Address, Address>,
     free: BTreeMap<Address, Address>,
     /// The largest block that each free run can give, and the run's start.
@@ -49,9 +49,9 @@ impl Arena {
         self.list(chunk);
     }
 
-    /// `alignment` is a multiple of the granule. Only a larger one makes this search.
+    /// `alignment` is a multiple of the granule. If it is just the granule, the first run tried fits.
     pub fn carve(&mut self, size: usize, alignment: usize) -> Option<Span> {
-        // Many runs may be large enough but misaligned, so after a few comes one that is sure to fit.
+        // Many runs may be large enough but misaligned, so after a few, try those that are sure to fit.
         let from = |size| self.free_by_size.range((size, 0)..);
         let sure = size.saturating_add(alignment.saturating_sub(self.granule));
         let others = [sure, size].into_iter().flat_map(from);

@@ -62,7 +62,7 @@ pub struct Block {
     address: AtomicUsize,
     size: AtomicUsize,
     origin: AtomicU32,
-    /// When small items are packed into it: how much of it they take, from its start, and how much
+    /// If small items are packed into the block: how much they take, from its start, and how much
     /// of that has gone back to the pool.
     packed_bytes: AtomicUsize,
     returned_bytes: AtomicUsize,
@@ -70,7 +70,7 @@ pub struct Block {
     position: AtomicUsize,
     /// The block's address while the program owns it, else zero.
     lent_at: AtomicUsize,
-    /// The pool can find it by its address.
+    /// The block is in the pool's table of blocks that have been lent.
     known: AtomicBool,
 }
 
@@ -177,7 +177,7 @@ impl Block {
         self.lent_at.compare_exchange(address, 0, AcqRel, Relaxed).is_ok()
     }
 
-    /// Returns whether the pool knew its address.
+    /// Clears `known`. Returns whether it was set, in which case the pool must update its table.
     pub fn forget(&self) -> bool {
         self.known.swap(false, Relaxed)
     }

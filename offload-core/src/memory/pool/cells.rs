@@ -15,13 +15,14 @@ use crate::base::span::Span;
 const CELL: usize = 64;
 pub const SLAB: usize = CELL * u64::BITS as usize;
 const MOST_CELLS: usize = 16;
-/// So many slabs are tried before a new one is made.
+/// This many slabs are tried before a new one is made.
 const TRIES: usize = 4;
 
 /// The runs of cells that suit one item.
 #[derive(Clone, Copy)]
 pub struct Need {
     length: u32,
+    /// One bit for each cell at which the item would be aligned.
     starts: u64,
     /// How far into its first cell the item starts.
     pub gap: usize,
@@ -45,7 +46,8 @@ impl Need {
         ((1..=MOST_CELLS).contains(&length) && need.start_in(u64::MAX).is_some()).then_some(need)
     }
 
-    /// The last place, which spares the start of the slab for an item that must be well aligned.
+    /// The last cell at which the item fits among the `free` ones. Taking the last spares the start
+    /// of the slab for an item that must be well aligned.
     fn start_in(self, free: u64) -> Option<u32> {
         (0..self.length).fold(self.starts, |starts, cell| starts & free >> cell).checked_ilog2()
     }
@@ -59,7 +61,7 @@ pub struct Cells {
 }
 
 impl Cells {
-    /// Those that an item's bytes touch.
+    /// The cells that an item's bytes touch.
     pub fn of(Part { block, span }: Part) -> Self {
         let (first, end) = (span.start % SLAB / CELL, (span.end - 1) % SLAB / CELL + 1);
         Self { slab: block, set: ((1 << (end - first)) - 1) << first }

@@ -1,6 +1,16 @@
-//! Device memory, recycled in three tiers: a cache of small blocks for each thread, an arena that
-//! carves them from chunks, and a reserve of large allocations that the driver has made. Very many
-//! small items share [cells] of the arena's blocks.
+//! Recycles device memory, since the driver is slow to allocate and to free it.
+//!
+//! A request is served by the first of these that can:
+//!
+//! 1. The thread's own cache of small blocks ([`allocator`]), which takes no lock.
+//! 2. The [`arena`], which carves small blocks out of *chunks* of 2 MiB.
+//! 3. The [`reserve`] of idle allocations, which supplies large blocks and the arena's chunks.
+//! 4. The driver.
+//!
+//! The small items of one construct may be *packed* side by side in one block, so that one transfer
+//! moves them all. Very many small items that are mapped one by one share [`cells`] instead. Memory
+//! that the program allocates itself, as with `omp_target_alloc`, is *lent* to it. [`returns`] tells
+//! how memory goes back.
 
 mod allocator;
 mod arena;
@@ -36,7 +46,7 @@ pub struct Pool {
     kind: MemoryKind,
     /// Anything larger goes straight to the driver, and straight back.
     largest_pooled: usize,
-    /// Only where the driver's `free` waits for the whole device; see [`returns`].
+    /// The device's running kernels, if its driver's `free` waits for them all; see [`returns`].
     kernels: Option<&'static RunningKernels>,
     /// The program has seen the address of device data that may hold attached pointers.
     has_shown_pointers: AtomicBool,
@@ -52,9 +62,10 @@ struct Shared {
     unwanted: Vec<Span>,
     can_discard: bool,
     spare_records: Vec<&'static Block>,
-    /// Blocks that the program has had, until they leave the threads' caches.
+    /// Blocks that have been lent to the program, by address. One stays listed after the program has
+    /// freed it, until it comes back to the pool.
     known: FxHashMap<Address, &'static Block>,
-    /// Start to end, for all that the driver has given, the reserve included.
+    /// The start and end of each allocation from the driver, idle ones included.
     taken: BTreeMap<Address, Address>,
 }
 
@@ -91,7 +102,7 @@ impl Pool {
             .is_some_and(|(_, &end)| address < end)
     }
 
-    /// Whether the span lies in memory that the program has allocated here.
+    /// Whether the span lies in memory that the program has allocated from this pool.
     pub fn has_lent(&self, span: Span) -> bool {
         self.shared
             .lock()
@@ -100,7 +111,7 @@ impl Pool {
             .any(|block| block.is_lent() && block.span().contains(span))
     }
 
-    /// All the memory that the program has allocated here.
+    /// All the memory that the program has allocated from this pool.
     pub fn lent(&self) -> Vec<Span> {
         let shared = self.shared.lock();
         shared.known.values().filter(|block| block.is_lent()).map(|block| block.span()).collect()
@@ -129,7 +140,7 @@ impl Pool {
         block
     }
 
-    /// Cells among which there is a run for `need`.
+    /// Takes the free cells of a slab in which `need` fits.
     fn take_cells(&'static self, need: Need) -> plugin_abi::Result<Cells> {
         if let Some(cells) = self.shared.lock().cells.take(need) {
             return Ok(cells);
@@ -176,7 +187,7 @@ impl Pool {
         Ok(span)
     }
 
-    /// No work of anybody's may still use the parts.
+    /// Takes the parts back for reuse. No queued work may still use them, not even another library's.
     fn give(&'static self, parts: impl IntoIterator<Item = Part>) -> plugin_abi::Result<()> {
         self.give_with(|shared| {
             parts.into_iter().fold(false, |any, part| any | shared.put_back(part))
@@ -262,7 +273,8 @@ impl Shared {
         self.arena.put_back(span).map(|chunk| self.reserve.keep(chunk)).is_some()
     }
 
-    /// Takes a part off its block's record. Returns what else of the block is free from now on.
+    /// Notes that a part has come back, and recycles the block's record if it was the last. With the
+    /// first part of a packed block, returns the block's unused end, which is now free too.
     fn close_record(&mut self, Part { block, span }: Part) -> Span {
         if block.forget() {
             self.known.remove(&block.address());

@@ -1,4 +1,4 @@
-//! Large allocations that are idle, kept because the driver is slow to make them again.
+//! The *reserve*: large allocations that are idle, kept because the driver is slow to make them again.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
@@ -11,7 +11,7 @@ const SHARE_OF_DEVICE: usize = 16;
 /// A reserve this small harms nobody, so the driver is not asked about free memory.
 const HARMLESS: usize = 64 << 20;
 const PRESSURE_CHECK_INTERVAL: Duration = Duration::from_millis(20);
-/// Beside a pause this long, allocating again costs little.
+/// The trimmer frees what has been idle this long. Compared with that time, allocating is cheap.
 const LONGEST_IDLE: Duration = Duration::from_secs(1);
 /// Bounds the search for a fit.
 const MAX_ALLOCATIONS: usize = 256;
@@ -26,7 +26,7 @@ pub struct Reserve {
     last_pressure_check: Option<Instant>,
     /// What [`sync::forks`] was when the trimmer started, if there is one.
     trimmer: Option<u32>,
-    /// Something was put off for the trimmer to do.
+    /// A call to the driver was put off because a kernel was running. The trimmer is to try again.
     pub overdue: bool,
 }
 
@@ -100,7 +100,7 @@ impl Reserve {
         self.idle.front().is_some_and(|(_, since)| since.elapsed() >= LONGEST_IDLE)
     }
 
-    /// Removes what has not been wanted for long.
+    /// Removes the allocations that have been idle for [`LONGEST_IDLE`].
     pub fn stale(&mut self) -> Vec<Span> {
         let stale = self.idle.partition_point(|(_, since)| since.elapsed() >= LONGEST_IDLE);
         (0..stale).filter_map(|_| self.remove(0)).collect()
@@ -115,13 +115,13 @@ impl Reserve {
         due
     }
 
-    /// Whether it exceeds its share of the device, together with this much other idle memory.
+    /// Whether the reserve exceeds its share of the device, together with this much other idle memory.
     pub fn is_overfull(&self, other_bytes: usize) -> bool {
         self.idle_bytes + other_bytes > self.device_bytes / SHARE_OF_DEVICE
     }
 
-    /// What it may keep: nothing if the device is over half full, else nothing that takes the pool
-    /// past twice the most that the program has needed.
+    /// How many bytes the reserve may keep. None if the device is half full. Otherwise at most its
+    /// share of the device, and no more than takes the pool to twice the program's peak use.
     fn limit(&self, available: Option<usize>) -> usize {
         match available {
             Some(available) if available <= self.device_bytes / 2 => 0,

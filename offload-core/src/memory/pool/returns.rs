@@ -1,14 +1,24 @@
-//! How memory leaves a pool for the driver, and when released memory may be used again.
+//! How released memory is used again, and how it goes back to the driver.
 //!
-//! CUDA's `free` waits for all work on the device, whoever queued it. That has two consequences.
+//! 1. A small block goes to the releasing thread's cache. A cache that grows too large is emptied
+//!    into the arena.
+//! 2. The arena joins free neighbours. A chunk that is wholly free goes to the reserve, as a large
+//!    block does at once. A block too large to be pooled skips the reserve, and is freed.
+//! 3. Whenever the reserve grows, [`Pool::trim`] frees what exceeds its limits.
+//! 4. While the reserve is large, the [`trimmer`] thread frees what has been idle for a second, or
+//!    everything if the device is half full.
+//! 5. If an allocation fails, the thread empties its cache and the reserve, and tries once more.
 //!
-//! 1. It would wait for our own kernels, and one of them may be waiting for a kernel that this
-//!    thread has yet to launch. So memory goes back only while none is running. Otherwise that is
-//!    put off, and the trimmer tries again. Only a shortage of memory makes a thread wait.
-//! 2. Programs count on the wait: they release memory that a library's queued work still reads. So
-//!    memory whose address the program has seen is *held back*. When enough has gathered, one wait
-//!    for the whole device clears it all for reuse. The trimmer never makes that wait, which would
-//!    break a graph capture in the program; it frees the large blocks instead.
+//! CUDA's `free` waits for all work on the device, whoever queued it. That adds two rules there.
+//!
+//! - `free` would wait for the runtime's own kernels, and one of them may be waiting for a kernel that
+//!   this thread has yet to launch. So memory is freed only while none is running. Otherwise that is
+//!   *put off*, and the trimmer tries again. A thread waits only if memory is short, or too much has
+//!   been put off.
+//! - Programs count on the wait: they release memory that a library's queued work still reads. So
+//!   memory whose address the program has seen is *held back* before step 1. When enough has
+//!   gathered, one wait for the whole device clears it all for reuse. The trimmer never makes that
+//!   wait, which would break a graph capture in the program; it frees the large blocks instead.
 
 use plugin_abi::Result;
 
@@ -17,12 +27,12 @@ use super::{Pool, Shared, trimmer};
 use crate::base::span::Span;
 use crate::memory::transfer::Pause;
 
-/// So much may be held back without a wait.
+/// When more bytes than this are held back, the pool waits for the device and reuses them.
 const MOST_HELD_BACK: usize = 16 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Urgency {
-    /// It is put off while a kernel runs.
+    /// The call to the driver is put off if a kernel is running.
     CanWait,
     Now,
 }
@@ -69,7 +79,7 @@ impl Pool {
         self.hire_trimmer()
     }
 
-    /// The trimmer's round.
+    /// One round of the trimmer: frees what is surplus, has long been idle, or was put off.
     pub(super) fn sweep(&self) -> Result<()> {
         let available = self.available_if_due()?;
         let shared = self.shared.lock();
@@ -88,14 +98,14 @@ impl Pool {
         self.return_to_driver(surplus)
     }
 
-    /// Gives back all that can be, for an allocation that has failed.
+    /// Frees all idle memory that the pool can, after an allocation has failed.
     pub(super) fn make_room(&'static self) -> Result<()> {
         self.clear_held_back(Urgency::Now)?;
         self.empty_reserve()
     }
 
-    /// Bounds what is put off in a program that always has a kernel running. The caller is about to
-    /// allocate, which may wait for kernels in any case.
+    /// Frees what was put off, if that has grown too large, as it does in a program that always has a
+    /// kernel running. The caller is about to allocate, which may wait for kernels in any case.
     pub(super) fn catch_up_if_overfull(&'static self) -> Result<()> {
         let shared = self.shared.lock();
         let unwanted = || shared.unwanted.iter().map(|span| span.size()).sum::<usize>();
@@ -109,7 +119,8 @@ impl Pool {
         Ok(())
     }
 
-    /// `None` if the caller must not wait for the device now.
+    /// Keeps new kernels from starting during a call that waits for the device. `None` if one is
+    /// running, so that the call has to be put off. An urgent call pauses nothing, and goes ahead.
     fn pause_launches(&self, urgency: Urgency) -> Option<Pause> {
         match self.kernels {
             Some(kernels) if urgency == Urgency::CanWait => kernels.pause_if_none(),
@@ -133,6 +144,7 @@ impl Pool {
         Ok(())
     }
 
+    /// The device's free memory, if it is time to ask the driver for that again.
     fn available_if_due(&self) -> Result<Option<usize>> {
         let is_due = self.shared.lock().reserve.pressure_check_is_due();
         is_due.then(|| self.driver.available_memory()).transpose()

@@ -1,5 +1,5 @@
-//! A thread that gives a pool's idle memory back while the program is not offloading, when another
-//! library may want it. It exists only while there is much to give back, or that was put off.
+//! The *trimmer*: a thread that frees a pool's idle memory while the program is not offloading, when
+//! another library may want it. It runs only while much is idle, or a call to free was put off.
 
 use std::ffi::c_void;
 use std::time::Duration;
@@ -26,7 +26,8 @@ pub(super) fn start(pool: &'static Pool) -> bool {
     sync::spawn(run, std::ptr::from_ref(pool).cast_mut().cast())
 }
 
-/// Returns whether to go on. A device that fails here will tell the program at its next use.
+/// Runs one round, and returns whether to go on. A driver's error only ends the thread: the program
+/// will meet the fault at its next use of the device.
 fn tidy(pool: &'static Pool) -> bool {
     let tidy = || {
         pool.driver.bind_thread().is_ok_and(|previous| {

@@ -1,8 +1,9 @@
 //! Threads that help to copy host memory, since one core cannot keep a GPU's link or the memory
 //! bus busy.
 //!
-//! A helper calls no GPU driver and holds nothing while idle, so exit need not stop it. The caller
-//! does whatever no helper has taken, and so never waits for a thread that has yet to start.
+//! These *helpers* are not libomp's helper threads. They call no GPU driver and hold nothing while
+//! idle, so exit need not stop them. The thread that asks for a copy does whatever part no helper
+//! has taken, and so never waits for one that has yet to start.
 
 use std::ffi::c_void;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
@@ -16,17 +17,18 @@ use crate::base::config::CONFIG;
 use crate::base::span::Span;
 use crate::base::sync::{AtomicBool, AtomicU32, AtomicUsize, Backoff, Ordering, process, spawn};
 
-/// With the caller. About this many cores saturate PCIe 5.
+/// Threads for one copy, counting the one that asks. About this many cores saturate PCIe 5.
 const USUAL_THREADS: usize = 8;
 const MAX_THREADS: usize = 64;
-/// What a thread takes at a time.
+/// The bytes that a thread copies at a time.
 const GRAIN: usize = 64 << 10;
-/// While there is one of these for every thread, each takes a whole one instead. A CPU device gives
+/// While a huge page is left for every thread, each copies a whole one at a time. A CPU device gives
 /// new memory huge pages only where one copy fills them.
 const HUGE_PAGE: usize = 2 << 20;
 /// A helper stays awake this long, which covers the gaps within a construct.
 const LINGER: Duration = Duration::from_micros(200);
-/// Then the helpers end, or they would keep alive a process whose own threads have all ended.
+/// Helpers end after this long without work, or they would keep alive a process whose own threads
+/// have all ended.
 const LONGEST_IDLE: Duration = Duration::from_secs(1);
 
 /// The process that has the helpers. A child of `fork` has none, and must not touch their lock.
@@ -37,18 +39,18 @@ static GENERATION: AtomicUsize = AtomicUsize::new(0);
 static JOBS: Mutex<Vec<Arc<Job>>> = Mutex::new(Vec::new());
 /// Counts the jobs that were ever added. It changes only under the lock.
 static POSTED: AtomicUsize = AtomicUsize::new(0);
-/// With the caller, once helpers have been started.
+/// The number of helpers, plus one for the thread that asks. Set when they are started.
 static THREADS: AtomicUsize = AtomicUsize::new(1);
 static WAKE: Condvar = Condvar::new();
 static NEVER_SHARE: AtomicBool = AtomicBool::new(false);
 
-/// Copies so many bytes from an offset.
+/// Copies one part, given its offset and its size.
 type CopyPart<'a> = dyn Fn(usize, usize) + Sync + 'a;
 
 struct Job {
     /// Valid until `copied` reaches `size`.
     copy_part: &'static CopyPart<'static>,
-    /// Parts end at round addresses of this.
+    /// One side of the copy. It is split into parts at aligned addresses.
     span: Span,
     taken: AtomicUsize,
     copied: AtomicUsize,
@@ -178,7 +180,7 @@ extern "C" fn serve(generation: *mut c_void) -> *mut c_void {
     ptr::null_mut()
 }
 
-/// Returns whether one came.
+/// Returns whether a job was added in time. `seen` is an earlier value of [`POSTED`].
 fn wait_for_a_job_after(seen: usize) -> bool {
     let is_idle = || POSTED.load(Ordering::Relaxed) == seen;
     let start = Instant::now();

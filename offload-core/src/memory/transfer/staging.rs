@@ -1,5 +1,23 @@
-//! Packs small copies into pinned memory, so that neighbours on the device travel together and the
-//! driver never has to block on pageable memory.
+//! *Staging*: small copies pass through pinned memory, so that neighbours on the device travel in one
+//! transfer, and the driver never has to block on pageable memory.
+//!
+//! A work queue on a device that is not immediate does it like this:
+//!
+//! 1. Each upload or download is only noted, as a *piece*.
+//! 2. A flush, which a launch or a wait also makes, passes the pieces to [`Stage::send`]. That sorts
+//!    them by direction and device address, and joins neighbours in one allocation into a *run*.
+//! 3. Each run gets room in a pinned block, borrowed from the device's [`PinnedStore`], and is queued
+//!    as one transfer. An upload's bytes are copied into the block now. A download leaves a
+//!    *delivery*: a note of where in the program's memory its bytes belong.
+//! 4. When the queue has been waited for, [`Stage::complete`] makes the deliveries, and the blocks can
+//!    be used again. If the stage fills up before then, it makes that wait itself.
+//!
+//! A *prefetch* is a download with no delivery. It is queued behind a kernel, before it is certain
+//! that the construct will copy the data back. If the construct does, and no other has used the
+//! mapping, [`Stage::take_prefetched`] supplies the bytes without a second wait.
+//!
+//! A piece above [`LARGEST_STAGED`] goes through a [`Ring`] if it is long enough and its host memory
+//! is pageable. Otherwise the driver is given the program's own memory.
 
 use std::iter::once;
 use std::sync::Arc;
@@ -15,23 +33,26 @@ use crate::base::address::DeviceAddress;
 use crate::base::memory::HostMemory;
 use crate::base::span::Span;
 
+/// The most pinned memory that one queue's transfers use between two waits.
 pub const CAPACITY: usize = 1 << 20;
+/// A larger piece is sent by itself, through the ring or directly.
 pub const LARGEST_STAGED: usize = 256 << 10;
 /// Moving this many unwanted bytes costs less than another transfer.
 const LARGEST_GAP: usize = 32 << 10;
 
+/// One work queue's pinned memory, and what is still to be copied out of it.
 pub struct Stage {
     pinned: &'static PinnedStore,
     queue: &'static client::Queue,
-    /// Each is larger than the one before. After a wait, only the last is used again.
+    /// The pinned blocks, in growing sizes. After a wait, only the last is used again.
     blocks: Vec<Span>,
-    /// What queued transfers leave of the last block.
+    /// The part of the last block that no queued transfer uses.
     free: Span,
     /// The bytes that queued transfers use.
     used: usize,
-    /// Copies out of the buffer, to be made once the queue has been waited for.
+    /// Copies from the blocks to the program, to be made once the queue has been waited for.
     deliveries: Vec<Transfer>,
-    /// Device ranges, where in the buffer each was fetched to, and when.
+    /// For each prefetch: the device's range, its place in the blocks, and the record of its times.
     prefetched: Vec<(Span, Address, Option<Arc<Operation>>)>,
     /// Borrowed for the first large copy.
     ring: Option<Ring>,
@@ -54,6 +75,8 @@ impl Stage {
         }
     }
 
+    /// Queues the transfers for the pieces, and then for the planes, which are copies of many rows.
+    ///
     /// # Safety
     /// The planes are valid on both sides until the queue has been waited for.
     pub unsafe fn send(
@@ -66,7 +89,8 @@ impl Stage {
         // Stable, so that of two pieces at one address the later still wins.
         pieces.sort_by_key(|piece| (is_upload(piece), piece.span().start));
         let mut rest = &*pieces;
-        // What looks like a gap before this address may have been written by an earlier transfer.
+        // An upload may overwrite the gaps between its pieces only in new memory, and only from
+        // this address on: an earlier transfer may have written what lies before it.
         let mut written_to = 0;
         while let [first, after @ ..] = rest {
             let (mut count, mut span) = (1, first.span());
@@ -154,7 +178,7 @@ impl Stage {
         stopwatch.time_copy(run.iter().map(|piece| piece.label), prefetch, send)
     }
 
-    /// Closes up the rows on the host's side, as many at a time as the buffer holds.
+    /// Stages a plane's rows with no gaps between them, as many at a time as [`CAPACITY`] allows.
     ///
     /// # Safety
     /// As for [`Self::send`].
@@ -194,6 +218,7 @@ impl Stage {
         CAPACITY - self.used
     }
 
+    /// Finds `size` bytes of pinned memory. If the stage is full, this first waits for the queue.
     fn take_room(&mut self, size: usize) -> Result<Address> {
         if self.used + size > CAPACITY {
             self.queue.wait()?;
@@ -241,7 +266,8 @@ impl Stage {
         self.return_ring();
     }
 
-    /// Called when the queue has been waited for.
+    /// Delivers the downloads, and lets the blocks be used again. Called when the queue has been
+    /// waited for.
     pub fn complete(&mut self, succeeded: bool) {
         if succeeded {
             // SAFETY: each belongs to a download that was vouched for, and is only now complete.
@@ -256,6 +282,7 @@ impl Stage {
         self.prefetched.clear();
     }
 
+    /// Fills `host` from an earlier prefetch of the bytes at `device`. False if there was none.
     pub fn take_prefetched(&self, host: HostMemory, device: DeviceAddress) -> bool {
         let (device, size) = (device.0, host.size());
         let found =

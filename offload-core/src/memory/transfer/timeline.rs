@@ -1,16 +1,21 @@
-//! Names for work that is on a queue, by which other threads order their own work after it.
+//! *Tickets*: names for work that is on a queue, by which other queues order their work after it.
+//!
+//! To *follow* a ticket is to make a queue wait for an event on the ticket's queue. Making a ticket
+//! costs no call to the driver, because the follower records that event, and only if the work is not
+//! known to be done. The follower then also waits for all that the queue was given in between. An
+//! *exact* ticket avoids that by recording an event at once.
 
 use anyhow::Result;
 use plugin_abi::client;
 
 use crate::base::sync::{AtomicU64, Once, Ordering};
 
-/// A queue, and how far it is known to have got.
+/// A plugin's queue, and how much of its work is known to be done.
 pub struct Timeline {
     pub queue: client::Queue,
     /// The position of the last ticket whose work is done.
     done: AtomicU64,
-    /// Recorded for each ticket that is exact.
+    /// The event that is recorded again for each exact ticket.
     mark: Once<plugin_abi::Result<client::Event>>,
 }
 
@@ -18,11 +23,11 @@ pub struct Timeline {
 #[derive(Clone, Copy)]
 pub struct Ticket {
     timeline: &'static Timeline,
-    /// It grows with each ticket. [`EXACT`] is its lowest bit.
+    /// Grows with each ticket of the queue. Its lowest bit is [`EXACT`].
     position: u64,
 }
 
-/// Without it, following a ticket also waits for what its queue has been given since.
+/// Set in a ticket for which an event was recorded at once.
 const EXACT: u64 = 1;
 
 impl Timeline {
@@ -37,7 +42,7 @@ impl Timeline {
 }
 
 impl Ticket {
-    /// Called before the queue is given anything more.
+    /// Records an event for the ticket. The queue must have been given nothing since the ticket.
     pub(super) fn made_exact(self, driver: &client::Device) -> Result<Self> {
         let mark = self.timeline.mark.get_or_init(|| driver.create_event());
         self.timeline.queue.record(mark.as_ref().map_err(Clone::clone)?)?;

@@ -21,13 +21,13 @@ pub struct Kernel {
     pub handle: client::Kernel,
     pub name: String,
     pub gpu: Option<GpuKernel>,
-    /// Asked for at its first CUDA-style launch.
+    /// The plugin is asked for these at the kernel's first CUDA-style launch.
     pub parameters: Once<plugin_abi::Result<Vec<Parameter>>>,
     /// `None` if a launch is no more than a call to the plugin.
     pub cpu: Option<CpuKernel>,
-    /// Serves its calls to the host, if its image can make any.
+    /// Serves the kernel's calls to the host, if its image can make any.
     pub server: Option<Arc<rpc::Server>>,
-    /// If there are some, so is `cpu`, even on a GPU.
+    /// The duplicated variables that the kernel can reach. If this is set, so is `cpu`, even on a GPU.
     pub duplicates: Option<Reached>,
 }
 
@@ -35,7 +35,7 @@ pub struct Kernel {
 #[derive(Clone, Copy)]
 pub struct CpuKernel {
     pub reach: Reach,
-    /// It is flang's code, which does not start its own teams.
+    /// The kernel is flang's code for one team, so the runtime has to start the teams.
     pub is_one_team: bool,
 }
 

@@ -41,7 +41,8 @@ pub struct Program {
 struct Loaded {
     module: client::Module,
     gpu: Option<GpuImage>,
-    /// `Err` if all its kernels reach as far.
+    /// A CPU image's code, from which each kernel's [`Reach`] is worked out. `Err` holds the one
+    /// answer for all the kernels, where there is no need to look.
     code: Result<cpu::Code, Reach>,
 }
 
@@ -53,7 +54,7 @@ struct State {
     mapped_globals: Vec<HostAddress>,
     /// What a CPU device has added to `image::indirect`.
     indirect: Vec<[Address; 2]>,
-    /// What the device's own runtime was given.
+    /// The memory that was allocated for LLVM's device runtime in this image.
     memory: Vec<Storage>,
     server: Option<Arc<rpc::Server>>,
 }
@@ -174,7 +175,7 @@ impl Program {
         self.binary.contents()
     }
 
-    /// `None` also if no image is loaded.
+    /// The image's variable of this name. `None` if it has none, or if no image is loaded.
     pub fn global(&self, name: &CStr) -> Result<Option<Global>> {
         self.loaded().map_or(Ok(None), |loaded| Ok(loaded.module.global(name)?))
     }
@@ -204,7 +205,7 @@ impl Program {
         Ok(Loaded { module, gpu, code })
     }
 
-    /// Tells it from every other program that is loaded.
+    /// A number that no other loaded program has.
     fn id(&self) -> usize {
         std::ptr::from_ref(self).addr()
     }
