@@ -189,8 +189,9 @@ impl DataEnvironment {
         self.release_with_copies_queued(&mut work.queue)
     }
 
-    /// Keeps the claimed mappings' memory from being released under the queue's flushed copies. One
-    /// ticket has to stand for a mapping's earlier such copies too, but this queue's need not wait.
+    /// Releases the claims, and leaves on each mapping a ticket for the queued copies, so that an exit
+    /// waits for them before it frees the memory. The ticket replaces any earlier one, so the queue
+    /// first follows that. The copies are queued already, and so are not delayed.
     pub(super) fn release_with_copies_queued(&mut self, queue: &mut WorkQueue) -> Result<()> {
         if queue.has_work() {
             let mut earlier = self.claims.claimed().filter_map(|held| held.mapping().copying());

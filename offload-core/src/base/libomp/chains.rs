@@ -1,7 +1,7 @@
 //! Recognises a chain of target tasks, in which each depends on the one before.
 //!
-//! Only speed depends on the answer. Work that runs ahead is done in one order on a device, which costs a
-//! chain nothing, but would keep independent tasks from overlapping.
+//! Only speed depends on the answer. Work that runs ahead is done in one order on a device, which
+//! costs a chain nothing, but would keep independent tasks from overlapping.
 
 use std::cell::Cell;
 
