@@ -23,11 +23,12 @@ static UNIFIED_MEMORY_REQUESTED: AtomicBool = AtomicBool::new(false);
 
 pub struct Binary {
     pub address: usize,
-    /// It is never unloaded.
+    /// The binary is never unloaded.
     pub is_permanent: bool,
-    /// The addresses that go with it when it is unloaded.
+    /// The addresses at which the binary is loaded.
     pub memory: Span,
-    /// `None` once unregistered. Its lock keeps the library in memory for a reader.
+    /// `None` once unregistered. Unregistering takes the lock, so the library stays in memory for
+    /// whoever holds that.
     pub descriptor: Mutex<Option<Descriptor>>,
     contents: Once<Result<Contents>>,
     file: Once<File>,
@@ -37,7 +38,7 @@ pub struct Binary {
 #[derive(Default)]
 struct File {
     host: HostFile,
-    /// How far from the file's own addresses it is loaded.
+    /// What to add to an address in the file to get the address in memory.
     shift: usize,
 }
 
@@ -115,7 +116,7 @@ pub fn unregister(binary: &Arc<Binary>) {
     begin_generation();
 }
 
-/// Sends every thread down the slow path at its next call.
+/// Makes every thread drop its cached kernels, and look for new binaries, at its next call.
 pub fn begin_generation() {
     GENERATION.fetch_add(1, Ordering::Release);
 }

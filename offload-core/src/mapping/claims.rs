@@ -38,18 +38,19 @@ bitflags::bitflags! {
         const DELETE = 4;
         const CREATED = 8;
         const ENDING = 16;
-        /// It has copies pending, so the claim lasts until they are sent.
+        /// The mapping has copies pending, so the claim lasts until they are queued.
         const COPYING = 32;
-        /// An exit has fetched its data early.
+        /// A `nowait` exit has prefetched the mapping's data.
         const FETCHED = 64;
         /// One [plain](super::plain) item made it, and no other names it.
         const PLAIN = 128;
     }
 }
 
+/// A construct's note of one slot that it uses.
 pub struct Held {
     slot: &'static Slot,
-    /// A region lets go while its kernel runs, and keeps the rest.
+    /// `None` while a region's kernel runs. The other fields stay, for the region's exit.
     claim: Option<Claim<Mapping>>,
     pub serial: u32,
     pub marks: Marks,
@@ -85,7 +86,7 @@ impl Held {
     }
 }
 
-/// The mappings of a construct that has been set aside, and the name under which it claims them.
+/// The mappings of a construct that has been set aside, and the claimant that it uses for them.
 pub struct References {
     claimant: Claimant,
     held: Vec<Held>,
@@ -101,13 +102,14 @@ pub struct Claims {
     table: &'static Table,
     claimant: Claimant,
     held: Vec<Held>,
-    /// Oldest first. Only through here do slots become spare again.
+    /// The slots that this thread has vacated, oldest first. Only these become spare again.
     vacancies: VecDeque<&'static Slot>,
     spare: Vec<&'static Slot>,
     hints: LookupCache<Slot, 1024>,
-    /// What the construct last found again by a search, as it does an array for each of its members.
+    /// The mapping that a search last found to be claimed already. The next item often lies in it
+    /// too, as the members of an array of structs do.
     enclosing: HeldIndex,
-    /// The last item that needed a search was new, so the next is listed without one.
+    /// The last item that needed a search was new, so the next is listed without searching first.
     expects_new: bool,
 }
 
@@ -284,7 +286,7 @@ impl Claims {
 
     #[inline(always)]
     fn follow_hint(&mut self, span: HostSpan) -> Option<HeldIndex> {
-        // A stale hint may lead to a slot that is none of our business, so it is not waited for.
+        // A stale hint may lead to an unrelated slot, so a claimed one is not waited for.
         if let Some(slot) = self.hints.get(span.start.0) {
             let covers =
                 |mapping: &Mapping| mapping.phase != Phase::Unlisted && mapping.host.contains(span);
@@ -317,7 +319,7 @@ impl Claims {
         (mapping.is_live() && mapping.host.contains(span)).then_some(self.enclosing)
     }
 
-    /// `None` proves nothing: listing a slot will tell.
+    /// After `None` a mapping may still overlap `span`. The attempt to list a slot finds that out.
     #[inline(never)]
     fn search_unless_new(&mut self, span: HostSpan) -> Result<Option<HeldIndex>, Blocked> {
         if self.expects_new { Ok(self.enclosing(span)) } else { self.search(span) }
@@ -370,8 +372,8 @@ impl Claims {
         unlist(table, &mut self[index]);
     }
 
-    /// Claims again the slots that bear one of `marks`. A mapping that has ended meanwhile, which
-    /// takes a `delete`, loses its marks.
+    /// Claims again the slots that bear one of `marks`. A mapping that another construct's `delete`
+    /// has ended meanwhile loses its marks.
     #[inline]
     pub fn reclaim(&mut self, marks: Marks) -> Result<(), Blocked> {
         for (ticket, held) in self.held.iter_mut().enumerate().filter(|(_, held)| held.is(marks)) {
@@ -392,7 +394,7 @@ impl Claims {
         self.held.iter_mut().for_each(|held| held.claim = None);
     }
 
-    /// Lets other threads at the mappings that have no part in a slow step.
+    /// Releases the claims that bear none of `marks`, so that others need not wait for a slow step.
     pub fn release_unless(&mut self, marks: Marks) {
         self.held.iter_mut().filter(|held| !held.is(marks)).for_each(|held| held.claim = None);
     }
@@ -464,7 +466,7 @@ impl Claims {
         }
     }
 
-    /// Looks at one slot at a time, so nothing may be held.
+    /// Every mapping. This waits for each slot in turn, so the caller must hold no claim.
     pub fn summaries(&self) -> Vec<Summary> {
         let summarise = |slot: &'static Slot| loop {
             match slot.claim(self.claimant, 0) {

@@ -16,10 +16,11 @@ use crate::memory::submission::Submission;
 use crate::memory::transfer::{DeviceLocation, Ticket, WorkQueue};
 use crate::observe::{self, Change, Event};
 
-/// Packing new items together saves a CPU device only memory, which matters from about here.
+/// On a CPU device, packing new items saves only memory, so it is done from this many items on.
 pub const PACK_FROM: usize = 32;
 
-/// A new mapping counts even if nothing is copied to it: a packed upload may cross it.
+/// The mappings that stay claimed until the uploads are queued. That includes a new one to which
+/// nothing is copied, since a packed upload may write across it.
 const UNSETTLED: Marks = Marks::COPYING.union(Marks::CREATED);
 
 const HAS_POINTER: MapType =
@@ -78,7 +79,7 @@ impl DataEnvironment {
         Ok(())
     }
 
-    /// For the mappings that bear one of `marks`.
+    /// Notes for prefetching the `from` items whose mappings bear one of `marks`.
     pub(super) fn note_likely_results(
         &mut self,
         list: &ItemList,
@@ -203,7 +204,7 @@ impl DataEnvironment {
         created: &mut usize,
     ) -> Result<(), Stop> {
         if item.is(MapType::ATTACH) && !item.is(MapType::PRIVATE) {
-            // It acts only if the pointer is on the device too, and mostly it is a local variable.
+            // An attach item acts only if its pointer is mapped too. Most are local variables, and not.
             let possible = *created > 0 || item.is(MapType::ALWAYS) || self.rules.always_attach;
             let pointer = HostSpan::new(item.pointer(), item.host.size());
             item.pointer_held = if possible { self.find_whole(pointer)? } else { None };

@@ -31,8 +31,9 @@ impl DataEnvironment {
         self.exit(list, ending, work)
     }
 
-    /// A mapping cannot end before its data is home, nor stay claimed while no thread attends to it.
-    /// So the exit takes effect later, and uses what was fetched if nobody has come in between.
+    /// A mapping cannot end before its data has reached the host, nor stay claimed while its construct
+    /// is in flight. So this only prefetches the data. The exit takes effect when the construct is
+    /// completed, and uses that data unless another construct has used the mapping in between.
     #[inline(never)]
     fn fetch_for_exit(&mut self, list: &ItemList, work: &mut Submission) -> Result<()> {
         self.follow_earlier_work(work)?;
@@ -49,7 +50,8 @@ impl DataEnvironment {
         self.release_with_copies_queued(&mut work.queue)
     }
 
-    /// Drops exactly the references that the construct has noted. Its work is done, or in the backlog.
+    /// Drops exactly the references that the construct has noted. Its work must be done, or be in the
+    /// backlog.
     #[inline(always)]
     pub fn exit_referenced(&mut self, list: &ItemList, work: &mut Submission) -> Result<()> {
         if self.is_plain(list, &work.queue) && self.exit_plain(list, &mut work.queue)? {
@@ -163,8 +165,8 @@ impl DataEnvironment {
                 self.download_sections(list, &mut work.queue)?;
             }
         }
-        // An ending mapping stays claimed until its data is home, or mapping it again would read
-        // stale host memory.
+        // An ending mapping stays claimed until its data has reached the host, or mapping it again
+        // would read stale host memory.
         if work.queue.has_work() {
             self.claims.release_unless(Marks::COPYING | Marks::ENDING);
             work.wait()?;
@@ -179,7 +181,7 @@ impl DataEnvironment {
         )
     }
 
-    /// The backlog keeps the memory of a mapping that ends, so only a copy has to come after it.
+    /// The backlog keeps the memory of a mapping that ends, so only a copy back has to follow it.
     fn follow_for_exit(&mut self, list: &ItemList, work: &mut Submission) -> Result<()> {
         if list.has(MapType::FROM) && list.items.iter().any(|item| self.is_due(item)) {
             work.follow_backlog()?;

@@ -1,10 +1,24 @@
 //! A device's data environment: which host storage has a copy there, and OpenMP's rules for
 //! creating, copying and removing those copies.
 //!
-//! A construct is a transaction. It first claims every mapping that it touches, changing nothing
-//! that others can see; if it loses a race it lets go and starts again. Then it counts, copies and
-//! attaches, and releases its claims. So no thread ever meets a half-made mapping, and each count
-//! changes once for a construct, however many of its list items share the mapping.
+//! Each mapping lives in a [`slot`], which the [`index`] finds by host address. A thread reads or
+//! changes a mapping only while it holds the slot's *claim*, which is a lock. A construct is a
+//! transaction over these claims:
+//!
+//! 1. **Claim.** It claims the mapping of each list item, and *reserves* a slot for each new one.
+//!    Nothing that others can see changes yet. If an older claimant has a slot, the construct
+//!    releases everything, waits, and starts again (`base::sync::claim` has that rule).
+//! 2. **Enter** ([`enter`]). It allocates, counts references, attaches pointers and queues uploads.
+//!    Each count changes once, however many list items share the mapping.
+//! 3. **Release.** It keeps the claims of new and uploading mappings until their copies are queued,
+//!    and leaves a ticket for those copies on each. Whoever claims such a mapping next orders its
+//!    own work after that ticket. No claim is held while a kernel runs.
+//! 4. **Exit** ([`exit`]). It claims its mappings again, drops its references and copies data back.
+//!    A mapping that ends stays claimed until its data has reached the host. Its slot then stays in
+//!    the index, *vacant*, so that a loop that maps the same data again touches nothing shared.
+//!
+//! So no thread ever meets a half-made mapping. An [`update`] copies without its claims. It counts
+//! itself among each mapping's *readers* meanwhile, and an exit waits for those.
 
 #![forbid(unsafe_code)]
 
@@ -54,12 +68,12 @@ pub struct Rules {
     pub always_attach: bool,
 }
 
-/// One thread's access to a data environment. It serves one construct at a time.
+/// One thread's access to a data environment, for one construct at a time.
 pub struct DataEnvironment {
     pub rules: Rules,
     pub memory: Allocator,
     claims: Claims,
-    /// What the running Fortran construct's items leave out.
+    /// For a Fortran construct: its arrays that have gaps, and its structures of unknown size.
     pub sections: Vec<Section>,
     pub substitutes: Vec<Substitute>,
 }
@@ -85,7 +99,8 @@ impl DataEnvironment {
         Self { rules, memory, claims: Claims::new(table), sections, substitutes }
     }
 
-    /// Changes to another construct that has references to drop. No mapping may be claimed.
+    /// Swaps the running construct's references for those of a construct in flight. No mapping may be
+    /// claimed.
     pub fn exchange_references(&mut self, other: &mut References) {
         self.claims.exchange(other);
     }
@@ -120,7 +135,7 @@ impl DataEnvironment {
         self.translate_in(host, queue, |claims| claims.find(HostSpan::new(host, 1)))
     }
 
-    /// The same for a pointer, which may also point before or after the section that is mapped.
+    /// As [`Self::translate`] for a pointer, which may also point before or after the section that is mapped.
     pub fn translate_pointer(
         &mut self,
         host: HostAddress,
@@ -129,7 +144,7 @@ impl DataEnvironment {
         self.translate_in(host, queue, |claims| claims.find_pointee(host))
     }
 
-    /// What some mapping that overlaps `span` maps.
+    /// The host range of some mapping that overlaps `span`.
     pub fn mapping_in(&mut self, span: HostSpan) -> Result<Option<HostSpan>> {
         let mapped = self.claim_one(|claims| claims.find(span))?.map(|held| self.claims[held].host);
         self.claims.release_all();
@@ -171,7 +186,7 @@ impl DataEnvironment {
         self.claims.summaries()
     }
 
-    /// Repeats `attempt` until it holds all its claims.
+    /// Repeats `attempt` until it has got all its claims, and undoes each attempt that is blocked.
     #[inline(always)]
     fn transact<T>(&mut self, mut attempt: impl FnMut(&mut Self) -> Result<T, Stop>) -> Result<T> {
         let mut backoff = Backoff::default();
@@ -195,7 +210,7 @@ impl DataEnvironment {
         }
     }
 
-    /// Orders a construct's work after what earlier ones have left running. It holds its claims.
+    /// Orders a construct's work after what earlier ones have left running. Called with its claims held.
     #[inline(always)]
     fn follow_earlier_work(&mut self, work: &mut Submission) -> Result<()> {
         if work.queue.is_immediate() {

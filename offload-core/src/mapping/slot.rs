@@ -45,7 +45,8 @@ pub struct Mapping {
     pub lifetime: Lifetime,
     /// Some thread has this slot in its queue of vacancies.
     pub queued: bool,
-    /// A thread other than the creator has used it. Kept only on devices that queue work.
+    /// A claimant other than `creator` has used the mapping, so prefetched data may be stale. Kept
+    /// only on devices that queue work.
     pub shared: bool,
     /// The base address, which extends the range that a pointer can match.
     pub base: HostAddress,
@@ -55,13 +56,13 @@ pub struct Mapping {
     pub extras: Option<Box<Extras>>,
 }
 
-/// What few mappings have. A slot keeps it for its later mappings.
+/// The fields that few mappings need. A slot keeps this allocation for its later mappings.
 #[derive(Default)]
 pub struct Extras {
     pub attachments: Attachments,
-    /// The queued work that last wrote to it on entry to a construct.
+    /// The queued work that last wrote to the mapping on entry to a construct.
     pub filling: Option<Ticket>,
-    /// Copies that no thread is waiting for, and that its memory has to outlast.
+    /// Copies that no thread is waiting for. The mapping's memory must last until they are done.
     pub copying: Option<Ticket>,
     pub sparse: Option<Sparse>,
 }
@@ -96,7 +97,7 @@ impl Mapping {
         matches!(self.lifetime, Lifetime::Declared | Lifetime::Associated)
     }
 
-    /// Also for addresses outside the mapping, such as its base.
+    /// The device address for `host`, which may lie outside the mapping, as its base can.
     #[inline]
     pub fn translate(&self, host: HostAddress) -> DeviceAddress {
         self.device.start + (host - self.host.start)
@@ -160,7 +161,7 @@ pub fn forget_labels() {
     UNLOADS.fetch_add(1, Ordering::Relaxed);
 }
 
-/// Who made a mapping.
+/// The variable's name and the source place of the construct that made a mapping.
 #[derive(Clone, Copy, Default)]
 #[repr(Rust, packed(4))]
 pub struct Label {

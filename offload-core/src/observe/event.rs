@@ -63,9 +63,9 @@ pub enum Event<'a> {
         host: Span,
         device: Address,
         name: Name,
-        /// Its rows lie apart. `host` has their total size, and starts at the first.
+        /// The copy's rows lie apart. `host` has their total size, and starts at the first.
         strided: bool,
-        /// It attaches a pointer, so the device gets other bytes than those of `host`.
+        /// The copy attaches a pointer, so the device gets other bytes than those of `host`.
         attaches: bool,
     },
     CopyFromPeer {
@@ -74,7 +74,7 @@ pub enum Event<'a> {
         destination: Address,
     },
     Fill(Span),
-    /// It ends when the kernel has, or in an asynchronous construct when it is queued.
+    /// The event ends when the kernel has run, or in an asynchronous construct when that is queued.
     /// `teams` is what the program asked for; zero leaves it open.
     Launch {
         kernel: &'a str,

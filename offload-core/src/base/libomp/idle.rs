@@ -78,7 +78,7 @@ impl Sleepers {
 struct Search {
     start: Instant,
     calls: u32,
-    /// It is the [`SEARCHER`].
+    /// This helper is the [`SEARCHER`].
     takes_posts: bool,
 }
 
@@ -88,7 +88,7 @@ impl Search {
         Self { start: Instant::now(), calls: IDLE.calls.load(SeqCst), takes_posts }
     }
 
-    /// Returns whether a post was left to it.
+    /// Returns whether a post was left to this helper.
     fn end(self) -> bool {
         self.takes_posts && SEARCHER.swap(NOBODY, SeqCst) == POSTED
     }

@@ -17,7 +17,7 @@ use crate::base::span::Span;
 #[derive(Default)]
 pub struct Object {
     pub span: Span,
-    /// It is the executable or was linked to it, so it is never unloaded.
+    /// The object is the executable, or a library that was loaded with it, and so is never unloaded.
     pub is_permanent: bool,
 }
 

@@ -94,9 +94,9 @@ impl KernelEnvironment {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Groupprivate {
     Shared(u32),
-    /// It fell back to the device's ordinary memory.
+    /// The request did not fit, and fell back to the device's ordinary memory.
     Global(u32),
-    /// It fell back to a null pointer.
+    /// The request did not fit, and fell back to a null pointer.
     Null,
 }
 

@@ -26,12 +26,13 @@ use crate::code::image::variables;
 use crate::code::registry;
 use crate::device::open::ThreadContext;
 
-/// One program's links.
+/// One program's links to other programs. A program whose definitions it uses is one of its *sources*.
 pub struct Links {
     plan: Once<Result<Plan>>,
-    /// The imports whose definitions may yet start.
+    /// The imports that an image which has not yet started may define.
     open: Mutex<Vec<Wanted>>,
-    /// Those that started later. They do not keep each other loaded, or a cycle would never go.
+    /// The sources that started after this program. These references are weak, or programs that use
+    /// each other would never be unloaded.
     later_sources: Mutex<Vec<Weak<Program>>>,
     definitions: Once<FxHashMap<CString, Address>>,
 }
@@ -39,10 +40,11 @@ pub struct Links {
 /// What is settled before the image is loaded.
 #[derive(Default)]
 struct Plan {
+    /// The address to bind each import to, by the import's index.
     addresses: Vec<(usize, Address)>,
     sources: Vec<Arc<Program>>,
-    /// Where the image asks for host libraries of which it now uses nothing. `offload check` and a
-    /// replay load it in a process that may not be able to load them.
+    /// The places where the image names host libraries that it no longer uses. They are removed, since
+    /// `offload check` and a replay load the image in a process that may not be able to load them.
     unneeded: Vec<usize>,
     open: Vec<Wanted>,
     /// A name that is known to be defined by an image that starts later.
@@ -53,7 +55,7 @@ struct Plan {
 #[derive(Clone)]
 struct Wanted {
     import: Import,
-    /// What the host's code gets, if anything.
+    /// The address that the name has for the host's code, if it has one.
     host: Option<Address>,
     is_in_executable: bool,
 }
@@ -109,7 +111,7 @@ impl Links {
         places.for_each(|&place| linkage::drop_library(image, place));
     }
 
-    /// What it, or an image that it uses, still waits for.
+    /// A name that this program or one of its sources imports from an image that has yet to start.
     fn awaited(&self) -> Option<CString> {
         let plan = self.plan()?;
         let name = plan.awaited.as_ref()?;
@@ -254,9 +256,9 @@ impl Program {
         device.programs().into_iter().filter(|one| reached.contains(&Arc::as_ptr(one))).collect()
     }
 
-    /// Its address in the image's file.
+    /// The address in the image's file at which this program defines `name`.
     fn definition(&self, device: &Device, name: &CStr) -> Option<Address> {
-        // An image that cannot be had is reported when its own turn comes.
+        // If the image cannot be read, that is reported when its own program is installed.
         let read = || linkage::definitions(&self.image(device).ok().flatten().unwrap_or_default());
         self.links.definitions.get_or_init(read).get(name).copied()
     }
@@ -269,7 +271,8 @@ impl Program {
     }
 }
 
-/// The host's version would use the host's variables, and take itself for the initial device.
+/// Refuses to let device code import the host's version of a name. That version would use the host's
+/// variables, and believe that it ran on the host.
 fn check_host_version_serves(name: &CStr) -> Result<()> {
     // Any library may hold a copy of what the compilers and their libraries supply.
     const SUPPLIED: [&str; 12] = [

@@ -30,17 +30,18 @@ use crate::base::address::{DeviceAddress, POINTER_SIZE};
 use crate::base::memory::{DeviceMemory, HostMemory};
 use crate::base::span::Span;
 
-/// A copy this short is made at once where the device allows, since nobody gains by its waiting.
+/// An immediate device makes a copy of up to this size at once. A longer one waits for the flush, by
+/// when the construct has released the mappings that it is not copying.
 pub const BRIEF: usize = 64 << 10;
 
-/// From here a copy on an immediate device outgrows a core's caches, and gains from helpers.
+/// From this size a copy on an immediate device outgrows a core's caches, and gains from more threads.
 const SHARED_FROM: usize = 8 << 20;
 
 /// Device memory, and what is known of the memory around it.
 #[derive(Clone, Copy)]
 pub struct DeviceLocation {
     pub memory: DeviceMemory,
-    /// Sites with the same value lie in one allocation, so a transfer may span them.
+    /// Locations with the same value lie in one allocation, so a transfer may span them.
     pub allocation: usize,
     /// The allocation holds nothing yet, so a transfer may overwrite its gaps.
     pub blank: bool,
@@ -83,7 +84,8 @@ impl Piece {
     }
 }
 
-/// A host address here starts a [`HostMemory`] of the piece's size.
+/// What to do with a piece. `Write` holds the word to store. Any other address is the start of a
+/// [`HostMemory`] of the piece's size.
 #[derive(Clone, Copy)]
 enum Action {
     Upload(Address),
@@ -302,7 +304,8 @@ impl WorkQueue {
         if self.has_work() { self.flush_and_wait() } else { Ok(()) }
     }
 
-    /// Finishes in the middle of a batch of copies, so that the rest can assume nothing of it.
+    /// Finishes in the middle of a construct's copies. The pending ones then leave the gaps between
+    /// them alone.
     pub fn finish_early(&mut self) -> Result<()> {
         self.pieces.iter_mut().for_each(|piece| piece.site.blank = false);
         self.finish()
@@ -376,12 +379,12 @@ impl WorkQueue {
         self.stage.as_ref().is_some_and(Stage::involves_host)
     }
 
-    /// Stands for all that has been flushed; `None` if it is all done.
+    /// A ticket for all the work that has been flushed; `None` if it has all been waited for.
     pub fn ticket(&mut self) -> Option<Ticket> {
         self.busy.then(|| *self.last_ticket.insert(self.timeline.ticket(self.last_ticket)))
     }
 
-    /// The same, for work that others are to follow without waiting for what this queue gets next.
+    /// As [`Self::ticket`], for work that others are to follow without waiting for what this queue gets next.
     pub fn exact_ticket(&mut self) -> Result<Option<Ticket>> {
         let ticket = self.ticket().map(|it| it.made_exact(&self.pinned.driver)).transpose()?;
         self.last_ticket = ticket.or(self.last_ticket);
@@ -419,7 +422,7 @@ impl WorkQueue {
         self.follow(ticket)
     }
 
-    /// How much pinned memory it has for small copies.
+    /// How much pinned memory the queue has for small copies.
     pub fn staging_bytes(&self) -> usize {
         self.stage.as_ref().map_or(0, Stage::held_bytes)
     }
@@ -429,7 +432,7 @@ impl WorkQueue {
         self.stage.iter_mut().for_each(Stage::return_ring);
     }
 
-    /// Called when it has been waited for, and may not be used for a long time.
+    /// Called when the queue has been waited for, and may not be used for a long time.
     pub fn return_pinned_memory(&mut self) {
         self.stage.iter_mut().for_each(Stage::return_all);
     }
