@@ -15,7 +15,7 @@ use super::pool::Storage;
 use super::transfer::Ticket;
 use crate::base::sync::{AtomicBool, Mutex, Ordering, Rank};
 
-/// A construct waits if the backlog has this many, or would keep more memory than this.
+/// A construct waits if the backlog has this many constructs, or would keep more bytes than this.
 const MOST_CONSTRUCTS: usize = 1024;
 const MOST_BYTES: usize = 16 << 20;
 
@@ -47,7 +47,7 @@ impl Backlog {
         self.is_empty.load(Ordering::SeqCst)
     }
 
-    /// `None` if it is empty.
+    /// The ticket that stands for the whole backlog, and its present end. `None` if it is empty.
     pub(super) fn last(&self) -> Option<(Ticket, End)> {
         let state = (!self.is_empty()).then(|| self.state.lock())?;
         Some((state.constructs.last()?.0, state.end))
@@ -91,7 +91,7 @@ impl Backlog {
         }
     }
 
-    /// The ids of its kernels, oldest first.
+    /// The ids of the backlog's kernels, oldest first.
     pub fn kernels(&self) -> Vec<Address> {
         self.state.lock().constructs.iter().filter_map(|&(_, kernel)| kernel).collect()
     }

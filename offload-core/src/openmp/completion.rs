@@ -16,7 +16,7 @@ use crate::base::libomp::target_tasks::TargetTask;
 use crate::device::open::ThreadContext;
 use crate::observe::{self, Construct};
 
-/// The ways that are open to a construct.
+/// Whether a construct may be deferred, and whether it may run ahead.
 #[derive(Clone, Copy)]
 pub struct Ways {
     task: Option<TargetTask>,
@@ -36,7 +36,7 @@ pub fn prepare(context: &mut ThreadContext, nowait: bool) -> Ways {
     Ways { task, runs_ahead }
 }
 
-/// Called with the result of submitting it.
+/// Completes a construct that has been submitted, or leaves it in flight to be completed later.
 #[inline(never)]
 pub fn conclude(
     context: &mut ThreadContext,

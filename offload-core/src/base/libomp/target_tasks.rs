@@ -33,7 +33,7 @@ const AT_ONCE: i32 = 0x4;
 
 /// A helper that holds an unfinished task rests this long at most.
 const LONGEST_REST: Duration = Duration::from_millis(2);
-/// It rests this much longer for each unfinished task, so that polling them all stays a small load.
+/// A helper rests this much longer for each unfinished task, so that polling them all stays a small load.
 const REST_PER_TASK: Duration = Duration::from_micros(30);
 
 super::import! {
@@ -198,7 +198,7 @@ pub fn spawn_target_task<F: FnOnce() + Send + 'static>(dependences: &mut [Depend
 pub struct TargetTask {
     handle: *mut *mut Pending,
     has_destructors: bool,
-    /// It depends on the task before it, as did the tasks before that.
+    /// The task depends on the one before it, as did the tasks before that.
     pub is_in_chain: bool,
 }
 

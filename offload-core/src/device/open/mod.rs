@@ -40,7 +40,7 @@ use crate::observe;
 
 pub const MAX_DEVICES: usize = crate::code::image::CONSTANTS;
 
-/// The way to a device, open or not.
+/// A device as its plugin lists it, with its number. This exists before the device is opened.
 pub struct Listing {
     pub number: usize,
     pub plugin: client::Plugin,
@@ -79,7 +79,7 @@ pub struct Device {
     pub pins: Pins,
     /// What kernels allocate through calls to the host.
     heap: rpc::Heap,
-    /// Only where the driver's memory calls wait for them.
+    /// The running kernels. Tracked only if the driver's memory calls wait for them.
     kernels: Option<&'static RunningKernels>,
     /// How many devices there were when this one was opened.
     peers: usize,
@@ -93,7 +93,7 @@ pub struct Device {
     pinned: &'static PinnedStore,
     /// Only with run-ahead, on a device that queues its work.
     pub backlog: Option<&'static Backlog>,
-    /// For constructs in flight.
+    /// Unused records for constructs in flight.
     #[expect(clippy::vec_box, reason = "a record keeps its address")]
     spare_records: Mutex<Vec<Box<InFlight>>>,
     room_taken: AtomicUsize,
@@ -134,7 +134,7 @@ impl Device {
         Ok(Submission::new(queue, self.backlog))
     }
 
-    /// Whether it has no state but this process's memory.
+    /// Whether the device has no state but this process's memory.
     pub fn survives_fork(&self) -> bool {
         self.facts.immediate && !self.listing.is_gpu()
     }
@@ -163,7 +163,7 @@ impl Device {
             && (self.facts.prefers_host_memory || CONFIG.gpu.apu_maps && self.listing.is_gpu())
     }
 
-    /// All the memory that the program has allocated here.
+    /// All the memory that the program has allocated on this device.
     pub fn lent(&self) -> impl Iterator<Item = (MemoryKind, Span)> {
         let pools = MEMORY_KINDS.into_iter().zip(&self.pools);
         pools.flat_map(|(kind, pool)| pool.lent().into_iter().map(move |span| (kind, span)))
