@@ -18,7 +18,8 @@
 //!    the index, *vacant*, so that a loop that maps the same data again touches nothing shared.
 //!
 //! So no thread ever meets a half-made mapping. An [`update`] copies without its claims. It counts
-//! itself among each mapping's *readers* meanwhile, and an exit waits for those.
+//! itself among each mapping's *readers* meanwhile, and an exit waits for those. On an immediate
+//! device, [`plain`] takes the same steps by a shorter way for the most common lists.
 
 #![forbid(unsafe_code)]
 

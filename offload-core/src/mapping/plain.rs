@@ -1,12 +1,12 @@
 //! A short way through a region's entry and exit, for the most common kind of list.
 //!
 //! A *plain* list has only values, pointers, and sections that are copied `to` or `from`, on a device
-//! that works at once, with nobody observing. The general code takes each of OpenMP's steps for all
+//! that is immediate, with nobody observing. The general code takes each of OpenMP's steps for all
 //! items before the next. Here an item's steps are taken together, which saves over a third.
 //!
 //! 1. Entry claims or reserves each item's mapping. If it meets anything unusual, such as two items in
 //!    one new mapping, it gives up, having changed nothing, and the general code starts afresh.
-//! 2. It then counts each mapping, fills the new ones, and lets go.
+//! 2. It then counts each mapping, fills the new ones, and releases its claims.
 //! 3. Exit drops each reference that is not the last, and ends the mappings that entry made. It leaves
 //!    any others to the general code.
 
@@ -191,7 +191,7 @@ impl DataEnvironment {
     }
 }
 
-/// Nothing but the region has a part in it.
+/// Whether the region's is the only reference, and the mapping has no readers and no attachments.
 #[inline(always)]
 fn is_alone(mapping: &Mapping) -> bool {
     mapping.counts == Counts { dynamic: 1, hold: 0 }
@@ -199,7 +199,7 @@ fn is_alone(mapping: &Mapping) -> bool {
         && mapping.attachments().is_none()
 }
 
-/// For the item that made the mapping.
+/// The device's copy of the item that made the mapping.
 #[inline(always)]
 fn site(mapping: &Mapping, item: &Item) -> DeviceLocation {
     DeviceLocation::lone(mapping.device.slice(0, item.host.size()))
