@@ -94,7 +94,8 @@ unsafe extern "C" fn llvm_omp_target_lock_mem(host: Address, size: usize, device
         _ if size == 0 => Ok(0),
         Some(context) => {
             run_ahead::stop();
-            context.device.pins.pin(range(host, 0, size)?)
+            // SAFETY: the program passes its own memory.
+            unsafe { context.device.pins.pin(range(host, 0, size)?) }
         }
         None => Ok(host),
     })

@@ -2,7 +2,7 @@
 //! the memory itself.
 //!
 //! A CPU kernel starts its own threads, and any of them may ask for its team's memory. So a region
-//! that has some gets a ticket, which travels in the `default-device-var` ICV: libomp hands that
+//! that has some gets a league id, which travels in the `default-device-var` ICV: libomp hands that
 //! down to every team, thread and task, and OpenMP gives it no meaning inside a target region.
 
 use std::cell::Cell;
@@ -19,8 +19,8 @@ use crate::code::release::{Fallback, Groupprivate};
 
 /// A CPU has no shared memory. It acts as if it had this much, which is more than any GPU has.
 pub const CPU_LIMIT: u32 = 16 << 20;
-/// Set in every ticket, and in no device number.
-const TICKET: i32 = 1 << 30;
+/// Set in every league id, and in no device number.
+const LEAGUE_BIT: i32 = 1 << 30;
 
 /// Places `bytes` for each team, where the kernel leaves `room` bytes of shared memory free.
 pub fn place(bytes: u32, room: u32, fallback: Fallback) -> Result<Groupprivate> {
@@ -45,19 +45,19 @@ struct League {
     teams: BTreeMap<i32, Box<[MaybeUninit<Line>]>>,
 }
 
-/// By ticket.
+/// By league id.
 static LEAGUES: Mutex<BTreeMap<i32, League>> = Mutex::new(Rank::Leaf, BTreeMap::new());
 
 /// Gives the CPU kernel that `run` calls this memory.
 pub fn on_cpu<R>(groupprivate: Groupprivate, run: impl FnOnce() -> R) -> R {
     static NEXT: AtomicI32 = AtomicI32::new(0);
-    let ticket = NEXT.fetch_add(1, Ordering::Relaxed) & (TICKET - 1) | TICKET;
-    LEAGUES.lock().insert(ticket, League { groupprivate, teams: BTreeMap::new() });
+    let league_id = NEXT.fetch_add(1, Ordering::Relaxed) & (LEAGUE_BIT - 1) | LEAGUE_BIT;
+    LEAGUES.lock().insert(league_id, League { groupprivate, teams: BTreeMap::new() });
     let default_device = libomp::omp_get_default_device();
-    libomp::omp_set_default_device(ticket);
+    libomp::omp_set_default_device(league_id);
     let result = run();
     libomp::omp_set_default_device(default_device);
-    LEAGUES.lock().remove(&ticket);
+    LEAGUES.lock().remove(&league_id);
     result
 }
 
@@ -95,7 +95,7 @@ impl Part {
 
     fn current() -> Self {
         thread_local! {
-            /// The last answer, with its ticket and team, for a kernel that asks in a loop.
+            /// The last answer, with its league id and team, for a kernel that asks in a loop.
             static LAST: Cell<([i32; 2], Part)> = const { Cell::new(([0; 2], Part::NONE)) };
         }
         let key = [libomp::omp_get_default_device(), libomp::omp_get_team_num()];
@@ -105,9 +105,9 @@ impl Part {
         LAST.get().1
     }
 
-    fn find([ticket, team]: [i32; 2]) -> Option<Self> {
+    fn find([league_id, team]: [i32; 2]) -> Option<Self> {
         let mut leagues = LEAGUES.lock();
-        let League { groupprivate, teams } = leagues.get_mut(&ticket)?;
+        let League { groupprivate, teams } = leagues.get_mut(&league_id)?;
         let (size, is_shared) = match *groupprivate {
             Groupprivate::Shared(size) => (size as usize, true),
             Groupprivate::Global(size) => (size as usize, false),

@@ -294,8 +294,8 @@ impl Claims {
                 Attempt::Claimed(claim) if covers(&claim) => {
                     return Some(self.keep(slot, claim, Marks::empty()));
                 }
-                Attempt::Mine(ticket) if covers(&self[HeldIndex::new(ticket)]) => {
-                    return Some(HeldIndex::new(ticket));
+                Attempt::Mine(tag) if covers(&self[HeldIndex::new(tag)]) => {
+                    return Some(HeldIndex::new(tag));
                 }
                 _ => {}
             }
@@ -351,8 +351,8 @@ impl Claims {
     fn claim(&mut self, slot: &'static Slot) -> Result<HeldIndex, Blocked> {
         match slot.claim(self.claimant, self.held.len() as u32) {
             Attempt::Claimed(claim) => Ok(self.keep(slot, claim, Marks::empty())),
-            Attempt::Mine(ticket) => {
-                self.enclosing = HeldIndex::new(ticket);
+            Attempt::Mine(tag) => {
+                self.enclosing = HeldIndex::new(tag);
                 Ok(self.enclosing)
             }
             Attempt::HeldBy(_) => Err(Blocked(slot)),
@@ -376,8 +376,8 @@ impl Claims {
     /// has ended meanwhile loses its marks.
     #[inline]
     pub fn reclaim(&mut self, marks: Marks) -> Result<(), Blocked> {
-        for (ticket, held) in self.held.iter_mut().enumerate().filter(|(_, held)| held.is(marks)) {
-            let Attempt::Claimed(claim) = held.slot.claim(self.claimant, ticket as u32) else {
+        for (tag, held) in self.held.iter_mut().enumerate().filter(|(_, held)| held.is(marks)) {
+            let Attempt::Claimed(claim) = held.slot.claim(self.claimant, tag as u32) else {
                 return Err(held.blocked());
             };
             if claim.serial == held.serial {

@@ -78,7 +78,11 @@ impl DataEnvironment {
     fn claim_to_discard(&mut self, host: HostSpan) -> Result<bool, Stop> {
         self.claims.clear();
         let Some(index) = self.claims.find(host)? else { return Ok(false) };
-        self.claims.held(index).marks |= Marks::ENDING;
+        let held = self.claims.held(index);
+        if held.mapping().readers > 0 {
+            return Err(held.blocked().into());
+        }
+        held.marks |= Marks::ENDING;
         Ok(true)
     }
 }

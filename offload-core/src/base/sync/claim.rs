@@ -3,9 +3,8 @@
 //! Deadlock is prevented by age, as in a database's wait-die rule:
 //!
 //! 1. A claimant takes a free lock by writing its own number in the lock word. Beside that it writes
-//!    a `ticket`, which is any number that lets it find the claim in its own list. (This has nothing
-//!    to do with the tickets of work queues.)
-//! 2. If it finds its own number there, it gets that `ticket` back. So two list items can share a
+//!    a `tag`, which is any number that lets it find the claim in its own list.
+//! 2. If it finds its own number there, it gets that `tag` back. So two list items can share a
 //!    mapping.
 //! 3. If a younger claimant has the lock, it waits, and keeps its other claims meanwhile.
 //! 4. If an older claimant has the lock, it must release all its claims, wait, and start again.
@@ -36,7 +35,7 @@ impl Claimant {
 /// Aligned so that threads working on different values share no cache line.
 #[repr(C, align(64))]
 pub struct Claimable<T> {
-    /// [`FREE`], or else the holder in the upper half and the holder's `ticket` in the lower.
+    /// [`FREE`], or else the holder in the upper half and the holder's `tag` in the lower.
     word: AtomicU64,
     value: UnsafeCell<T>,
 }
@@ -46,7 +45,7 @@ unsafe impl<T: Send> Sync for Claimable<T> {}
 
 pub enum Attempt<T: 'static> {
     Claimed(Claim<T>),
-    /// The claimant holds the lock already. This is the `ticket` that it gave then.
+    /// The claimant holds the lock already. This is the `tag` that it gave then.
     Mine(u32),
     HeldBy(Claimant),
 }
@@ -57,8 +56,8 @@ impl<T> Claimable<T> {
     }
 
     #[inline]
-    pub fn try_claim(&'static self, claimant: Claimant, ticket: u32) -> Attempt<T> {
-        let word = u64::from(claimant.0) << 32 | u64::from(ticket);
+    pub fn try_claim(&'static self, claimant: Claimant, tag: u32) -> Attempt<T> {
+        let word = u64::from(claimant.0) << 32 | u64::from(tag);
         match self.word.compare_exchange(FREE, word, Ordering::Acquire, Ordering::Relaxed) {
             Ok(_) => Attempt::Claimed(Claim(self)),
             Err(seen) if seen >> 32 == word >> 32 => Attempt::Mine(seen as u32),
@@ -69,10 +68,10 @@ impl<T> Claimable<T> {
     /// Takes the lock, and waits if a younger claimant has it. After `HeldBy`, the caller must
     /// release all of its claims before it waits for the holder.
     #[inline]
-    pub fn claim(&'static self, claimant: Claimant, ticket: u32) -> Attempt<T> {
+    pub fn claim(&'static self, claimant: Claimant, tag: u32) -> Attempt<T> {
         let mut backoff = Backoff::default();
         loop {
-            match self.try_claim(claimant, ticket) {
+            match self.try_claim(claimant, tag) {
                 Attempt::HeldBy(holder) if claimant < holder => backoff.pause(),
                 attempt => return attempt,
             }

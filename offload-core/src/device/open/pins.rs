@@ -25,14 +25,17 @@ impl Pins {
     }
 
     /// Returns the address at which the device reaches the memory.
-    pub fn pin(&self, host: Span) -> Result<Address> {
+    ///
+    /// # Safety
+    /// The range is host memory that stays valid until it is unpinned.
+    pub unsafe fn pin(&self, host: Span) -> Result<Address> {
         let mut pins = self.by_start.lock();
         if let Some(pin) = overlapping(&mut pins, host) {
             ensure!(pin.host.contains(host), "{host} run past the {} that are locked", pin.host);
             pin.requests += 1;
             return Ok(pin.device + (host.start - pin.host.start));
         }
-        // SAFETY: the program vouches for the range, and it overlaps no other.
+        // SAFETY: the caller's promise, and the range overlaps no other.
         let device = unsafe { self.driver.pin(host.start, host.size()) }?;
         pins.insert(host.start, Pin { host, device, requests: 1 });
         Ok(device)

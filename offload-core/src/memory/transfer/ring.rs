@@ -9,8 +9,8 @@ use crate::base::sync::{AtomicUsize, Ordering};
 
 /// Below this there is too little to share out.
 pub const SMALLEST: usize = 1 << 20;
-const SLOTS: usize = 3;
-const SLOT_SIZE: usize = 4 << 20;
+const BUFFERS: usize = 3;
+const BUFFER_SIZE: usize = 4 << 20;
 const SMALLEST_PART: usize = 512 << 10;
 /// Bounds the pinned memory. Further threads leave their copies to the driver.
 const MAX_RINGS: usize = 16;
@@ -18,13 +18,13 @@ const MAX_RINGS: usize = 16;
 static RINGS: AtomicUsize = AtomicUsize::new(0);
 
 pub struct Ring {
-    slots: Vec<Slot>,
+    buffers: Vec<Buffer>,
     /// How many parts have passed through.
     turn: usize,
 }
 
-struct Slot {
-    buffer: Address,
+struct Buffer {
+    start: Address,
     /// Stands for the last transfer from or to the buffer.
     event: client::Event,
     in_flight: bool,
@@ -40,24 +40,24 @@ impl Ring {
         if RINGS.fetch_add(1, Ordering::Relaxed) >= MAX_RINGS {
             return Ok(None);
         }
-        let events = (0..SLOTS).map(|_| driver.create_event());
+        let events = (0..BUFFERS).map(|_| driver.create_event());
         let events = events.collect::<plugin_abi::Result<Vec<_>>>()?;
-        let start = match driver.allocate(MemoryKind::Host, SLOTS * SLOT_SIZE) {
+        let start = match driver.allocate(MemoryKind::Host, BUFFERS * BUFFER_SIZE) {
             Err(error) if error.kind() == ErrorKind::OUT_OF_MEMORY => {
                 RINGS.store(MAX_RINGS, Ordering::Relaxed);
                 return Ok(None);
             }
             start => start?,
         };
-        let slots = events.into_iter().zip((start..).step_by(SLOT_SIZE));
-        let slot = |(event, buffer)| Slot {
-            buffer,
+        let buffers = events.into_iter().zip((start..).step_by(BUFFER_SIZE));
+        let buffer = |(event, start)| Buffer {
+            start,
             event,
             in_flight: false,
             is_inherited: false,
             delivery: None,
         };
-        Ok(Some(Self { slots: slots.map(slot).collect(), turn: 0 }))
+        Ok(Some(Self { buffers: buffers.map(buffer).collect(), turn: 0 }))
     }
 
     /// An upload has read its source on return. A download has arrived.
@@ -67,58 +67,58 @@ impl Ring {
     pub unsafe fn send(&mut self, queue: &client::Queue, whole: &Transfer) -> Result<()> {
         // A short run goes in four parts, so that it overlaps with itself too.
         let part_size =
-            whole.width.div_ceil(4).next_multiple_of(4096).clamp(SMALLEST_PART, SLOT_SIZE);
+            whole.width.div_ceil(4).next_multiple_of(4096).clamp(SMALLEST_PART, BUFFER_SIZE);
         for offset in (0..whole.width).step_by(part_size) {
             let (to, from) = (whole.destination + offset, whole.source + offset);
             let size = part_size.min(whole.width - offset);
-            let slot = self.next_slot();
-            slot.vacate()?;
+            let buffer = self.next_buffer();
+            buffer.vacate()?;
             let part = if whole.direction == Direction::ToDevice {
-                // SAFETY: the caller's promise, and a part fits its slot.
-                unsafe { copy_threads::copy(slot.buffer, from, size) };
-                Transfer::linear(Direction::ToDevice, to, slot.buffer, size)
+                // SAFETY: the caller's promise, and a part fits its buffer.
+                unsafe { copy_threads::copy(buffer.start, from, size) };
+                Transfer::linear(Direction::ToDevice, to, buffer.start, size)
             } else {
-                slot.delivery = Some((to, size));
-                Transfer::linear(Direction::ToHost, slot.buffer, from, size)
+                buffer.delivery = Some((to, size));
+                Transfer::linear(Direction::ToHost, buffer.start, from, size)
             };
             // SAFETY: as above.
             unsafe { send(queue, &Transfer { host_is_pinned: true, ..part }) }?;
-            queue.record(&slot.event)?;
-            (slot.in_flight, slot.is_inherited) = (true, false);
+            queue.record(&buffer.event)?;
+            (buffer.in_flight, buffer.is_inherited) = (true, false);
         }
         if whole.direction == Direction::ToHost {
-            (0..SLOTS).try_for_each(|_| self.next_slot().vacate())?;
+            (0..BUFFERS).try_for_each(|_| self.next_buffer().vacate())?;
         }
         Ok(())
     }
 
-    fn next_slot(&mut self) -> &mut Slot {
+    fn next_buffer(&mut self) -> &mut Buffer {
         self.turn += 1;
-        &mut self.slots[self.turn % SLOTS]
+        &mut self.buffers[self.turn % BUFFERS]
     }
 
     /// Called when the queue has been waited for. A delivery is left only after a failure.
     pub fn complete(&mut self) {
-        for slot in &mut self.slots {
-            slot.in_flight &= slot.is_inherited;
-            slot.delivery = None;
+        for buffer in &mut self.buffers {
+            buffer.in_flight &= buffer.is_inherited;
+            buffer.delivery = None;
         }
     }
 
     /// Called before another queue gets it, whose waits say nothing of this one's transfers.
     pub fn hand_over(&mut self) {
-        self.slots.iter_mut().for_each(|slot| slot.is_inherited = true);
+        self.buffers.iter_mut().for_each(|buffer| buffer.is_inherited = true);
     }
 }
 
-impl Slot {
+impl Buffer {
     fn vacate(&mut self) -> Result<()> {
         if std::mem::take(&mut self.in_flight) {
             self.event.wait()?;
         }
         if let Some((host, size)) = self.delivery.take() {
             // SAFETY: the promise made to `Ring::send`, which makes every delivery before it returns.
-            unsafe { copy_threads::copy(host, self.buffer, size) };
+            unsafe { copy_threads::copy(host, self.start, size) };
         }
         Ok(())
     }

@@ -48,7 +48,7 @@ struct Loaded {
 
 #[derive(Default)]
 struct State {
-    stage: Stage,
+    progress: Progress,
     /// Found at first launch. Boxed, because contexts point at them.
     kernels: FxHashMap<Address, Box<Kernel>>,
     mapped_globals: Vec<HostAddress>,
@@ -60,7 +60,7 @@ struct State {
 }
 
 #[derive(Clone, Default, PartialEq, Eq)]
-enum Stage {
+enum Progress {
     #[default]
     New,
     Running,
@@ -110,7 +110,7 @@ impl Program {
             self.load(device, image)
         };
         let loaded = self.loaded.get_or_init(load).as_ref().map_err(again)?;
-        if self.state.lock().stage == Stage::New {
+        if self.state.lock().progress == Progress::New {
             // Takes the loader's lock, so it runs under none of ours.
             loaded.module.start()?;
             self.link_earlier_users(device, context)?;
@@ -119,14 +119,14 @@ impl Program {
             server.start()?;
         }
         let mut state = self.state.lock();
-        if state.stage == Stage::New {
-            state.stage = match self.initialise(loaded, statics, &mut state, device, context) {
-                Ok(()) => Stage::Running,
-                Err(error) => Stage::Failed(format!("{error:#}")),
+        if state.progress == Progress::New {
+            state.progress = match self.initialise(loaded, statics, &mut state, device, context) {
+                Ok(()) => Progress::Running,
+                Err(error) => Progress::Failed(format!("{error:#}")),
             };
         }
-        match &state.stage {
-            Stage::Failed(why) => bail!("{why}"),
+        match &state.progress {
+            Progress::Failed(why) => bail!("{why}"),
             _ => Ok(()),
         }
     }
@@ -138,7 +138,7 @@ impl Program {
         context: &mut ThreadContext,
     ) -> Result<Option<Arc<rpc::Server>>> {
         let mut state = self.state.lock();
-        if state.stage == Stage::New && state.server.is_none() {
+        if state.progress == Progress::New && state.server.is_none() {
             let Device { listing, driver, facts, heap, .. } = device;
             let owner = rpc::Owner { name: listing, driver, facts, heap };
             let contents = self.binary.contents()?;
@@ -181,7 +181,7 @@ impl Program {
     }
 
     pub(super) fn has_started(&self) -> bool {
-        self.state.lock().stage == Stage::Running
+        self.state.lock().progress == Progress::Running
     }
 
     fn load(&self, device: &Device, mut image: Vec<u8>) -> Result<Loaded> {
@@ -222,7 +222,8 @@ impl Program {
     /// Runs the device destructors, once. Nothing is installed after this.
     pub fn finalise(&self, device: &Device, context: &mut ThreadContext) -> Result<()> {
         let mut state = self.state.lock();
-        let was_running = std::mem::replace(&mut state.stage, Stage::Ended) == Stage::Running;
+        let was_running =
+            std::mem::replace(&mut state.progress, Progress::Ended) == Progress::Running;
         match self.loaded() {
             Some(loaded @ Loaded { gpu: Some(image), .. }) if was_running => {
                 rpc::serving(state.server.clone().as_deref(), || {
