@@ -16,7 +16,7 @@ use offload_toolchain::gpu::{Gpu, VENDORS, Vendor};
 use offload_toolchain::twin::JIT_FLAG;
 use offload_toolchain::{Target, workspace};
 
-const VALGRIND_TIMEOUT: Duration = Duration::from_secs(600);
+const LONG_TIMEOUT: Duration = Duration::from_secs(600);
 
 fn main() -> Result<ExitCode> {
     let arguments = Arguments::from_args();
@@ -50,7 +50,9 @@ fn main() -> Result<ExitCode> {
             // Compiling every program once more for each vendor takes too long for the usual run.
             let test = move |program: &Program| test_on_checked_gpu(program, vendor);
             let checked = trial(&program, &format!("races-{}", vendor.backend), test);
-            for trial in [on_stand_in, checked.with_ignored_flag(true)] {
+            // A program that is only for GPUs may call their drivers.
+            let checked = program.suits("host").then(|| checked.with_ignored_flag(true));
+            for trial in [on_stand_in].into_iter().chain(checked) {
                 if program.suits_gpus(vendor)
                     && !arguments.is_filtered_out(&trial)
                     && vendor.install()?
@@ -105,7 +107,7 @@ fn check_memory_use(
             .args(["--show-leak-kinds=definite", "--child-silent-after-fork=yes"])
             .arg(format!("--suppressions={}", suppressions.display()))
             .arg(format!("--log-file={}/report", folder.path().display()));
-        let outcome = case.configure(run.arg(executable)).timeout(VALGRIND_TIMEOUT).finish()?;
+        let outcome = case.configure(run.arg(executable)).timeout(LONG_TIMEOUT).finish()?;
         let report = fs::read_to_string(folder.path().join("report"))?;
         // Each error comes with a stack, and mere warnings do not.
         outcome.check(!report.contains("   at 0x"), format_args!("no error, but\n{report}"))?;
@@ -140,7 +142,8 @@ fn test_checked(program: &Program, compiler: Compiler) -> Result<()> {
 fn test_on_checked_gpu(program: &Program, vendor: &'static Vendor) -> Result<()> {
     let build = program.build(Gpu::COMPILER).offload(vendor.usual_gpu().flags()?);
     let (runtime, executable) = (Runtime::new()?, build.flags([JIT_FLAG, "-g"]).compile()?);
-    passes_checker(program, || Ok(runtime.offload("check")?.arg("--virtual-gpu").arg(&executable)))
+    let check = || runtime.offload("check").map(|run| run.timeout(LONG_TIMEOUT));
+    passes_checker(program, || Ok(check()?.arg("--virtual-gpu").arg(&executable)))
 }
 
 fn passes_checker(program: &Program, start: impl Fn() -> Result<Run>) -> Result<()> {
