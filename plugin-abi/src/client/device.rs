@@ -169,7 +169,7 @@ impl Queue {
 
     /// # Safety
     /// See [`crate::Device::launch`]. The kernel's module is still loaded.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn launch(&self, kernel: &Kernel, launch: &Launch) -> Result<()> {
         let kernel = self.device.own(&kernel.device, &kernel.object);
         call!(self.device, launch(self.object.handle(), kernel, launch))
