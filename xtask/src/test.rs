@@ -12,8 +12,17 @@ use offload_toolchain::{Compiler, Target, found, glibc, setup, workspace};
 /// These tests build their own runtime, whichever is being tested.
 const DEBUG_ONLY: [&str; 2] = ["--skip=from_a_clone", "--skip=pass_the_model_checker"];
 
-/// These scenarios need something of this machine's in the emulated process, such as LLVM's runtime.
-const NOT_EMULATED: &[&str] = &["same_as_llvm::", "rocr::"];
+/// These load a plugin into the test itself, or need libraries for aarch64 that are not fetched: LLVM's
+/// runtime, ROCr, and flang 19's.
+const NOT_EMULATED: &[&str] = &[
+    "contract::",
+    "llvm",
+    "small_regions_take",
+    "bitcode_launches",
+    "releases::",
+    "rocr::",
+    "::flang-19",
+];
 
 #[derive(clap::Args)]
 pub struct Options {

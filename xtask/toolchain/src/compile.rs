@@ -118,7 +118,9 @@ impl Build {
         let folders = if Target::current().is_emulated() {
             link.args(["-fuse-ld=lld", "-Wl,--allow-shlib-undefined"]);
             if linker.is_flang() {
-                link.args(["--rtlib=libgcc", "-L"]).arg(target::emulated_fortran()?);
+                let resources = target::emulated_fortran()?;
+                link.arg(format!("-Wl,-rpath,{}/lib", resources.display()));
+                link.arg("-resource-dir").arg(resources);
             }
             [dist::any_built()?, target::emulated_root()?.join("usr/lib/llvm-19/lib")]
         } else if setup::is_debian_12() {

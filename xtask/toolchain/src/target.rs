@@ -179,15 +179,17 @@ pub fn emulated_root() -> Result<&'static Path> {
     root.map(PathBuf::as_path)
 }
 
-/// The folder of flang 22's runtime library for aarch64.
+/// A resource folder for flang 22, with the libraries that its programs for aarch64 need.
 pub(crate) fn emulated_fortran() -> Result<PathBuf> {
-    const PACKAGE: &str = "libflang-22-dev";
-    setup::toolchain("aarch64-flang", PACKAGE, |folder| {
+    const PACKAGES: &str = "libflang-22-dev libatomic1";
+    setup::toolchain("aarch64-flang", PACKAGES, |folder| {
         let all = tempfile::tempdir_in(setup::toolchains()?)?;
-        setup::unpack_for("arm64", PACKAGE, all.path())?;
-        Ok(fs::rename(
-            all.path().join("usr/lib/llvm-22/lib/clang/22/lib").join(RUST_TRIPLE),
-            folder,
-        )?)
+        setup::unpack_for("arm64", PACKAGES, all.path())?;
+        let (from, lib) =
+            (all.path().join("usr/lib"), workspace::create_folder(folder.join("lib"))?);
+        fs::rename(from.join("llvm-22/lib/clang/22/lib").join(RUST_TRIPLE), lib.join(RUST_TRIPLE))?;
+        fs::copy(from.join("aarch64-linux-gnu/libatomic.so.1"), lib.join("libatomic.so.1"))?;
+        // flang insists on this archive, and libgcc has its functions.
+        Ok(fs::write(lib.join(RUST_TRIPLE).join("libclang_rt.builtins.a"), "!<arch>\n")?)
     })
 }
