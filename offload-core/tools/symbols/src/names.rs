@@ -52,7 +52,7 @@ mod tests {
     fn symbols_read_as_in_the_source() {
         for (symbol, name) in [
             ("f", "f"),
-            ("_Zoo", "_Zoo"),
+            ("_Z9cut", "_Z9cut"),
             ("s.p[0:n]", "s.p[0:n]"),
             ("_ZN2ns4globE", "ns::glob"),
             ("_ZN2ns1KIfE3runERNS_1VEPS2_.omp_outlined.3", "ns::K<float>::run"),
