@@ -155,6 +155,26 @@ void only_once_and_late(void) {
   free(p);
 }
 
+// The halo uses up the budget for watching this array, long before the checkpoint.
+void in_a_late_checkpoint(void) {
+  int row = 20 * small, n = row * row;
+  double *p = calloc(n, sizeof *p);
+  FILE *file = fopen("/dev/null", "w");
+#pragma omp target data map(tofrom : p[0 : n])
+  for (int step = 0; step < 300; step++) {
+#pragma omp target
+    for (int i = 0; i < n; i++)
+      p[i] += 1.1;
+#pragma omp target update from(p[row : row])
+    memcpy(p + n - row, p + row, row * sizeof *p);
+#pragma omp target update to(p[n - row : row])
+    if (step == 280)
+      fwrite(p, sizeof *p, n, file); // FINDS: stale-host
+  }
+  fclose(file), free(p);
+}
+
 MAIN(CASE(own_reads), CASE(to_the_byte), CASE(halos_share_pages_with_stale_data),
      CASE(on_the_stack), CASE(in_a_variable), CASE(never_copied_in), CASE(by_the_c_library),
-     CASE(by_system_calls), CASE(by_other_threads_and_processes), CASE(only_once_and_late))
+     CASE(by_system_calls), CASE(by_other_threads_and_processes), CASE(only_once_and_late),
+     CASE(in_a_late_checkpoint))

@@ -29,6 +29,8 @@ use super::preloaded::watcher;
 use super::{Checker, host, with};
 
 const SMALL: usize = 2 * PAGE;
+/// This many runs of watched bytes are cheap to keep, and are what a few halos leave of an array.
+const FEW_RUNS: usize = 16;
 /// A lapse shows that a page's other data has taken about this many steps.
 const STEPS_OF_LAPSE: i64 = 4096;
 
@@ -200,7 +202,8 @@ impl Checker {
         let Some(buffer) = self.buffers.get(&key).filter(|it| !it.watch.watched.is_empty()) else {
             return;
         };
-        let is_exact = self.budget.allows(buffer.account());
+        let is_exact =
+            buffer.watch.watched.len() <= FEW_RUNS || self.budget.allows(buffer.account());
         self.budget.spend(buffer.account(), HOST_STEP / 4);
         self.release(&if is_exact { host.clone() } else { buffer.on_host(&buffer.bytes()) });
     }
