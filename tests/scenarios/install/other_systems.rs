@@ -74,9 +74,12 @@ pub fn runs_on_an_old_glibc(prefix: &Path) -> Result<()> {
     };
     let offload = |words: &str| run(&prefix.join(dist::COMMAND)).args(words.split(' '));
     let expected = format!("ran on a device, on glibc {}\n", glibc::RELEASE);
-    run(&program).finish()?.succeeds()?.stdout_has(&expected)?;
+    run(&program).finish()?.succeeds()?.stdout_has(&expected)?.stdout_has("threads are on")?;
     for subcommand in ["run", "check", "profile", "record -o saved"] {
-        offload(subcommand).arg(&program).finish()?.succeeds()?.stdout_has(&expected)?;
+        // The checker runs each `nowait` construct at once, on the thread that meets it.
+        let helpers = if subcommand == "check" { "threads are off" } else { "threads are on" };
+        let outcome = offload(subcommand).arg(&program).finish()?;
+        outcome.succeeds()?.stdout_has(&expected)?.stdout_has(helpers)?;
     }
     offload("replay saved").finish()?.succeeds()?.stdout_has("output matches").map(drop)
 }

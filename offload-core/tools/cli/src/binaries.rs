@@ -1,6 +1,6 @@
 //! Finds the executables that a command names, and the libraries that they are linked against.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::{CStr, OsStr, OsString};
 use std::fs::File;
 use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
@@ -9,6 +9,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
+use object::read::elf::ElfFile64;
+use object::{Endianness, Object, ObjectSymbol};
 
 /// A launcher's own options take fewer words than this.
 const MOST_WORDS: usize = 64;
@@ -34,8 +36,7 @@ pub fn among(words: &[OsString]) -> impl Iterator<Item = PathBuf> {
 
 /// A program, and then those of its libraries that can be found.
 pub fn with_libraries(program: &Path) -> Vec<PathBuf> {
-    let libraries = std::path::absolute(program).ok().and_then(|path| Libraries::of(&path).ok());
-    [program.into()].into_iter().chain(libraries.unwrap_or_default().found).collect()
+    [program.into()].into_iter().chain(Libraries::of(program).unwrap_or_default().found).collect()
 }
 
 #[derive(Default)]
@@ -47,9 +48,16 @@ pub struct Libraries {
 impl Libraries {
     /// Asks the system's loader, which lists none for a file that is not a dynamic ELF file.
     pub fn of(program: &Path) -> Result<Self> {
-        let listing = Command::new("ldd").arg(program).env("LC_ALL", "C").output();
-        let listing = listing.context("cannot run ldd")?.stdout;
         let mut libraries = Self::default();
+        // The loader would start a static program.
+        if !has_imports(program).unwrap_or(false) {
+            return Ok(libraries);
+        }
+        // `ldd` does the same, but is a script that would add 7 ms to the start of every program.
+        let mut loader = Command::new(own_loader().context("cannot find the dynamic loader")?);
+        let listing =
+            loader.arg(std::path::absolute(program)?).env("LD_TRACE_LOADED_OBJECTS", "1").output();
+        let listing = listing.context("cannot run the dynamic loader")?.stdout;
         let path = |bytes: &[u8]| PathBuf::from(OsStr::from_bytes(bytes.trim_ascii()));
         for line in listing.split(|&byte| byte == b'\n').filter(|line| line.starts_with(b"\t")) {
             let find = |text: &[u8]| line.windows(text.len()).rposition(|window| window == text);
@@ -63,5 +71,22 @@ impl Libraries {
             }
         }
         Ok(libraries)
+    }
+}
+
+fn has_imports(path: &Path) -> Option<bool> {
+    // SAFETY: the file is only read, and a program is not rewritten while it is being started.
+    let bytes = unsafe { memmap2::Mmap::map(&File::open(path).ok()?) }.ok()?;
+    let file = ElfFile64::<Endianness>::parse(&*bytes).ok()?;
+    Some(file.dynamic_symbols().any(|symbol| symbol.is_undefined() && !symbol.is_weak()))
+}
+
+/// The dynamic loader that started this command.
+fn own_loader() -> Option<&'static OsStr> {
+    // SAFETY: the record is plain data, and names a file that is never unloaded.
+    unsafe {
+        let mut found: libc::Dl_info = std::mem::zeroed();
+        let is_known = libc::dladdr(libc::getauxval(libc::AT_BASE) as _, &raw mut found) != 0;
+        is_known.then(|| OsStr::from_bytes(CStr::from_ptr(found.dli_fname).to_bytes()))
     }
 }
