@@ -9,7 +9,7 @@ use std::ffi::{c_int, c_void};
 use std::ptr::{null, null_mut};
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use super::{helpers, spawn_target_task};
+use super::{helper_team, helpers, spawn_target_task};
 use crate::base::loader;
 
 /// libstdc++ calls `pthread_create` for `std::thread`. libc++ has the program's own code do so.
@@ -48,7 +48,10 @@ pub fn start_helpers() {
         spawn_target_task(&mut [], || {});
         null_mut()
     }
-    if STARTED.load(Ordering::Acquire) || !helpers::may_be_used() {
+    // If one has run a task they have started. They may all be busy, the caller among them, and the
+    // new thread would then wait for its task for ever.
+    let have_started = STARTED.load(Ordering::Acquire) || helper_team::workers().is_some();
+    if have_started || !helpers::may_be_used() {
         return;
     }
     let mut thread = 0;
