@@ -10,7 +10,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 use object::read::elf::ElfFile64;
-use object::{Endianness, Object, ObjectSymbol};
+use object::{Object, ObjectSymbol};
 
 /// A launcher's own options take fewer words than this.
 const MOST_WORDS: usize = 64;
@@ -50,7 +50,7 @@ impl Libraries {
     pub fn of(program: &Path) -> Result<Self> {
         let mut libraries = Self::default();
         // The loader would start a static program.
-        if !has_imports(program).unwrap_or(false) {
+        if !with_elf(program, has_imports).unwrap_or(false) {
             return Ok(libraries);
         }
         // `ldd` does the same, but is a script that would add 7 ms to the start of every program.
@@ -74,10 +74,14 @@ impl Libraries {
     }
 }
 
-fn has_imports(path: &Path) -> Option<bool> {
-    // SAFETY: the file is only read, and a program is not rewritten while it is being started.
+/// Lends `read` an ELF file. `None` if it is not one.
+pub fn with_elf<T>(path: &Path, read: impl FnOnce(&ElfFile64) -> Option<T>) -> Option<T> {
+    // SAFETY: it is only read, and briefly. Vendors' libraries run to gigabytes.
     let bytes = unsafe { memmap2::Mmap::map(&File::open(path).ok()?) }.ok()?;
-    let file = ElfFile64::<Endianness>::parse(&*bytes).ok()?;
+    read(&ElfFile64::parse(&*bytes).ok()?)
+}
+
+fn has_imports(file: &ElfFile64) -> Option<bool> {
     Some(file.dynamic_symbols().any(|symbol| symbol.is_undefined() && !symbol.is_weak()))
 }
 

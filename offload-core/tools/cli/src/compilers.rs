@@ -5,7 +5,6 @@
 
 use std::ffi::OsString;
 use std::fmt;
-use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
@@ -46,10 +45,7 @@ struct Marks {
 }
 
 impl Marks {
-    fn read(path: &Path) -> Option<Self> {
-        // SAFETY: it is only read, and briefly. Vendors' libraries run to gigabytes.
-        let bytes = unsafe { memmap2::Mmap::map(&File::open(path).ok()?) }.ok()?;
-        let elf = ElfFile64::<object::Endianness>::parse(&*bytes).ok()?;
+    fn read(elf: &ElfFile64) -> Option<Self> {
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
         let imports = elf.dynamic_symbols().filter(ObjectSymbol::is_undefined);
         let comment = elf.section_by_name(".comment").and_then(|section| section.data().ok());
@@ -62,8 +58,8 @@ impl Marks {
             ..Self::default()
         };
         let (sections, order) = (elf.elf_section_table(), elf.endian());
-        if let Some((entries, strings)) = sections.dynamic(order, &*bytes).ok()? {
-            let strings = sections.strings(order, &*bytes, strings).ok()?;
+        if let Some((entries, strings)) = sections.dynamic(order, elf.data()).ok()? {
+            let strings = sections.strings(order, elf.data(), strings).ok()?;
             for entry in entries {
                 let value = || entry.string(order, strings).map(text).unwrap_or_default();
                 match entry.tag(order) {
@@ -125,7 +121,10 @@ impl Marks {
 
 impl Foreign {
     pub fn of(file: &Path) -> Option<Self> {
-        Some(Self { compiler: Marks::read(file)?.compiler()?, file: file.into() })
+        Some(Self {
+            compiler: binaries::with_elf(file, Marks::read)?.compiler()?,
+            file: file.into(),
+        })
     }
 
     fn has_own_runtime(&self) -> bool {
