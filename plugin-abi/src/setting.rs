@@ -14,6 +14,14 @@ pub fn read<T: Setting>(name: &str) -> Result<Option<T>, BadValue<'_>> {
     }
 }
 
+/// The same, but a bad value counts as unset too, and `warn` is given a message about it.
+pub fn read_or_warn<T: Setting>(name: &str, warn: fn(&str)) -> Option<T> {
+    read(name).unwrap_or_else(|BadValue { value, expected, .. }| {
+        warn(&format!("{name}={value:?} is ignored: expected {expected}"));
+        None
+    })
+}
+
 #[derive(Debug)]
 pub struct BadValue<'a> {
     pub name: &'a str,

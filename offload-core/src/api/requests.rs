@@ -1,30 +1,62 @@
-//! The way in for the `offload` command.
+//! The way in for the `offload` command. Each function is described where [`Requests`] is defined.
 
-use std::ffi::{CStr, c_char};
-
-use anyhow::Result;
-use offload_formats::request::{self, Answer, Request};
+use offload_formats::launch::{Image, Outcome};
+use offload_formats::observer::{ROption, RSlice, RStr, RString, RVec, Span, VERSION};
+use offload_formats::request::{Info, Prepared, Replay, Requests, Verdict};
 
 use super::or_abort;
+use crate::base::libomp::{self, OffloadPolicy};
 use crate::device::platform;
-use crate::openmp::{inspect, record};
+use crate::openmp::record::replay;
 
-const _: request::Entry = __offload_rs_answer;
+#[unsafe(export_name = "__offload_rs_requests")]
+static REQUESTS: Requests = Requests {
+    version: VERSION,
+    info,
+    judge,
+    without_unified_memory,
+    is_offloading_disabled,
+    reserve,
+    register,
+    device_names,
+    prepare,
+};
 
-#[unsafe(no_mangle)]
-unsafe extern "C" fn __offload_rs_answer(request: *const c_char) -> *const c_char {
-    // SAFETY: the command passes a C string.
-    let request = unsafe { CStr::from_ptr(request) };
-    or_abort(None, || Ok(request::serve(request, answer)?.into_raw().cast_const()))
+fn answer<T>(work: impl FnOnce() -> T) -> T {
+    or_abort(None, || Ok(work()))
 }
 
-fn answer(request: Request) -> Result<Answer> {
-    Ok(match request {
-        Request::Info => Answer::Info(platform::info()),
-        Request::Inspect(files) => Answer::Inspection(inspect::inspect(&files)?),
-        Request::Parts(file) => Answer::Parts(inspect::parts(file.as_ref())?),
-        Request::Replay(file, options) => {
-            Answer::Replayed(record::replay(file.as_ref(), &options)?)
-        }
+extern "C" fn info() -> Info {
+    answer(platform::info)
+}
+
+extern "C" fn judge(image: RSlice<u8>) -> Verdict {
+    answer(|| platform::judge(&image))
+}
+
+extern "C" fn without_unified_memory(devices: RSlice<RString>) -> RVec<RString> {
+    answer(|| platform::without_unified_memory(&devices))
+}
+
+extern "C" fn is_offloading_disabled() -> bool {
+    answer(|| libomp::offload_policy() == OffloadPolicy::Disabled)
+}
+
+extern "C" fn reserve(spans: RSlice<Span>, for_gpu: bool) -> bool {
+    answer(|| replay::reserve(&spans, for_gpu))
+}
+
+extern "C" fn register(image: Image, kernel: ROption<RStr>) -> Outcome<()> {
+    answer(|| Outcome::of(|| replay::register(image, kernel.into_option().map(Into::into))))
+}
+
+extern "C" fn device_names() -> RVec<RString> {
+    answer(|| {
+        let count = platform::count();
+        platform::numbered().take(count).map(|it| it.listing.identity.name.clone()).collect()
     })
+}
+
+extern "C" fn prepare(replay: &Replay) -> Outcome<Prepared> {
+    answer(|| Outcome::of(|| replay::prepare(replay)))
 }

@@ -5,10 +5,9 @@ use std::num::NonZeroU32;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-use offload_formats::request::Launches;
 use plugin_abi::DeviceOptions;
+use plugin_abi::setting;
 pub use plugin_abi::setting::Setting;
-use plugin_abi::setting::{self, BadValue};
 
 use crate::base::report;
 use crate::base::sync::Lazy;
@@ -27,15 +26,7 @@ pub struct Config {
     pub runs_ahead: bool,
     pub copy_threads: Option<u32>,
     pub gpu: GpuConfig,
-    pub record: RecordConfig,
-}
-
-pub struct RecordConfig {
-    pub is_on: bool,
-    /// Absolute, since the program may change its folder.
-    pub folder: PathBuf,
-    pub kernels: String,
-    pub launches: Launches,
+    pub records: bool,
 }
 
 pub struct GpuConfig {
@@ -68,15 +59,7 @@ impl Config {
             bind_ranks: read("OFFLOAD_BIND_RANKS").unwrap_or(false),
             is_checked: read_paths(offload_formats::observer::CHECK_VARIABLE).is_some(),
             runs_ahead: read("OFFLOAD_RUN_AHEAD").unwrap_or(false),
-            record: RecordConfig {
-                is_on: read("LIBOMPTARGET_RECORD").unwrap_or(false),
-                folder: output_path("OFFLOAD_RECORD_DIR")
-                    .unwrap_or_else(|| std::env::current_dir().unwrap_or_default()),
-                kernels: read("OFFLOAD_RECORD_KERNEL").unwrap_or_default(),
-                launches: read("OFFLOAD_RECORD_LAUNCH")
-                    .map(|LaunchRange(range)| range)
-                    .unwrap_or_default(),
-            },
+            records: read("LIBOMPTARGET_RECORD").unwrap_or(false),
             copy_threads: positive("OFFLOAD_COPY_THREADS"),
             gpu: GpuConfig {
                 runtime_debug: bits("LIBOMPTARGET_DEVICE_RTL_DEBUG"),
@@ -113,11 +96,7 @@ pub fn output_path(name: &str) -> Option<PathBuf> {
 
 /// An empty value counts as unset, and a bad one is ignored with a warning.
 pub fn read<T: Setting>(name: &str) -> Option<T> {
-    let ignore = |BadValue { value, expected, .. }| {
-        report::warn(format_args!("{name}={value:?} is ignored: expected {expected}"));
-        None
-    };
-    setting::read(name).unwrap_or_else(ignore)
+    setting::read_or_warn(name, |message| report::warn(message))
 }
 
 struct Bits(u32);
@@ -127,15 +106,5 @@ impl Setting for Bits {
 
     fn parse(text: &str) -> Option<Self> {
         u32::parse(text).or_else(|| text.parse().ok().map(i32::cast_unsigned)).map(Self)
-    }
-}
-
-struct LaunchRange(Launches);
-
-impl Setting for LaunchRange {
-    const EXPECTED: &'static str = Launches::SYNTAX;
-
-    fn parse(text: &str) -> Option<Self> {
-        text.parse().ok().map(Self)
     }
 }

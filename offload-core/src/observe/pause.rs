@@ -30,7 +30,7 @@ thread_local! {
 }
 
 fn start() {
-    if CONFIG.record.is_on {
+    if CONFIG.records {
         enable();
     }
 }

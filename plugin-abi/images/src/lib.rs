@@ -7,10 +7,12 @@
 pub mod amd;
 pub mod bitcode;
 mod bitstream;
+pub mod branches;
 pub mod code_object;
 pub mod container;
 pub mod cubin;
 pub mod elf;
+pub mod embedded;
 pub mod entries;
 pub mod nvidia;
 pub mod source;

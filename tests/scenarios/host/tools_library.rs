@@ -1,4 +1,4 @@
-//! How the runtime loads the library that holds the checker and the profiler.
+//! How the runtime loads the library that holds the checker, the profiler and the recorder.
 
 use std::fs;
 
@@ -34,7 +34,7 @@ fn with_other_version(library: &[u8]) -> Result<Vec<u8>> {
 }
 
 #[test]
-fn an_unusable_one_stops_a_check_but_not_a_profiled_program() -> Result<()> {
+fn an_unusable_one_stops_a_check_but_not_a_profiled_or_recorded_program() -> Result<()> {
     let (runtime, folder) = (Runtime::with_plugins(&["host"])?, workspace::scratch()?);
     let (program, file) = (one_region()?, runtime.folder().join(dist::TOOLS));
     let library = fs::read(&file)?;
@@ -53,6 +53,11 @@ fn an_unusable_one_stops_a_check_but_not_a_profiled_program() -> Result<()> {
         let profiled = runtime.run(&program).env("LIBOMPTARGET_PROFILE", &profile).finish()?;
         profiled.succeeds()?.stdout_has(RAN_ON_DEVICE)?.stderr_has(cause)?;
         check_one_message(profiled.stderr_has("LIBOMPTARGET_PROFILE is ignored")?, "warning")?;
+
+        let recorded = runtime.run(&program).env("LIBOMPTARGET_RECORD", "1");
+        let recorded = recorded.env("OFFLOAD_RECORD_DIR", folder.path()).finish()?;
+        recorded.succeeds()?.stdout_has(RAN_ON_DEVICE)?.stderr_has(cause)?;
+        check_one_message(recorded.stderr_has("nothing is recorded")?, "warning")?;
 
         let checked = runtime.offload("check")?.arg(&program).finish()?;
         checked.exits_with(1)?.stderr_has("cannot check this program")?.stderr_has(cause)?;

@@ -5,7 +5,6 @@
 //! | `SLOT_RELOCATIONS` | The relocations that fill in the address through which an import is called |
 //! | `ArgumentRegisters` | The registers that hold a function's first integer arguments |
 //! | `stack_pointer` | The calling function's |
-//! | `step` | Decodes one instruction, as far as it decides what runs next |
 //! | `numbered_functions!` | Defines functions in a row, each of which returns its number or passes it on |
 //! | `forwarding_function!` | Defines a function that shows its arguments to another, which chooses a third to call with them |
 
@@ -17,19 +16,6 @@ pub(crate) use self::this::*;
 
 /// How far apart the functions of `numbered_functions!` are.
 pub const NUMBERED_FUNCTION_SIZE: usize = 16;
-
-/// Where one instruction can lead.
-#[derive(Debug, Default, PartialEq, Eq)]
-pub struct Step {
-    /// The instruction after it, unless it never goes on to that.
-    pub next: Option<u64>,
-    /// Code that it calls or jumps to.
-    pub branch: Option<u64>,
-    /// A word that holds the address which it calls or jumps to.
-    pub slot: Option<u64>,
-    /// An address that it computes, which may be a function's.
-    pub mention: Option<u64>,
-}
 
 pub fn page_size() -> usize {
     // SAFETY: any number may be asked for.

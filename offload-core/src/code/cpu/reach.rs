@@ -8,12 +8,13 @@ use goblin::container::Ctx;
 use goblin::elf::section_header::{SHN_ABS, SHN_UNDEF, SHT_RELA};
 use goblin::elf::symver::{VerneedSection, VersymSection};
 use goblin::elf::{Elf, ProgramHeader, RelocSection, SectionHeader, sym};
+use offload_images::branches;
 use offload_images::elf::HOST_MACHINE;
 use plugin_abi::Address;
 use plugin_abi::elf::{DynamicSymbols, name_at};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::base::processor::{self, SLOT_RELOCATIONS};
+use crate::base::processor::SLOT_RELOCATIONS;
 
 /// Past this many instructions, a kernel takes too long to follow.
 const LONGEST_WALK: usize = 20_000;
@@ -99,7 +100,7 @@ impl Code {
             if seen.len() > LONGEST_WALK || !code.contains(&address) {
                 return None;
             }
-            let step = processor::step(&self.bytes[(address - self.start) as usize..], address)?;
+            let step = branches::step(&self.bytes[(address - self.start) as usize..], address)?;
             if let Some(slot) = step.slot {
                 reach = reach.max(*self.imports.get(&slot)?);
             }

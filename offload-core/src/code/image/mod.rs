@@ -2,7 +2,6 @@
 
 mod bind;
 mod descriptor;
-mod file;
 mod host;
 pub mod indirect;
 pub mod linkage;
@@ -10,10 +9,7 @@ pub mod variables;
 
 pub use bind::{CONSTANTS, bind_device_queries};
 pub use descriptor::{Descriptor, RawDescriptor};
-pub use file::Embedded;
 pub use host::{HostFile, range_of};
 pub use offload_images::bitcode::{Bitcode, Family};
-pub use offload_images::elf::{
-    compiler_version, compiler_versions, describe, symbol_bytes, symbol_table,
-};
+pub use offload_images::elf::{compiler_versions, describe, symbol_bytes, symbol_table};
 pub use offload_images::entries::{Contents, Entry, EntryKind};

@@ -1,5 +1,5 @@
-//! Loads the tools library, which holds the checker and the profiler, when the environment asks for
-//! one of them or for a recording. `offload_formats::observer` describes the interface from start to end.
+//! Loads the tools library, which holds the checker, the profiler and the recorder, when one of them
+//! is asked for. `offload_formats::observer` describes the interface from start to end.
 
 mod events;
 mod kernel_process;
@@ -41,7 +41,7 @@ fn load() -> Option<&'static Library> {
         let is_set = |variable| config::read_paths(variable).is_some();
         let is_checking = is_set(CHECK_VARIABLE);
         let is_profiling = is_set(PROFILE_VARIABLE);
-        if !is_checking && !is_profiling && !config::CONFIG.record.is_on {
+        if !is_checking && !is_profiling && !config::CONFIG.records {
             return None;
         }
         let failed = |error: anyhow::Error| match is_checking {
@@ -50,12 +50,21 @@ fn load() -> Option<&'static Library> {
             false if is_profiling => {
                 report::warn(format_args!("{PROFILE_VARIABLE} is ignored: {error:#}"))
             }
-            // A recording only lacks some names.
+            // The first launch that is to be recorded gives the warning.
             false => {}
         };
         sync::while_loading(start).map_err(failed).ok()
     };
     LOADED.get_or_load(load).as_ref()
+}
+
+/// A program can turn recording on by a call, long after [`load`] has found no need for the library.
+/// The caller must hold no lock.
+pub fn recorder() -> Option<&'static Tools> {
+    static LATE: Once<Option<Library>> = Once::new();
+    let failed = |error| report::warn(format_args!("nothing is recorded: {error:#}"));
+    let late = || LATE.get_or_load(|| sync::while_loading(start).map_err(failed).ok()).as_ref();
+    load().or_else(late).map(|library| library.tools)
 }
 
 fn start() -> Result<Library> {

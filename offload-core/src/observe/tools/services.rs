@@ -18,8 +18,6 @@ use crate::code::registry;
 pub static RUNTIME: Runtime = Runtime {
     warn,
     read_path,
-    read_number: read,
-    read_flag: read,
     requires_unified_memory,
     place_of,
     spelling_of,
@@ -36,10 +34,6 @@ extern "C" fn warn(message: RStr) {
 
 extern "C" fn read_path(variable: RStr) -> ROption<RVec<u8>> {
     config::output_path(&variable).map(path_bytes).into()
-}
-
-extern "C" fn read<T: config::Setting>(variable: RStr) -> ROption<T> {
-    config::read(&variable).into()
 }
 
 extern "C" fn requires_unified_memory() -> bool {

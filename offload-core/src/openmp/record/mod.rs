@@ -1,20 +1,12 @@
-//! Saves a kernel launch, and runs it again without its program. `docs/record-replay.md` has the
-//! limits.
-//!
-//! Any word may be a pointer, so a replay puts memory back at its recorded addresses. Only the image
-//! cannot be placed: words that point into it are found by their value, and moved with it.
+//! The runtime's share of recording a launch and replaying it: it lends the launch to the tools, which
+//! know the file. `offload_formats::launch` is the interface.
 
 mod capture;
-mod choice;
-mod compare;
-mod contents;
 pub mod external;
-mod moves;
+mod lent;
+mod live_memory;
 mod placement;
-mod rebuilt;
-mod replay;
+pub mod replay;
 mod translate;
-mod variables;
 
 pub use capture::target;
-pub use replay::replay;

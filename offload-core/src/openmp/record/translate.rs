@@ -1,12 +1,16 @@
-//! Turns the runtime's description of a launch into the stored one, and back.
+//! Turns the runtime's description of a launch into the tools' one, and back.
+
+use std::ffi::CString;
 
 use anyhow::{Result, ensure};
-use offload_formats::recording::{self as stored, Execution, Geometry, Manifest};
-use offload_formats::request::ReplayOptions;
+use offload_formats::launch as lent;
+use offload_formats::recording::{self as stored, Execution, Geometry};
+use offload_formats::request::Replay;
 
 use crate::base::config::CONFIG;
 use crate::base::libomp;
 use crate::code::cpu;
+use crate::code::image::{Entry, EntryKind};
 use crate::code::release::{Convention, Fallback};
 use crate::device::gpu::Sizes;
 use crate::device::open::{Kernel, KernelId, ThreadContext};
@@ -14,6 +18,24 @@ use crate::openmp::construct::Region;
 
 /// A geometry that was meant for a GPU must not exhaust the machine.
 const MOST_CPU_THREADS: i32 = 4096;
+
+pub fn lent_entry(&Entry { kind, address, size, ref name }: &Entry) -> lent::Entry {
+    let kind = match kind {
+        EntryKind::Variable => lent::EntryKind::Variable,
+        EntryKind::Indirect => lent::EntryKind::Function,
+        EntryKind::VirtualTable => lent::EntryKind::VirtualTable,
+    };
+    lent::Entry { kind, symbol: name.to_string_lossy().into_owned().into(), address, size }
+}
+
+pub fn entry(&lent::Entry { kind, ref symbol, address, size }: &lent::Entry) -> Result<Entry> {
+    let kind = match kind {
+        lent::EntryKind::Variable => EntryKind::Variable,
+        lent::EntryKind::Function => EntryKind::Indirect,
+        lent::EntryKind::VirtualTable => EntryKind::VirtualTable,
+    };
+    Ok(Entry { kind, address, size, name: CString::new(symbol.as_str())? })
+}
 
 pub fn stored_convention(convention: Convention) -> stored::Convention {
     match convention {
@@ -58,35 +80,35 @@ pub fn execution(context: &ThreadContext, kernel: &Kernel, region: &Region) -> E
     }
 }
 
-/// The region that runs as the recorded one did, but for the options. For a CPU kernel this also
+/// The region that runs as the recorded one did, but for the changes asked for. For a CPU kernel this also
 /// changes the host's OpenMP settings.
 pub fn prepare_region(
     context: &ThreadContext,
     kernel: &Kernel,
     id: KernelId,
-    manifest: &Manifest,
-    options: &ReplayOptions,
+    replay: &Replay,
 ) -> Result<Region> {
-    let mut asked = sizes(manifest.asked);
-    match (manifest.execution, kernel.gpu) {
+    let [new_teams, new_threads] = [replay.teams, replay.threads].map(|it| it.into_option());
+    let mut asked = sizes(replay.asked);
+    match (replay.execution, kernel.gpu) {
         (Execution::Gpu(chosen), Some(gpu)) => {
             let exact = gpu.request_for(sizes(chosen), &context.device.facts);
             // Blocks of another size need another number of them.
-            let blocks = if options.threads.is_some() { asked.blocks } else { exact.blocks };
+            let blocks = if new_threads.is_some() { asked.blocks } else { exact.blocks };
             asked = Sizes { blocks, ..exact };
         }
         (Execution::Cpu { threads, teams, teams_thread_limit }, _) => {
             let or = |option: Option<u32>, recorded| option.map_or(recorded, |value| value as i32);
-            let (teams, threads) = (or(options.teams, teams), or(options.threads, threads));
+            let (teams, threads) = (or(new_teams, teams), or(new_threads, threads));
             // Unless told, libomp gives all teams together no more threads than there are cores.
-            let is_changed = options.teams.or(options.threads).is_some();
+            let is_changed = new_teams.or(new_threads).is_some();
             let in_all = if is_changed { threads.saturating_mul(teams.max(1)) } else { 0 };
             ensure!(
                 in_all <= MOST_CPU_THREADS,
                 "{teams} teams of {threads} threads are too many for a CPU device, whose limit is \
                  {MOST_CPU_THREADS} threads in all"
             );
-            let teams_thread_limit = or(options.threads, teams_thread_limit);
+            let teams_thread_limit = or(new_threads, teams_thread_limit);
             cpu::replace_initial_values(
                 context.device.listing.number,
                 threads,
@@ -102,12 +124,12 @@ pub fn prepare_region(
         }
         (Execution::Gpu(_), None) => {}
     }
-    asked.blocks[0] = options.teams.unwrap_or(asked.blocks[0]);
-    asked.threads[0] = options.threads.unwrap_or(asked.threads[0]);
-    let convention = match manifest.convention {
+    asked.blocks[0] = new_teams.unwrap_or(asked.blocks[0]);
+    asked.threads[0] = new_threads.unwrap_or(asked.threads[0]);
+    let convention = match replay.convention {
         stored::Convention::Plain => Convention::Plain,
         stored::Convention::EnvironmentFirst => Convention::EnvironmentFirst,
         stored::Convention::EnvironmentLast => Convention::EnvironmentLast,
     };
-    Ok(Region { id, sizes: asked, trips: manifest.trips, convention, nowait: false })
+    Ok(Region { id, sizes: asked, trips: replay.trips, convention, nowait: false })
 }

@@ -4,7 +4,8 @@ use std::fmt::{self, Formatter};
 use std::process::ExitCode;
 
 use anyhow::Result;
-use offload_formats::request::{Device, Info, Request};
+use offload_formats::observer::ROption::{RNone, RSome};
+use offload_formats::request::{Device, Info};
 
 use crate::style::{self, BAD, DOUBTFUL, HEADING, bytes, count};
 use crate::{runtime, virtual_gpu};
@@ -28,7 +29,7 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     if options.virtual_gpu {
         virtual_gpu::use_here()?;
     }
-    let info: Info = runtime::ask(&Request::Info)?;
+    let info = (runtime::load()?.info)();
     match options.json {
         true => style::print_json(&info)?,
         false => style::print(fmt::from_fn(|f| show(f, &info)))?,
@@ -47,8 +48,8 @@ fn show(f: &mut Formatter, info: &Info) -> fmt::Result {
     for plugin in &info.plugins {
         write!(f, "\n{HEADING}{}{HEADING:#}: ", plugin.name)?;
         match &plugin.problem {
-            Some(problem) => writeln!(f, "{DOUBTFUL}no devices{DOUBTFUL:#}\n  {problem}")?,
-            None => writeln!(f, "{}", count(plugin.devices.len(), "device"))?,
+            RSome(problem) => writeln!(f, "{DOUBTFUL}no devices{DOUBTFUL:#}\n  {problem}")?,
+            RNone => writeln!(f, "{}", count(plugin.devices.len(), "device"))?,
         }
         for (index, device) in plugin.devices.iter().enumerate() {
             write!(f, "  {index}: {} ({}), uid {}", device.name, device.architecture, device.uid)?;
@@ -59,8 +60,8 @@ fn show(f: &mut Formatter, info: &Info) -> fmt::Result {
 }
 
 fn show_properties(f: &mut Formatter, device: &Device) -> fmt::Result {
-    let Some(it) = &device.properties else {
-        let problem = device.problem.as_deref().unwrap_or_default();
+    let RSome(it) = &device.properties else {
+        let problem = device.problem.clone().unwrap_or_default();
         return writeln!(f, "\n     {BAD}cannot be opened:{BAD:#} {problem}");
     };
     let reach = if it.reaches_host_memory { ", unified shared memory" } else { "" };

@@ -1,26 +1,26 @@
-//! Loads the runtime into this process, and asks it things.
+//! Loads the runtime into this process, to ask it things.
 
-use std::ffi::{CStr, CString};
-
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, ensure};
 use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_NOW};
-use offload_formats::request::{ENTRY, Entry, Request};
-use serde::de::DeserializeOwned;
+use offload_formats::observer::VERSION;
+use offload_formats::request::{Requests, SYMBOL};
 
 use crate::installation;
 
-pub fn ask<Answer: DeserializeOwned>(request: &Request) -> Result<Answer> {
+pub fn load() -> Result<&'static Requests> {
     let file = installation::lib()?.join(installation::RUNTIME);
-    let request = CString::new(serde_json::to_vec(request)?)?;
-    // SAFETY: the runtime was installed with this command, is never unloaded, and answers with a C
-    // string. CPU images look for its symbols in the global scope.
-    let answer = unsafe {
+    // SAFETY: the runtime was installed with this command, and is never unloaded. Its table is read
+    // only if it starts with our version. CPU images look for its symbols in the global scope.
+    unsafe {
         let runtime = Library::open(Some(&file), RTLD_NOW | RTLD_GLOBAL)
             .with_context(|| format!("cannot load {}", file.display()))?;
-        let entry = runtime.get::<Entry>(ENTRY);
-        let entry = entry.with_context(|| format!("{} is not offload-rs", file.display()))?;
-        CStr::from_ptr(entry(request.as_ptr()))
-    };
-    let answer: Result<Answer, String> = serde_json::from_slice(answer.to_bytes())?;
-    answer.map_err(|message| anyhow!(message))
+        let table = runtime.get::<*const Requests>(SYMBOL);
+        let table = *table
+            .with_context(|| format!("{} is not this release of offload-rs", file.display()))?;
+        ensure!(
+            *table.cast::<u64>() == VERSION,
+            "the command and the runtime are from different releases"
+        );
+        Ok(&*table)
+    }
 }

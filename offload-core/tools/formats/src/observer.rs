@@ -1,5 +1,5 @@
 //! The observer interface: all that passes between the runtime and the tools library, which holds
-//! the checker and the profiler.
+//! the checker, the profiler and the recorder.
 //!
 //! # From start to end
 //!
@@ -20,7 +20,8 @@
 //! - Only `start` may use the dynamic loader (`dlopen`, `dlsym`, `dladdr`). Everything else can be
 //!   called under the runtime's locks, by a thread for which the loader's lock holder is waiting.
 //! - No thread-local has a destructor, since registering one takes the loader's lock too.
-//! - It does not call OpenMP routines or use a device: events arrive while mappings are claimed.
+//! - It does not call OpenMP routines, since events arrive while mappings are claimed. It uses a
+//!   device only through a launch that it is lent.
 //! - A panic aborts the process and does not cross, because every function here is `extern "C"`.
 //!
 //! The two sides are built and installed together, so nothing here is frozen. To tell the tools
@@ -31,7 +32,9 @@ use plugin_abi::extension::Interval;
 use plugin_abi::strict::{InspectorBox, MonitorBox, Wrapper};
 use plugin_abi::threads::ThreadMonitorBox;
 use plugin_abi::{Address, Direction};
-use xxhash_rust::const_xxh3::{xxh3_64, xxh3_64_with_seed};
+use xxhash_rust::const_xxh3::xxh3_64;
+
+use crate::launch::{LaunchRef, Outcome};
 
 /// The folder in which the checker logs its findings. `offload check` sets it.
 pub const CHECK_VARIABLE: &str = "OFFLOAD_CHECK";
@@ -44,10 +47,18 @@ pub const VERSION_SYMBOL: &str = "OFFLOAD_TOOLS_VERSION";
 /// A [`Tools`].
 pub const TOOLS_SYMBOL: &str = "OFFLOAD_TOOLS";
 
-/// Changes by itself with each release and with each edit of this file. Every type that crosses is
-/// therefore defined here with a C layout, or belongs to the frozen plugin interface.
-pub const VERSION: u64 =
-    xxh3_64_with_seed(include_bytes!("observer.rs"), xxh3_64(env!("CARGO_PKG_VERSION").as_bytes()));
+/// Changes by itself with each release and with each edit of these files. Every type that crosses is
+/// therefore defined in one of them with a C layout, or belongs to the frozen plugin interface.
+pub const VERSION: u64 = xxh3_64(
+    concat!(
+        env!("CARGO_PKG_VERSION"),
+        include_str!("observer.rs"),
+        include_str!("launch.rs"),
+        include_str!("request/mod.rs"),
+        include_str!("recording/manifest.rs"),
+    )
+    .as_bytes(),
+);
 
 /// What the runtime calls in the library.
 #[repr(C)]
@@ -73,6 +84,12 @@ pub struct Tools {
     pub name_component: extern "C" fn(variable: Name, component: Name) -> Name,
     /// The variable of such a name, or else the name itself.
     pub variable_of: extern "C" fn(Name) -> Name,
+
+    // These come while recording is on, and no claim or lock is held.
+    /// Counts a launch, and returns its number if it is to be recorded.
+    pub choose_launch: extern "C" fn(kernel: RStr, place: RStr) -> ROption<u64>,
+    /// Saves the launch, and runs it once unless something fails before that.
+    pub record: extern "C" fn(number: u64, launch: LaunchRef) -> Outcome<()>,
 }
 
 /// How the runtime must behave for the tools that have started. The default changes nothing.
@@ -111,11 +128,8 @@ pub struct Runtime {
     // These may take the runtime's locks, so the caller must hold none of its own.
     /// Shows a warning, unless the same one was shown before.
     pub warn: extern "C" fn(message: RStr),
-    /// These three read an environment variable as the runtime reads its own, with a warning for a
-    /// bad value. A path is made absolute.
+    /// Reads an environment variable that names a file, and makes the path absolute.
     pub read_path: extern "C" fn(variable: RStr) -> ROption<RVec<u8>>,
-    pub read_number: extern "C" fn(variable: RStr) -> ROption<u32>,
-    pub read_flag: extern "C" fn(variable: RStr) -> ROption<bool>,
     /// Whether the program has `requires unified_shared_memory`.
     pub requires_unified_memory: extern "C" fn() -> bool,
 

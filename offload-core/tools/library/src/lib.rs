@@ -1,5 +1,5 @@
-//! The tools library: the checker behind `offload check`, and the profiler behind `offload profile`
-//! and `LIBOMPTARGET_PROFILE`.
+//! The tools library: the checker behind `offload check`, the profiler behind `offload profile`, and
+//! the recorder behind `offload record`.
 //!
 //! The runtime loads it into the program's process when one of them is asked for. It sees the
 //! runtime only through [`offload_formats::observer`], whose rules hold for all the code here.
@@ -8,6 +8,7 @@ mod check;
 mod names;
 mod parameters;
 mod profile;
+mod record;
 mod runtime;
 
 use std::cell::Cell;
@@ -27,11 +28,14 @@ static OFFLOAD_TOOLS: Tools = Tools {
     complete_fortran: names::complete_fortran,
     name_component: names::name_component,
     variable_of: names::variable_of,
+    choose_launch: record::choose_launch,
+    record: record::record,
 };
 
 extern "C" fn start(runtime: &'static Runtime) -> Needs {
     runtime::connect(runtime);
     names::start();
+    record::start();
     // Before glibc 2.35, the first use of any thread-local of a library takes the loader's lock.
     thread_local!(static FIRST_USE: Cell<u8> = const { Cell::new(0) });
     FIRST_USE.with(|cell| _ = std::hint::black_box(cell));

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use offload_formats::observer::{Location, Name, Place, RVec, Runtime, Spelling};
 use once_cell::race::OnceRef;
 use plugin_abi::Address;
+use plugin_abi::setting::{self, Setting};
 
 static RUNTIME: OnceRef<Runtime> = OnceRef::new();
 
@@ -27,12 +28,9 @@ pub fn read_path(variable: &str) -> Option<PathBuf> {
     (table().read_path)(variable.into()).into_option().map(path)
 }
 
-pub fn read_number(variable: &str) -> Option<u32> {
-    (table().read_number)(variable.into()).into()
-}
-
-pub fn read_flag(variable: &str) -> Option<bool> {
-    (table().read_flag)(variable.into()).into()
+/// Reads an environment variable as the runtime reads its own, with a warning for a bad value.
+pub fn read<T: Setting>(variable: &str) -> Option<T> {
+    setting::read_or_warn(variable, warn)
 }
 
 pub fn requires_unified_memory() -> bool {

@@ -2,12 +2,10 @@
 
 use std::ffi::OsString;
 
-use offload_formats::request::{Inspection, Request};
-
 use super::report::Report;
 use crate::compilers::{self, Foreign};
 use crate::style::plain;
-use crate::{binaries, runtime};
+use crate::{binaries, inspect};
 
 /// The reason and the cure, unless a finding says it all. `words` are the program and its arguments.
 pub fn explain(report: &Report, words: &[OsString], is_virtual_gpu: bool) -> Option<String> {
@@ -24,8 +22,7 @@ pub fn explain(report: &Report, words: &[OsString], is_virtual_gpu: bool) -> Opt
     if let Some(foreign) = files.iter().find_map(|file| Foreign::of(file)) {
         return Some(foreign.to_string());
     }
-    let request = Request::Inspect(files.into_iter().map(OsString::from).collect());
-    let files = runtime::ask(&request).map_or(Vec::new(), |answer: Inspection| answer.files);
+    let files = inspect::files::inspect(&files).map_or(Vec::new(), |found| found.files);
     let images = files.iter().flat_map(|file| &file.images);
     let (for_cpu, for_gpu): (Vec<_>, Vec<_>) = images
         .map(|image| image.architecture.as_str())

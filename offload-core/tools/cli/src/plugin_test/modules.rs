@@ -6,7 +6,8 @@ use std::process::Stdio;
 use std::{env, fs, thread};
 
 use anyhow::{Context, Result, ensure};
-use offload_formats::request::{Parts, Request};
+use offload_images::embedded::Embedded;
+use offload_images::entries::{Contents, EntryKind};
 use plugin_abi::client::Module;
 use plugin_abi::{ErrorKind, Global};
 
@@ -16,8 +17,8 @@ use super::{Options, VERDICT_VARIABLE, process};
 use crate::{launch, runtime};
 
 pub struct Sample {
-    file: Vec<u8>,
-    parts: Parts,
+    images: Vec<&'static [u8]>,
+    contents: Contents,
 }
 
 impl Sample {
@@ -25,26 +26,24 @@ impl Sample {
     pub fn read(options: &Options) -> Result<Self> {
         let path = options.sample().context("there is no program or image")?;
         let cannot_read = || format!("cannot read {}", path.display());
-        let file = fs::read(path).with_context(cannot_read)?;
-        let parts = runtime::ask::<Parts>(&Request::Parts(path.into()));
-        let parts = match options.image {
-            Some(_) => {
-                Parts { images: std::iter::once(0..file.len()).collect(), ..Parts::default() }
-            }
-            None => parts.with_context(cannot_read)?,
+        let file = &*fs::read(path).with_context(cannot_read)?.leak();
+        runtime::load()?;
+        let Embedded { images, contents } = match options.image {
+            Some(_) => Embedded { images: vec![file], contents: Contents::default() },
+            None => Embedded::read(file).with_context(cannot_read)?,
         };
         ensure!(
-            !parts.images.is_empty(),
+            !images.is_empty(),
             "{} has no device image\n  help: build it with -fopenmp and an offload target",
             path.display()
         );
-        Ok(Self { file, parts })
+        Ok(Self { images, contents })
     }
 
     /// The image that the runtime would load.
     fn best(&self, fixture: &Fixture) -> Result<&[u8]> {
         let (mut ranked, mut refusals) = (Vec::new(), String::new());
-        for image in self.parts.images.iter().map(|place| &self.file[place.clone()]) {
+        for image in self.images.iter().copied() {
             let rank = |()| fixture.driver.rank(fixture.options.device, image);
             match fixture.plugin.accepts(image).and_then(rank) {
                 Ok(rank) => ranked.push((rank, image)),
@@ -75,10 +74,11 @@ impl Sample {
     /// Those that the optimiser has kept.
     fn variables(&self, module: &Module) -> Result<Vec<Global>> {
         let mut found = Vec::new();
-        for (name, size) in &self.parts.variables {
+        for variable in self.contents.globals.iter().filter(|it| it.kind == EntryKind::Variable) {
+            let (name, size) = (&variable.name, variable.size);
             let Some(global) = module.global(name).context("global")? else { continue };
             ensure!(
-                global.address != 0 && global.size >= *size,
+                global.address != 0 && global.size >= size,
                 "{name:?} has {size} bytes, and was found as {global:?}"
             );
             found.push(global);
@@ -130,7 +130,7 @@ pub fn symbols(fixture: &Fixture) -> Result<()> {
         module.kernel(absent).context("kernel, of a missing name")?.is_none(),
         "it finds a kernel called {absent:?}"
     );
-    for name in &sample.parts.kernels {
+    for name in sample.contents.kernels.values() {
         let kernel = optional(module.kernel(name), "kernel")?.flatten();
         let limit = kernel
             .with_context(|| format!("it does not find {name:?}"))?

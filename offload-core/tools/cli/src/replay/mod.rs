@@ -1,27 +1,28 @@
 //! `offload replay`. Each recording gets a new process, where its addresses are free.
 
+mod compare;
+mod moves;
+mod namesakes;
 mod rebuilt;
+mod report;
+mod run;
 
-use std::fmt::{self, Formatter};
+use std::fmt;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result, ensure};
 use clap::value_parser;
-use offload_formats::request::{
-    Difference, Numbers, Precision, ReplayOptions, Replayed, Request, Tolerance,
-};
-use offload_symbols::names::{readable, title_of_kernel};
+use offload_formats::recording::Recording;
 
-use crate::style::{self, BAD, DOUBTFUL, GOOD, HEADING, bytes, count, plain, time};
-use crate::{launch, recordings, runtime, virtual_gpu};
+use self::compare::{Difference, Precision, Tolerance};
+use crate::style::{self, count};
+use crate::{launch, recordings, virtual_gpu};
 
 const SAME: u8 = 0;
 const DIFFERENT: u8 = 1;
 const UNKNOWN: u8 = 2;
-const ATTEMPTS: u32 = 5;
-const SHOWN_DIFFERENCES: usize = 20;
 
 /// Run recorded kernels without their program, compare their output and time them
 ///
@@ -75,6 +76,22 @@ pub struct Options {
     /// Counts the processes that have been put on the runtime to run the file, this one included.
     #[arg(long, hide = true, default_value_t = 0)]
     attempt: u32,
+}
+
+impl Options {
+    fn tolerance(&self) -> Option<Tolerance> {
+        self.tolerance.or(self.absolute_tolerance).map(|_| Tolerance {
+            relative: self.tolerance.unwrap_or(0.),
+            absolute: self.absolute_tolerance.unwrap_or(0.),
+            precision: self.precision.as_ref().map(|name| {
+                if name.eq_ignore_ascii_case("single") {
+                    Precision::Single
+                } else {
+                    Precision::Double
+                }
+            }),
+        })
+    }
 }
 
 fn parse_tolerance(text: &str) -> Result<f64> {
@@ -141,31 +158,18 @@ fn command(file: &Path, options: &Options) -> Result<Command> {
 
 /// Ends the process, unless it fails or the recorded addresses are taken here.
 fn replay_here(options: &Options) -> Result<()> {
-    let Options { teams, threads, repeat, device, ref path, .. } = *options;
-    let can_retry = options.attempt < ATTEMPTS;
-    let tolerance = options.tolerance.or(options.absolute_tolerance).map(|_| Tolerance {
-        relative: options.tolerance.unwrap_or(0.),
-        absolute: options.absolute_tolerance.unwrap_or(0.),
-        precision: options.precision.as_ref().map(|name| {
-            if name.eq_ignore_ascii_case("single") { Precision::Single } else { Precision::Double }
-        }),
-    });
-    let rebuilt =
-        options.program.as_ref().map(|program| rebuilt::find(path, program, options.line));
-    let rebuilt = rebuilt.transpose()?;
-    let request = Request::Replay(
-        path.into(),
-        ReplayOptions { device, teams, threads, repeat, can_retry, tolerance, rebuilt },
-    );
+    let recording = Recording::open(&options.path)?;
+    let find = |program: &PathBuf| rebuilt::find(&recording, program, options.line);
+    let rebuilt = options.program.as_ref().map(find).transpose()?;
     for fault in [libc::SIGSEGV, libc::SIGBUS] {
         // SAFETY: this removes Rust's handler, so that a kernel ends as it would in its program.
         unsafe { libc::signal(fault, libc::SIG_DFL) };
     }
-    let Some(replayed): Option<Replayed> = runtime::ask(&request)? else { return Ok(()) };
+    let Some(replayed) = run::replay(&recording, rebuilt.as_ref(), options)? else { return Ok(()) };
     // SAFETY: null stands for every stream. What the kernel printed comes before the report.
     unsafe { libc::fflush(std::ptr::null_mut()) };
-    style::print(fmt::from_fn(|f| show(f, path, &replayed)))?;
-    let verdict = match replayed.recorded_nanoseconds {
+    style::print(fmt::from_fn(|f| report::show(f, options, &recording, &replayed)))?;
+    let verdict = match recording.nanoseconds {
         None => UNKNOWN,
         Some(_) if replayed.differences.iter().all(Difference::is_tolerated) => SAME,
         Some(_) => DIFFERENT,
@@ -173,100 +177,4 @@ fn replay_here(options: &Options) -> Result<()> {
     // SAFETY: the report has been written. The image's destructors must not run, because its
     // variables now point into the recorded process's heap.
     unsafe { libc::_exit(verdict.into()) }
-}
-
-fn show(f: &mut Formatter, path: &Path, replayed: &Replayed) -> fmt::Result {
-    let Replayed { kernel, location, launch, device, differences, nanoseconds, .. } = replayed;
-    writeln!(f, "{HEADING}{}{HEADING:#}", path.display())?;
-    let title = match location {
-        Some(place) => format!("{} at {place}", readable(kernel)),
-        None => title_of_kernel(kernel),
-    };
-    writeln!(f, "  launch {launch} of {}", plain(&title))?;
-    if let Some(rebuilt) = &replayed.rebuilt_kernel {
-        writeln!(f, "  as rebuilt: {}", plain(&title_of_kernel(rebuilt)))?;
-    }
-    write!(f, "  on {device}")?;
-    if let Some([blocks, threads]) = replayed.grid {
-        write!(f, ", {} blocks of {} threads", dimensions(blocks), dimensions(threads))?;
-    }
-    write!(f, "\n  time: ")?;
-    show_times(f, nanoseconds)?;
-    let Some(recorded) = replayed.recorded_nanoseconds else {
-        return writeln!(
-            f,
-            "\n  {DOUBTFUL}not compared:{DOUBTFUL:#} the recorded kernel did not end"
-        );
-    };
-    writeln!(f, "; {} when recorded", time(recorded))?;
-    if differences.is_empty() {
-        return writeln!(f, "  {GOOD}output matches{GOOD:#} ({})", bytes(replayed.compared_bytes));
-    }
-    let (tolerated, others): (Vec<_>, Vec<_>) =
-        differences.iter().partition(|it| it.is_tolerated());
-    if others.is_empty() {
-        let compared = bytes(replayed.compared_bytes);
-        writeln!(f, "  {GOOD}output matches{GOOD:#} within the tolerance ({compared})")?;
-    } else {
-        writeln!(f, "  {BAD}output differs{BAD:#} in run {}", nanoseconds.len())?;
-    }
-    if others.iter().any(|difference| difference.numbers.is_some()) {
-        writeln!(f, "  help: if an array is read in the wrong precision, set --precision")?;
-    }
-    let differences = [others, tolerated].concat();
-    differences.iter().take(SHOWN_DIFFERENCES).try_for_each(|one| show_difference(f, one))?;
-    match differences.len().saturating_sub(SHOWN_DIFFERENCES) {
-        0 => Ok(()),
-        more => writeln!(f, "    and {more} more"),
-    }
-}
-
-fn dimensions(sizes: [u32; 3]) -> String {
-    match sizes {
-        [x, 1, 1] => x.to_string(),
-        [x, y, z] => format!("{x} x {y} x {z}"),
-    }
-}
-
-fn show_times(f: &mut Formatter, runs: &[u64]) -> fmt::Result {
-    let mut sorted = runs.to_vec();
-    sorted.sort_unstable();
-    match sorted[..] {
-        [least, .., most] => {
-            let [least, median, most] = [least, sorted[sorted.len() / 2], most].map(time);
-            write!(f, "median {median} of {} runs, from {least} to {most}", runs.len())
-        }
-        _ => runs.iter().try_for_each(|&only| f.write_str(&time(only))),
-    }
-}
-
-fn show_difference(f: &mut Formatter, difference: &Difference) -> fmt::Result {
-    let Difference { name, address, size, differing_bytes, offset, recorded, replayed, numbers } =
-        difference;
-    let hex = |bytes: &[u8]| bytes.iter().map(|byte| format!(" {byte:02x}")).collect::<String>();
-    match name {
-        Some(name) => write!(f, "    `{}`", plain(&readable(name)))?,
-        None => write!(f, "    memory at {address:#x}")?,
-    }
-    let Some(Numbers { precision, beyond_tolerance, largest_error }) = *numbers else {
-        writeln!(f, ": {differing_bytes} of {size} bytes, the first at offset {offset}")?;
-        return writeln!(f, "      recorded{}\n      replayed{}", hex(recorded), hex(replayed));
-    };
-    let (name, width) = if precision == Precision::Single { ("single", 4) } else { ("double", 8) };
-    write!(f, ", read in {name} precision: ")?;
-    if beyond_tolerance == 0 {
-        return writeln!(f, "the largest relative difference is {largest_error:.1e}");
-    }
-    let all = size.div_ceil(width);
-    writeln!(f, "{beyond_tolerance} of {all} beyond the tolerance, the first at offset {offset}")?;
-    for (side, bytes) in [("recorded", recorded), ("replayed", replayed)] {
-        let bytes = &bytes[..width.min(bytes.len())];
-        let value = match (bytes.try_into(), bytes.try_into()) {
-            (Ok(single), _) => format!(" ({:e})", f32::from_le_bytes(single)),
-            (_, Ok(double)) => format!(" ({:e})", f64::from_le_bytes(double)),
-            _ => String::new(),
-        };
-        writeln!(f, "      {side}{}{value}", hex(bytes))?;
-    }
-    Ok(())
 }

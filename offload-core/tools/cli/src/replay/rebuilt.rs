@@ -1,29 +1,39 @@
 //! Finds a recorded kernel in a rebuilt program, where its name and its parameters may have changed.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use offload_formats::recording::{Convention, Recording};
-use offload_formats::request::{Parts, Rebuilt, Request};
+use offload_images::embedded::Embedded;
 use offload_symbols::names::{KERNEL_PREFIX, origin_of_kernel, title_of_kernel};
 use offload_symbols::parameters;
 
-use crate::runtime;
 use crate::style::{self, plain};
 
-pub fn find(recording: &Path, program: &Path, line: Option<u32>) -> Result<Rebuilt> {
-    let Recording { manifest, image, .. } = Recording::open(recording)?;
+/// The kernel to run in place of the recorded one.
+pub struct Rebuilt {
+    /// The executable or library that has it.
+    pub path: PathBuf,
+    pub file: Vec<u8>,
+    pub kernel: String,
+    /// The recorded ones, in the order in which it takes them.
+    pub arguments: Vec<usize>,
+}
+
+pub fn find(recording: &Recording, program: &Path, line: Option<u32>) -> Result<Rebuilt> {
+    let Recording { manifest, image, .. } = recording;
     let cannot_read = || format!("cannot read {}", program.display());
-    let parts: Parts = runtime::ask(&Request::Parts(program.into())).with_context(cannot_read)?;
-    let kernels = parts.kernels.iter().map(|name| name.to_string_lossy().into_owned()).collect();
-    let kernel = choose(&manifest.kernel, parameters::kernels_in(&image), kernels, line)
+    let file = std::fs::read(program).with_context(cannot_read)?;
+    let kernels = Embedded::read(&file).with_context(cannot_read)?.contents.kernels;
+    let kernels = kernels.values().map(|name| name.to_string_lossy().into_owned()).collect();
+    let kernel = choose(&manifest.kernel, parameters::kernels_in(image), kernels, line)
         .with_context(|| format!("cannot find the kernel in {}", program.display()))?;
 
     // The program's own debug information describes the host's version, which takes the same.
-    let new = parameters::of_kernel(&std::fs::read(program).with_context(cannot_read)?, &kernel);
+    let new = parameters::of_kernel(&file, &kernel);
     let environment = usize::from(manifest.convention == Convention::EnvironmentLast);
     let count = manifest.arguments.len().saturating_sub(environment);
-    let old = parameters::of_kernel(&image, &manifest.kernel).filter(|names| names.len() == count);
+    let old = parameters::of_kernel(image, &manifest.kernel).filter(|names| names.len() == count);
     // flang's optimiser drops parameters from the list that the kernel still takes.
     let new = new.filter(|names| names.len() >= count || !kernel.contains("__Q"));
     // A GPU's optimised image describes no parameters.
@@ -34,16 +44,16 @@ pub fn find(recording: &Path, program: &Path, line: Option<u32>) -> Result<Rebui
                 positions(&old, &new)?.into_iter().chain(count..manifest.arguments.len());
             positions.map(|position| manifest.arguments[position]).collect()
         }
-        None if count == 0 => manifest.arguments,
+        None if count == 0 => manifest.arguments.clone(),
         None => {
             style::warning(
                 "the rebuilt kernel is taken to use the same variables, and to name them first in \
                  the same order\n  help: in C and C++, -g in both builds lets them be matched by name",
             );
-            manifest.arguments
+            manifest.arguments.clone()
         }
     };
-    Ok(Rebuilt { file: program.into(), kernel, arguments })
+    Ok(Rebuilt { path: program.into(), file, kernel, arguments })
 }
 
 /// An edit moves lines, so a kernel is known by its function and by its place among that one's kernels.

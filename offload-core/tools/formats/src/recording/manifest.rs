@@ -1,5 +1,6 @@
 //! What a recording says about its launch. Addresses are those of the recorded process.
 
+use abi_stable::StableAbi;
 use serde::{Deserialize, Serialize};
 
 /// Memory is stored in pieces that end at multiples of this, so no aligned word is split.
@@ -41,7 +42,8 @@ pub struct Device {
 }
 
 /// How the kernel takes its parameters.
-#[derive(Serialize, Deserialize, Clone, Copy, Debug, Default, PartialEq)]
+#[repr(u8)]
+#[derive(StableAbi, Serialize, Deserialize, Clone, Copy, Debug, Default, PartialEq)]
 #[serde(rename_all = "snake_case")]
 pub enum Convention {
     Plain,
@@ -50,7 +52,8 @@ pub enum Convention {
     EnvironmentLast,
 }
 
-#[derive(Serialize, Deserialize, Clone, Copy, Debug, Default, PartialEq)]
+#[repr(C)]
+#[derive(StableAbi, Serialize, Deserialize, Clone, Copy, Debug, Default, PartialEq)]
 pub struct Geometry {
     pub blocks: [u32; 3],
     pub threads: [u32; 3],
@@ -60,7 +63,8 @@ pub struct Geometry {
 }
 
 /// What the region wants if `shared_bytes` do not fit in a team's shared memory.
-#[derive(Serialize, Deserialize, Clone, Copy, Debug, Default, PartialEq)]
+#[repr(u8)]
+#[derive(StableAbi, Serialize, Deserialize, Clone, Copy, Debug, Default, PartialEq)]
 #[serde(rename_all = "snake_case")]
 pub enum Fallback {
     #[default]
@@ -69,7 +73,8 @@ pub enum Fallback {
     DefaultMemory,
 }
 
-#[derive(Serialize, Deserialize, Clone, Copy, Debug, PartialEq)]
+#[repr(C, u8)]
+#[derive(StableAbi, Serialize, Deserialize, Clone, Copy, Debug, PartialEq)]
 #[serde(rename_all = "snake_case")]
 pub enum Execution {
     /// What the runtime chose.

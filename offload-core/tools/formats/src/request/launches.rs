@@ -3,6 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
+use plugin_abi::setting::Setting;
 use wildmatch::WildMatch;
 
 /// Whether a kernel's name, or its place as `FILE:LINE`, contains a pattern with wildcards.
@@ -19,8 +20,6 @@ pub struct Launches {
 }
 
 impl Launches {
-    pub const SYNTAX: &'static str = "a number from 1, or a range such as 100-103";
-
     pub fn contains(self, launch: u64) -> bool {
         (self.first..=self.last).contains(&launch)
     }
@@ -39,8 +38,16 @@ impl FromStr for Launches {
         let (first, last) = text.split_once('-').unwrap_or((text, text));
         match (first.trim().parse(), last.trim().parse()) {
             (Ok(first), Ok(last)) if (1..=last).contains(&first) => Ok(Self { first, last }),
-            _ => Err(format!("expected {}", Self::SYNTAX)),
+            _ => Err(format!("expected {}", Self::EXPECTED)),
         }
+    }
+}
+
+impl Setting for Launches {
+    const EXPECTED: &'static str = "a number from 1, or a range such as 100-103";
+
+    fn parse(text: &str) -> Option<Self> {
+        text.parse().ok()
     }
 }
 

@@ -26,7 +26,7 @@ impl Settings {
         Self {
             folder,
             is_for_virtual_gpu: is_for_virtual_gpu(),
-            is_exact: runtime::read_flag(EXACT_VARIABLE).unwrap_or(false),
+            is_exact: runtime::read(EXACT_VARIABLE).unwrap_or(false),
             kernels: text(KERNEL_VARIABLE),
             launches: text(LAUNCH_VARIABLE).and_then(|range| range.parse().ok()),
         }

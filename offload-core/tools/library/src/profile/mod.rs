@@ -63,8 +63,8 @@ static USES_ENDED: AtomicU64 = AtomicU64::new(0);
 /// Starts the profiler, if the environment asks for it, and says whether it does.
 pub fn start() -> bool {
     let Some(path) = runtime::read_path(PROFILE_VARIABLE) else { return false };
-    let runs_ahead = runtime::read_flag("OFFLOAD_RUN_AHEAD").unwrap_or(false);
-    let microseconds = runtime::read_number("LIBOMPTARGET_PROFILE_GRANULARITY").unwrap_or(0);
+    let runs_ahead = runtime::read("OFFLOAD_RUN_AHEAD").unwrap_or(false);
+    let microseconds = runtime::read::<u32>("LIBOMPTARGET_PROFILE_GRANULARITY").unwrap_or(0);
     PROFILER.get_or_init(|| {
         Box::new(Profiler {
             path,

@@ -1,18 +1,20 @@
 //! `offload inspect`.
 
-use std::ffi::OsString;
+pub mod files;
+
 use std::fmt::{self, Formatter};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
-use offload_formats::request::{File, Image, Inspection, Request};
+use offload_formats::request::Verdict;
 
+use self::files::{File, Image, Inspection};
 use crate::binaries::Libraries;
 use crate::compilers::Foreign;
 use crate::style::{self, BAD, DOUBTFUL, GOOD, HEADING, bytes, count, plain};
-use crate::{installation, runtime, virtual_gpu};
+use crate::{installation, virtual_gpu};
 
 /// Show a program's device images, kernels and globals, and whether they can run here
 ///
@@ -62,12 +64,12 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     for file in [program].into_iter().chain(found) {
         match Foreign::of(&file) {
             Some(problem) => foreign.push(problem.to_string()),
-            None => files.push(OsString::from(file)),
+            None => files.push(file),
         }
     }
-    let mut inspection: Inspection = runtime::ask(&Request::Inspect(files))?;
+    let mut inspection = files::inspect(&files)?;
     if !foreign.is_empty() && inspection.files.is_empty() {
-        // The runtime would only say that there is no device code.
+        // The only problem would be that there is no device code.
         inspection.problems.clear();
     }
     inspection.problems.extend(foreign);
@@ -119,9 +121,10 @@ fn show_image(f: &mut Formatter, image: &Image) -> fmt::Result {
     let compiler =
         image.compiler.map(|version| format!(", from LLVM {version}")).unwrap_or_default();
     writeln!(f, "  image for {}, {}{compiler}", plain(&image.architecture), bytes(image.bytes))?;
-    if !image.runs_on.is_empty() {
-        return writeln!(f, "    {GOOD}runs on{GOOD:#} {}", image.runs_on.join(", "));
+    let Verdict { runs_on, refusals } = &image.verdict;
+    if !runs_on.is_empty() {
+        return writeln!(f, "    {GOOD}runs on{GOOD:#} {}", runs_on.join(", "));
     }
     writeln!(f, "    {BAD}cannot run here{BAD:#}")?;
-    image.refusals.iter().try_for_each(|why| writeln!(f, "      {}", plain(why)))
+    refusals.iter().try_for_each(|why| writeln!(f, "      {}", plain(why)))
 }

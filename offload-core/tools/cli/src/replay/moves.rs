@@ -1,10 +1,9 @@
 //! The ranges that are not where they were recorded, and the pointers that must follow them.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use plugin_abi::Address;
-
-use crate::base::span::Span;
 
 const WORD: usize = size_of::<Address>();
 
@@ -14,11 +13,11 @@ pub struct Moves(BTreeMap<Address, (Address, Address)>);
 
 impl Moves {
     /// A range may enclose those that were added before it, and they keep their own moves.
-    pub fn add(&mut self, recorded: Span, to: Address) {
+    pub fn add(&mut self, recorded: Range<Address>, to: Address) {
         let mut start = recorded.start;
-        let around = self.0.range(..recorded.end).map(|(&start, &(end, _))| Span { start, end });
-        let inner: Vec<_> = around.filter(|span| span.overlaps(recorded)).collect();
-        for taken in inner.into_iter().chain([Span::new(recorded.end, 0)]) {
+        let around = self.0.range(..recorded.end).map(|(&start, &(end, _))| start..end);
+        let inner: Vec<_> = around.filter(|span| span.end > recorded.start).collect();
+        for taken in inner.into_iter().chain(std::iter::once(recorded.end..recorded.end)) {
             if start < taken.start {
                 self.0.insert(start, (taken.start, to + (start - recorded.start)));
             }
@@ -58,8 +57,8 @@ mod tests {
     #[test]
     fn a_pointer_follows_the_innermost_range_that_it_is_in_or_just_past() {
         let mut moves = Moves::default();
-        moves.add(Span::new(0x110, 0x10), 0x5000);
-        moves.add(Span::new(0x100, 0x100), 0x9000);
+        moves.add(0x110..0x120, 0x5000);
+        moves.add(0x100..0x200, 0x9000);
         let moved = [0xff, 0x100, 0x118, 0x120, 0x200, 0x201].map(|value| moves.apply(value));
         assert_eq!(moved, [0xff, 0x9000, 0x5008, 0x9020, 0x9100, 0x201]);
 

@@ -1,33 +1,33 @@
 //! Puts a rebuilt program's image in place of a recording's own. Its variables and functions lie
 //! elsewhere in it, so they are matched by name.
 
-use std::path::Path;
+use std::collections::HashMap;
 
 use anyhow::{Context, Result, ensure};
 use offload_formats::recording::{Anchor, Convention, HostFunction, Manifest, Region};
-use offload_formats::request::Rebuilt;
+use offload_formats::request::Requests;
 use offload_images::elf::compiler_version;
-use rustc_hash::FxHashMap;
+use offload_images::embedded::Embedded;
+use offload_symbols::names::KERNEL_PREFIX;
+use offload_symbols::variables::places;
 
 use super::moves::Moves;
-use super::variables::places;
-use crate::base::report;
-use crate::base::span::Span;
-use crate::code::image::Embedded;
-use crate::device::platform;
+use super::rebuilt::Rebuilt;
+use crate::style;
 
 /// The image for the devices that can run the `recorded` one, and its host functions.
 pub fn read(
+    runtime: &Requests,
     rebuilt: &Rebuilt,
     recorded: &[u8],
     manifest: &Manifest,
 ) -> Result<(Vec<u8>, Vec<HostFunction>)> {
-    let path = Path::new(&rebuilt.file).display();
-    let file = std::fs::read(&rebuilt.file).with_context(|| format!("cannot read {path}"))?;
-    let Embedded { images, contents } = Embedded::read(&file)?;
-    let devices = platform::judge(recorded).runs_on;
-    let suits =
-        |image: &&[u8]| platform::judge(image).runs_on.iter().any(|it| devices.contains(it));
+    let path = rebuilt.path.display();
+    let Embedded { images, contents } = Embedded::read(&rebuilt.file)?;
+    let devices = (runtime.judge)(recorded.into()).runs_on;
+    let suits = |image: &&[u8]| {
+        (runtime.judge)((*image).into()).runs_on.iter().any(|it| devices.contains(it))
+    };
     let image = images.into_iter().find(suits).with_context(|| {
         let device = &manifest.device;
         format!("{path} has no image that runs here on {} ({})", device.name, device.architecture)
@@ -58,11 +58,11 @@ pub fn add_moves(
 ) -> Result<Vec<usize>> {
     let (image, Manifest { anchors, regions, .. }) = recorded;
     let mut namesakes = by_lasting_name(places(rebuilt.0, rebuilt.1)?.into_iter());
-    let mut new_sizes = FxHashMap::default();
+    let mut new_sizes = HashMap::new();
     for (name, old) in places(image, anchors)? {
         if let Some(new) = namesakes.get_mut(lasting_name(name)).and_then(Vec::pop) {
-            moves.add(Span::new(old.start, old.size().min(new.size())), new.start);
-            new_sizes.insert(old.start, new.size());
+            moves.add(old.start..old.start + old.len().min(new.len()), new.start);
+            new_sizes.insert(old.start, new.len());
         }
     }
     let mut lost = Vec::new();
@@ -77,7 +77,7 @@ pub fn add_moves(
                 "the variable {name} had {size} bytes when it was recorded, and now has {new_size}"
             ),
             None => {
-                report::warn(format_args!("the rebuilt program lacks the variable {name}"));
+                style::warning(format_args!("the rebuilt program lacks the variable {name}"));
                 lost.push(index);
             }
         }
@@ -88,14 +88,14 @@ pub fn add_moves(
 /// Each list is reversed, so that `pop` pairs the namesakes of two images in order.
 fn by_lasting_name<'a, T>(
     named: impl DoubleEndedIterator<Item = (&'a str, T)>,
-) -> FxHashMap<&'a str, Vec<T>> {
-    let mut all = FxHashMap::<_, Vec<_>>::default();
+) -> HashMap<&'a str, Vec<T>> {
+    let mut all = HashMap::<_, Vec<_>>::default();
     named.rev().for_each(|(name, value)| all.entry(lasting_name(name)).or_default().push(value));
     all
 }
 
 /// The compiler's own names hold their file's inode and their line, which an edit changes.
 fn lasting_name(name: &str) -> &str {
-    let own = name.strip_prefix("__omp_offloading_").and_then(|rest| rest.splitn(3, '_').nth(2));
+    let own = name.strip_prefix(KERNEL_PREFIX).and_then(|rest| rest.splitn(3, '_').nth(2));
     own.map_or(name, |own| own.rsplit_once("_l").map_or(own, |(function, _)| function))
 }

@@ -4,13 +4,56 @@
 //! doubles, and the region's recorded values then decide which reading counts.
 
 use offload_formats::recording::Region;
-use offload_formats::request::{Difference, Numbers, Precision, Tolerance};
 use plugin_abi::Address;
 
 /// How much of a difference is shown.
 const SHOWN_BYTES: usize = 8;
 /// With this many different words, doubles hardly ever pass for floats.
 const ENOUGH_WORDS: usize = 8;
+
+/// Two numbers match if they are within either limit.
+#[derive(Clone, Copy)]
+pub struct Tolerance {
+    pub relative: f64,
+    pub absolute: f64,
+    /// `None` leaves it to be guessed for each array or variable.
+    pub precision: Option<Precision>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Precision {
+    Single,
+    Double,
+}
+
+/// One array or variable that a run left other than it was recorded.
+pub struct Difference {
+    pub name: Option<String>,
+    pub address: usize,
+    pub size: usize,
+    pub differing_bytes: usize,
+    /// The offset of the first difference that counts, and a few bytes from there on.
+    pub offset: usize,
+    pub recorded: Vec<u8>,
+    pub replayed: Vec<u8>,
+    /// Set if there is a tolerance.
+    pub numbers: Option<Numbers>,
+}
+
+/// A difference, read as floating-point numbers.
+#[derive(Clone, Copy)]
+pub struct Numbers {
+    pub precision: Precision,
+    pub beyond_tolerance: usize,
+    /// Relative to the larger of its two numbers.
+    pub largest_error: f64,
+}
+
+impl Difference {
+    pub fn is_tolerated(&self) -> bool {
+        self.numbers.is_some_and(|numbers| numbers.beyond_tolerance == 0)
+    }
+}
 
 #[derive(Default)]
 pub struct Comparison {

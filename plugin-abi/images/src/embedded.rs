@@ -6,9 +6,8 @@ use anyhow::{Context, Result, ensure};
 use goblin::elf::{Elf, SectionHeader, header, program_header};
 use plugin_abi::elf::name_at;
 
-use offload_images::container;
-
-use super::Contents;
+use crate::container;
+use crate::entries::Contents;
 
 const ENTRY_SECTIONS: [&str; 2] = ["llvm_offload_entries", "omp_offloading_entries"];
 
