@@ -12,11 +12,14 @@
 
 // Bytes of address space. A CPU device's memory counts whether or not it has been touched.
 static inline long mapped_bytes(void) {
-  long pages = 0;
-  FILE *file = fopen("/proc/self/statm", "r");
-  CHECK(file && fscanf(file, "%ld", &pages) == 1);
+  long kib = 0;
+  FILE *file = fopen("/proc/self/status", "r");
+  for (char line[256]; !kib;) {
+    CHECK(file && fgets(line, sizeof line, file));
+    sscanf(line, "VmSize: %ld", &kib);
+  }
   fclose(file);
-  return pages * sysconf(_SC_PAGESIZE);
+  return kib << 10;
 }
 
 static inline long heap_bytes(void) {

@@ -8,7 +8,7 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
-use offload_toolchain::{Target, target, workspace};
+use offload_toolchain::{Target, emulator, workspace};
 use wait_timeout::ChildExt;
 
 use crate::Outcome;
@@ -35,9 +35,8 @@ pub struct Run {
 impl Run {
     /// Of the caller's environment only `PATH` is passed on.
     pub fn new(program: impl AsRef<Path>) -> Self {
-        let mut command = target::command(program.as_ref());
-        command.envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
-        command.stdin(Stdio::null());
+        let mut command = Command::new(program.as_ref());
+        command.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
         Self { command, library_path: Vec::new(), timeout: DEFAULT_TIMEOUT }
     }
 
@@ -58,15 +57,7 @@ impl Run {
         mut self,
         variables: impl IntoIterator<Item = (impl AsRef<OsStr>, impl AsRef<OsStr>)>,
     ) -> Self {
-        let is_emulated = self.command.get_envs().any(|(name, _)| name == "QEMU_LD_PREFIX");
-        for (name, value) in variables {
-            let (name, value) = (name.as_ref(), value.as_ref());
-            // The emulator's own loader must not see these.
-            match is_emulated && name.as_encoded_bytes().starts_with(b"LD_") {
-                true => self.command.env("QEMU_SET_ENV", [name, value].join("=".as_ref())),
-                false => self.command.env(name, value),
-            };
-        }
+        self.command.envs(variables);
         self
     }
 
@@ -108,10 +99,12 @@ impl Run {
         let [stdout, stderr] = ["stdout", "stderr"].map(|name| logs.path().join(name));
         let read = |path| fs::read(path).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
         self.command.env("LD_LIBRARY_PATH", std::env::join_paths(&self.library_path)?);
+        self.command = emulator::adapt(self.command)?;
         let command = format!("{:?}", self.command);
         if self.command.get_current_dir().is_none() {
             self.command.current_dir(&folder);
         }
+        self.command.stdin(Stdio::null());
         self.command.stdout(File::create(&stdout)?).stderr(File::create(&stderr)?);
 
         let mut child = self.command.spawn().with_context(|| format!("cannot start {command}"))?;

@@ -7,22 +7,18 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, ensure};
 use offload_tests::settings;
 use offload_toolchain::dist::{self, Profile};
-use offload_toolchain::{Compiler, Target, found, glibc, setup, workspace};
+use offload_toolchain::{Compiler, Target, emulator, found, glibc, setup, workspace};
 
 /// These tests build their own runtime, whichever is being tested.
 const DEBUG_ONLY: [&str; 2] = ["--skip=from_a_clone", "--skip=pass_the_model_checker"];
 
-/// These load a plugin into the test itself, or need libraries for aarch64 that are not fetched: LLVM's
-/// runtime, ROCr, and flang 19's.
-const NOT_EMULATED: &[&str] = &[
-    "contract::",
-    "llvm",
-    "small_regions_take",
-    "bitcode_launches",
-    "releases::",
-    "rocr::",
-    "::flang-19",
-];
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Pages {
+    #[value(name = "4k")]
+    Small,
+    #[value(name = "64k")]
+    Large,
+}
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -42,11 +38,18 @@ pub struct Options {
     /// Run only the programs, and neither the scenarios nor the unit tests
     #[arg(long, conflicts_with_all = ["llvm", "valgrind"])]
     programs: bool,
+    /// The size of the emulated machine's pages
+    #[arg(long, value_name = "SIZE", requires = "target", ignore_case = true)]
+    pages: Option<Pages>,
     /// Run only the tests whose names contain this
     filter: Option<String>,
 }
 
 pub fn run(options: &Options) -> Result<()> {
+    ensure!(
+        options.pages.is_none() || Target::current().is_emulated(),
+        "--pages is for an emulated target; this machine's pages cannot be changed"
+    );
     let is_debian_12 = setup::is_debian_12();
     if is_debian_12 { Compiler::Clang19 } else { found::clang()? }.install()?;
     if options.release {
@@ -54,6 +57,9 @@ pub fn run(options: &Options) -> Result<()> {
     }
     let mut cargo = workspace::cargo();
     cargo.args(["test", "--workspace", "--no-fail-fast"]);
+    if options.pages == Some(Pages::Large) {
+        cargo.env(emulator::LARGE_PAGES, "1");
+    }
     if options.llvm {
         cargo.env(settings::RUNTIME, "llvm").arg("--test=programs");
     } else {
@@ -92,9 +98,6 @@ pub fn run(options: &Options) -> Result<()> {
         cargo.env(settings::RUNTIME, runtime).env(settings::ALREADY_BUILT, "1");
     }
     cargo.arg("--").args(&options.filter);
-    if Target::current().is_emulated() {
-        cargo.args(NOT_EMULATED.iter().map(|name| format!("--skip={name}")));
-    }
     run_and_sum(cargo.args(DEBUG_ONLY.iter().filter(|_| options.release)))
 }
 

@@ -5,11 +5,14 @@
 
 use std::env;
 use std::ffi::CString;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use goblin::elf::Elf;
 use offload_tests::stand_in::{GpuProgram, Log};
+use offload_toolchain::Target;
+use offload_toolchain::dist::Profile;
+use offload_toolchain::process::Tool;
 use plugin_abi::client::{Device, Kernel, Module, Plugin, Queue};
 use plugin_abi::{Address, Direction, ErrorKind, Launch, MemoryKind, Transfer};
 
@@ -35,13 +38,25 @@ fn drive(settings: &[(&str, &str)], child: fn(&Rig) -> Result<()>, parent: fn(&L
             stand_in.build("tests/scenarios/amdgpu/step.c", &[])?;
         let test =
             std::thread::current().name().context("a test's thread has its name")?.to_owned();
-        let run = stand_in.run(&runtime, &GpuProgram { executable: env::current_exe()?, twin });
+        let run = stand_in.run(&runtime, &GpuProgram { executable: this_suite()?, twin });
         let run = run.env(PLUGIN, runtime.plugin_path("amdgpu")).env(PROGRAM, executable);
         let (outcome, log) = Log::of(run.envs(settings.iter().copied()).args(["--exact", &test]))?;
         outcome.succeeds()?.stdout_has("1 passed")?;
         parent(&log);
         Ok(())
     })
+}
+
+/// This test's own executable, or one like it for the processor that the plugin is built for.
+fn this_suite() -> Result<PathBuf> {
+    if !Target::current().is_emulated() {
+        return Ok(env::current_exe()?);
+    }
+    let mut build = Profile::Debug.cargo_build(["offload-tests"])?;
+    let messages = build.args(["--test=amdgpu", "--message-format=json"]).read()?;
+    let mut messages = messages.lines().flat_map(serde_json::from_str::<serde_json::Value>);
+    let built = messages.find_map(|message| message["executable"].as_str().map(PathBuf::from));
+    built.context("cargo named no executable")
 }
 
 fn program_image() -> Result<Vec<u8>> {

@@ -2,6 +2,7 @@
 
 use std::fmt::Write;
 use std::fs;
+use std::path::PathBuf;
 
 use anyhow::Result;
 use hsa_sys::{CONSTANTS, FUNCTIONS, STRUCTS};
@@ -10,7 +11,7 @@ use offload_tests::{Build, Run};
 use offload_toolchain::gpu::Gpu;
 use offload_toolchain::process::Tool;
 use offload_toolchain::setup::{self, Conda};
-use offload_toolchain::workspace;
+use offload_toolchain::{Target, emulator, workspace};
 
 use crate::on_stand_in;
 
@@ -78,12 +79,23 @@ fn every_constant_size_offset_and_signature_matches_the_headers() -> Result<()> 
     })
 }
 
+/// Its folder. It is unpacked, so that it is on no other test's search path.
+fn debians_library() -> Result<PathBuf> {
+    let lib = if Target::current().is_emulated() {
+        emulator::libraries(
+            "libhsa-runtime64-1 libhsakmt1 libelf1 libdrm2 libdrm-amdgpu1 libnuma1",
+        )?
+    } else {
+        setup::apt(&["libhsakmt1", "libelf1"])?;
+        setup::unpack("libhsa-runtime64-1")?.join("usr/lib")
+    };
+    Ok(lib.join(format!("{}-linux-gnu", Target::current().architecture())))
+}
+
 #[test]
 fn without_rocm_or_without_a_gpu_there_are_no_devices_and_no_messages() -> Result<()> {
     on_stand_in(|stand_in| {
-        // Unpacked, so that it is on no other test's search path.
-        setup::apt(&["libhsakmt1", "libelf1"])?;
-        let debian = setup::unpack("libhsa-runtime64-1")?.join("usr/lib/x86_64-linux-gnu");
+        let debian = debians_library()?;
         let runtime = stand_in.runtime()?;
         let program = stand_in.build("tests/scenarios/amdgpu/no_device.c", &[])?.executable;
         let machine_has_rocm =

@@ -5,6 +5,7 @@ use std::fs;
 use anyhow::{Context, Result};
 use offload_tests::stand_in::{GpuProgram, Log};
 use offload_tests::{Build, Runtime, settings};
+use offload_toolchain::Target;
 use offload_toolchain::gpu::{Gpu, NVIDIA};
 use offload_toolchain::workspace;
 
@@ -39,7 +40,7 @@ fn gpus_come_before_cpu_devices_and_share_data_with_them() -> Result<()> {
     on_stand_in(|stand_in| {
         let gpu = NVIDIA.usual_gpu();
         let targets = [
-            "-fopenmp-targets=x86_64-pc-linux-gnu,nvptx64-nvidia-cuda",
+            &format!("-fopenmp-targets={},nvptx64-nvidia-cuda", Target::current().triple()),
             "-Xopenmp-target=nvptx64-nvidia-cuda",
             "-march=sm_90",
         ];

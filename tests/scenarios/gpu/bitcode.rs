@@ -3,6 +3,7 @@
 use anyhow::Result;
 use offload_tests::stand_in::{GpuProgram, Log, StandIn};
 use offload_tests::{Build, Llvm, Run, Runtime};
+use offload_toolchain::Target;
 use offload_toolchain::gpu::{Gpu, NVIDIA};
 use offload_toolchain::twin::{self, JIT_FLAG};
 
@@ -68,7 +69,10 @@ fn bitcode_for_the_cpu_starts_no_gpu_driver() -> Result<()> {
         let executable = Build::new(Gpu::COMPILER, SIMPLE).flags([JIT_FLAG]).compile()?;
         let program = GpuProgram { executable, twin: None };
         let (outcome, log) = Log::of(stand_in.run(&stand_in.runtime()?, &program))?;
-        outcome.aborts()?.stderr_has("declined the LLVM 19 bitcode for x86_64")?;
+        let architecture = Target::current().architecture();
+        outcome
+            .aborts()?
+            .stderr_has(&format!("declined the LLVM 19 bitcode for {architecture}"))?;
         assert_eq!(log.lines("call"), [""; 0]);
         Ok(())
     })

@@ -7,7 +7,7 @@ use anyhow::Result;
 use offload_tests::{Build, Compiler, Run, Runtime};
 use offload_toolchain::gpu::{Gpu, VENDORS};
 use offload_toolchain::twin::JIT_FLAG;
-use offload_toolchain::{Target, target, workspace};
+use offload_toolchain::{Target, emulator, workspace};
 use tempfile::TempDir;
 
 const PROGRAM: &str = "tests/scenarios/processor/sum.c";
@@ -49,6 +49,14 @@ fn a_program_is_run_profiled_recorded_and_replayed() -> Result<()> {
     replayed.succeeds()?.stdout_has("output matches")?.stderr_lacks("warning").map(drop)
 }
 
+/// Otherwise `--pages 64k` would prove nothing.
+#[test]
+fn pages_have_the_size_that_was_asked_for() -> Result<()> {
+    let program = Build::new(Compiler::Clang22, "tests/scenarios/processor/pages.c").compile()?;
+    let outcome = Desk::new()?.offload("run")?.arg(program).finish()?;
+    outcome.succeeds()?.stdout_has(if emulator::has_large_pages() { "65536" } else { "" }).map(drop)
+}
+
 #[test]
 fn the_cpus_bitcode_is_compiled() -> Result<()> {
     let program = Build::new(Compiler::Clang19, PROGRAM).flags([JIT_FLAG]).compile()?;
@@ -56,7 +64,7 @@ fn the_cpus_bitcode_is_compiled() -> Result<()> {
     let mut run = desk.offload("run")?.arg(program);
     if Target::current().is_emulated() {
         // clang is not emulated, so it needs the true paths of the program's libraries.
-        let root = target::emulated_root()?;
+        let root = emulator::root()?;
         run = run
             .library_path(root.join("lib/aarch64-linux-gnu"))
             .library_path(root.join("usr/lib/llvm-19/lib"));

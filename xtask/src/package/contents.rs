@@ -3,11 +3,12 @@
 use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
+use std::process::Command;
 
 use anyhow::{Context, Result};
 use offload_toolchain::dist::{self, Profile};
+use offload_toolchain::emulator;
 use offload_toolchain::process::Tool;
-use offload_toolchain::target;
 use offload_toolchain::workspace::{self, Dependency};
 
 use super::{VERSION, checksums};
@@ -31,11 +32,11 @@ pub fn assemble(profile: Profile, top: &Path) -> Result<()> {
         write(&top.join(fill_in(&name.to_string_lossy())), fill_in(&text))?;
     }
 
-    let offload = || target::command(top.join(dist::COMMAND));
+    let offload = || emulator::adapt(Command::new(top.join(dist::COMMAND)));
     for (shell, name) in COMPLETIONS {
-        write(&top.join(name), offload().args(["completions", shell]).read()?)?;
+        write(&top.join(name), offload()?.args(["completions", shell]).read()?)?;
     }
-    offload().arg("man-pages").arg(top.join("share/man/man1")).run()?;
+    offload()?.arg("man-pages").arg(top.join("share/man/man1")).run()?;
 
     write(&top.join(DOC).join("LICENSE"), fs::read(workspace::root().join("LICENSE"))?)?;
     write(&top.join(DOC).join("THIRD-PARTY"), third_party_licences()?)?;

@@ -13,7 +13,7 @@ use anyhow::{Context, Result};
 use crate::compiler::{Compiler, Llvm};
 use crate::process::Tool;
 use crate::workspace::{self, create_folder, fill_once};
-use crate::{Target, dist, found, setup, target};
+use crate::{Target, dist, emulator, found, setup};
 
 /// By default an executable with a CPU image, linked against LLVM's libomptarget.
 #[derive(Clone)]
@@ -117,12 +117,16 @@ impl Build {
         link.args(inputs).args(&self.flags).args(["-lm", "-o"]).arg(output);
         let folders = if Target::current().is_emulated() {
             link.args(["-fuse-ld=lld", "-Wl,--allow-shlib-undefined"]);
-            if linker.is_flang() {
-                let resources = target::emulated_fortran()?;
+            if linker == Compiler::Flang19 {
+                link.arg("-L").arg(emulator::libraries("libflang-19-dev")?.join("llvm-19/lib"));
+            } else if linker.is_flang() {
+                let resources = emulator::flang_resources()?;
                 link.arg(format!("-Wl,-rpath,{}/lib", resources.display()));
                 link.arg("-resource-dir").arg(resources);
             }
-            [dist::any_built()?, target::emulated_root()?.join("usr/lib/llvm-19/lib")]
+            // Ours has the soname of release 22's, which is too large to fetch only to link against.
+            let llvm = emulator::root()?.join("usr/lib/llvm-19/lib");
+            [if linker.llvm() == Llvm::V19 { llvm.clone() } else { dist::any_built()? }, llvm]
         } else if setup::is_debian_12() {
             link.arg("-fuse-ld=lld");
             // Only release 19 has its libomp installed, so its folder always comes last.

@@ -10,7 +10,7 @@ use anyhow::{Context, Error, Result};
 
 use crate::setup::{self, Conda};
 use crate::workspace::create_folder;
-use crate::{Target, found};
+use crate::{Target, emulator, found};
 
 /// Both clangs with their linkers, LLVM's two runtimes, and libomp.
 const CLANG_PACKAGES: &[&str] = &[
@@ -43,9 +43,20 @@ impl Llvm {
     pub fn runtime(self) -> Result<PathBuf> {
         setup::apt(CLANG_PACKAGES)?;
         let soname = |release: Self| format!("libomptarget.so.{}.1", release as u32);
-        setup::toolchain(&format!("runtime-{}", self as u32), "links", |folder| {
+        let name = format!("runtime-{}-{}", self as u32, Target::current().architecture());
+        setup::toolchain(&name, "links", |folder| {
             create_folder(folder.into())?;
-            let library = self.prefix().join("lib").join(soname(self));
+            let lib = match (Target::current(), self) {
+                (Target::Native, _) => self.prefix().join("lib"),
+                (_, Self::V19) => emulator::root()?.join("usr/lib/llvm-19/lib"),
+                (_, Self::V22) => {
+                    let (lib, llvm) =
+                        (emulator::libraries("liboffload-22 libllvm22")?, "libLLVM.so.22.1");
+                    symlink(lib.join("aarch64-linux-gnu").join(llvm), folder.join(llvm))?;
+                    lib.join("llvm-22/lib")
+                }
+            };
+            let library = lib.join(soname(self));
             let mut served =
                 [Self::V19, Self::V22].into_iter().filter(|&r| r as u32 <= self as u32);
             served.try_for_each(|release| Ok(symlink(&library, folder.join(soname(release)))?))
@@ -95,7 +106,7 @@ impl Compiler {
         }
     }
 
-    /// The release that links its programs. conda-forge's clangs have no offload linker.
+    /// The release that links its programs. conda-forge's clangs come without an offload linker.
     pub fn llvm(self) -> Llvm {
         match self {
             Self::Clang19 | Self::Clang20 | Self::Flang19 => Llvm::V19,

@@ -5,12 +5,13 @@
 mod compile;
 mod compiler;
 pub mod dist;
+pub mod emulator;
 pub mod found;
 pub mod glibc;
 pub mod gpu;
 pub mod process;
 pub mod setup;
-pub mod target;
+mod target;
 pub mod twin;
 pub mod workspace;
 

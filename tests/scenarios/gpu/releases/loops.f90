@@ -7,6 +7,7 @@ program loops
   n = 1000000
   if (text /= '') read (text, *) n
   total = 0
+  i = 0 ! It is an argument of the kernels, and a test compares those.
   !$omp target teams distribute parallel do map(total)
   do i = 1, n
     if (i == n) total = 1

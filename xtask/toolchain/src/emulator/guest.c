@@ -13,8 +13,9 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
-#define SELF "/emulation.so"
+#define SELF "/guest.so"
 #define EMULATOR getenv("OFFLOAD_TEST_EMULATOR")
+#define EMULATOR_PRELOAD getenv("OFFLOAD_TEST_EMULATOR_PRELOAD")
 
 static int (*next_execvp)(const char *, char *const[]);
 static typeof(posix_spawnp) *next_spawn;
@@ -43,7 +44,9 @@ enum { MOST_WORDS = 1024 };
 static int prepare(char **words, char **variables, const char *path, char *const *arguments, char *const *environment) {
   char **last_word = words + MOST_WORDS - 5, **last_variable = variables + MOST_WORDS - 1;
   *words++ = EMULATOR, *words++ = "-0", *words++ = *arguments++;
-  static char preload[PATH_MAX];
+  static char preload[PATH_MAX], own_preload[PATH_MAX];
+  if (EMULATOR_PRELOAD)
+    snprintf(*variables++ = own_preload, sizeof own_preload, "LD_PRELOAD=%s", EMULATOR_PRELOAD);
   *words++ = "-E", *words++ = strcpy(preload, "LD_PRELOAD=" SELF);
   for (; *environment && words < last_word && variables < last_variable; environment++)
     if (!strncmp(*environment, "LD_PRELOAD=", 11))
