@@ -10,10 +10,10 @@ mod workflow;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::Parser;
-use offload_toolchain::Target;
 use offload_toolchain::dist::{self, Profile};
+use offload_toolchain::{Target, setup};
 
 /// Builds, tests and measures offload-rs, installing what that needs.
 #[derive(Parser)]
@@ -95,6 +95,9 @@ fn run(task: Task) -> Result<()> {
         Task::Install { prefix, flavour } => package::install::run(flavour.profile(), &prefix),
         Task::CheckWorkflow => workflow::check(),
         Task::Demo(flavour) => demo::run(flavour.profile()),
+        Task::GpuKit(_) | Task::Bench(_) if !setup::is_debian_12() => {
+            bail!("this command needs Debian 12, for its builds of LLVM 19 and 22")
+        }
         Task::GpuKit(options) => gpu_kit::run(&options),
         Task::Bench(options) => bench::run(&options),
         Task::Test(options) => test::run(&options.apply()?),

@@ -106,6 +106,11 @@ fn the_demo_uses_the_compiler_that_it_finds_or_names_one() -> Result<()> {
     let printed = demo_with(&[("clang", &clang)])?;
     ensure!(printed.contains("with clang-19") && printed.contains("ran on device"), "{printed}");
     let error = demo_with(&[]).err().context("it ran without a compiler")?.to_string();
-    ensure!(error.contains("clang-N, clang-tools-N and libomp-N-dev"), "{error}");
+    ensure!(error.contains("apt install clang-19 clang-tools-19 libomp-19-dev"), "{error}");
+    if Compiler::Clang23.install()? {
+        let bare = PathBuf::from(Compiler::Clang23.command()?.get_program());
+        let error = demo_with(&[("clang", &bare)]).err().context("it ran without its tools")?;
+        ensure!(error.to_string().contains("clang lacks clang-linker-wrapper"), "{error}");
+    }
     Ok(())
 }
