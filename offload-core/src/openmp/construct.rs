@@ -7,7 +7,6 @@ use plugin_abi::extension::Parameter;
 use super::{announce, completion};
 use crate::base::config::CONFIG;
 use crate::base::item::{ItemList, MapType};
-use crate::code::cpu::Reach;
 use crate::code::release::{Convention, Groupprivate, NO_ENVIRONMENT};
 use crate::code::{cpu, flang, groupprivate};
 use crate::device::gpu::{GpuKernel, Sizes};
@@ -128,7 +127,7 @@ pub fn packed(
     with_server(context, kernel, |context| {
         let size = pack(parameters.as_deref(), &mut context.arguments)?;
         let padding = size_of_val(&context.arguments[..]) - size;
-        launch(context, kernel, &sizes, Call { sizes, padding, ..Call::on_cpu(0) })
+        launch(context, kernel, &sizes, Call { sizes, padding, ..Call::on_cpu(0, 0) })
     })
 }
 
@@ -157,7 +156,7 @@ fn run_on_cpu(context: &mut ThreadContext, kernel: &Kernel, region: &Region) -> 
         let start = context.arguments.as_ptr().addr();
         first = Convention::add_pointers(&mut context.arguments, start);
     }
-    launch(context, kernel, &region.sizes, Call::on_cpu(first))
+    launch(context, kernel, &region.sizes, Call::on_cpu(first, region.trips))
 }
 
 /// For a CPU device that cannot follow a pointer to the context's own list.
@@ -171,7 +170,7 @@ fn run_with_arguments_on_device(
     let storage = context.data.memory.allocate(Shape::of_size(8 * (2 * count + 1)))?;
     let first = Convention::add_pointers(&mut context.arguments, storage.address().0);
     context.work.queue.write(storage.memory(), &context.arguments)?;
-    launch(context, kernel, &region.sizes, Call::on_cpu(first))?;
+    launch(context, kernel, &region.sizes, Call::on_cpu(first, region.trips))?;
     context.data.memory.release(storage)
 }
 
@@ -210,7 +209,7 @@ fn launch_on_gpu(
     gather_arguments(context, region.convention, address);
     context.work.spent.extend(environment);
     let waits = !context.work.is_asynchronous;
-    launch(context, kernel, &region.sizes, Call { sizes, first: 0, padding: 0, waits })
+    launch(context, kernel, &region.sizes, Call { sizes, first: 0, padding: 0, waits, trips: 0 })
 }
 
 #[inline(always)]
@@ -230,16 +229,19 @@ struct Call {
     first: usize,
     padding: usize,
     waits: bool,
+    /// For a CPU kernel: how many iterations its `distribute` loop has, or zero.
+    trips: u64,
 }
 
 impl Call {
     #[inline(always)]
-    fn on_cpu(first: usize) -> Self {
+    fn on_cpu(first: usize, trips: u64) -> Self {
         Self {
             sizes: Sizes { blocks: [1; 3], threads: [1; 3], ..Sizes::default() },
             first,
             padding: 0,
             waits: true,
+            trips,
         }
     }
 }
@@ -268,7 +270,8 @@ fn launch(context: &mut ThreadContext, kernel: &Kernel, asked: &Sizes, call: Cal
     let launched = match kernel.cpu {
         None => queue_kernel(&mut work.queue, kernel, &launch),
         Some(_) => {
-            launch_prepared(&mut work.queue, rules.device, &context.list, kernel, asked, &launch)
+            let (queue, list) = (&mut work.queue, &context.list);
+            launch_prepared(queue, rules.device, list, kernel, asked, call.trips, &launch)
         }
     };
     let result = launched.and_then(
@@ -299,12 +302,13 @@ fn launch_prepared(
     list: &ItemList,
     kernel: &Kernel,
     asked: &Sizes,
+    trips: u64,
     launch: &Launch,
 ) -> Result<()> {
     match &kernel.duplicates {
-        None => launch_on_initial_thread(queue, device, kernel, asked, launch),
+        None => launch_on_initial_thread(queue, device, kernel, asked, trips, launch),
         Some(duplicates) => duplicates.around(queue, &list.items, |queue| {
-            launch_on_initial_thread(queue, device, kernel, asked, launch)
+            launch_on_initial_thread(queue, device, kernel, asked, trips, launch)
         }),
     }
 }
@@ -315,20 +319,18 @@ fn launch_on_initial_thread(
     device: usize,
     kernel: &Kernel,
     asked: &Sizes,
+    trips: u64,
     launch: &Launch,
 ) -> Result<()> {
     let (teams, threads) = (asked.blocks[0] as i32, asked.threads[0] as i32);
-    let reach = kernel.cpu.map_or(Reach::Nowhere, |cpu| cpu.reach);
-    cpu::run(
-        reach,
-        device,
-        threads,
-        #[inline(always)]
-        || match kernel.cpu.is_some_and(|cpu| cpu.is_one_team) {
-            true => {
-                flang::run_teams(device, teams, threads, || queue_kernel(queue, kernel, launch))
-            }
-            false => queue_kernel(queue, kernel, launch),
-        },
-    )
+    let Some(cpu) = &kernel.cpu else { return queue_kernel(queue, kernel, launch) };
+    let mut call = || match cpu.is_one_team {
+        true => flang::run_teams(device, teams, threads, || queue_kernel(queue, kernel, launch)),
+        false => queue_kernel(queue, kernel, launch),
+    };
+    // Clauses that name teams or threads are followed, however short the loop.
+    match cpu.short_loop.allows(trips) && (teams, threads) == (0, 0) {
+        true => cpu.short_loop.run(device, trips, &mut call),
+        false => cpu::run(cpu.reach, device, threads, call),
+    }
 }

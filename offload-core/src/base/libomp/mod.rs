@@ -79,7 +79,7 @@ import! {
         severity: i32,
         message: *const c_char,
     );
-    static FORK_CALL = "__kmpc_fork_call";
+    pub static FORK_CALL = "__kmpc_fork_call";
     pub static FORK_TEAMS = "__kmpc_fork_teams";
     fn __kmpc_serialized_parallel(location: Location, thread: i32);
     fn __kmpc_end_serialized_parallel(location: Location, thread: i32);

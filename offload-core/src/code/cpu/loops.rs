@@ -7,6 +7,7 @@ use std::ops::Range;
 
 use plugin_abi::Address;
 
+use super::queries;
 use crate::base::libomp::{self, Location};
 
 /// One worker's place among those that share a loop.
@@ -29,12 +30,15 @@ impl Worker {
     pub const ALONE: Self = Self { number: 0, count: 1, chunk: 0 };
 
     pub fn thread(chunk: u64) -> Self {
+        if queries::is_alone() {
+            return Self { chunk, ..Self::ALONE };
+        }
         let (number, count) = (libomp::omp_get_thread_num(), libomp::omp_get_num_threads());
         Self { number: number as u64, count: count as u64, chunk }
     }
 
     fn team(chunk: u64) -> Self {
-        let (number, count) = (libomp::omp_get_team_num(), libomp::omp_get_num_teams());
+        let (number, count) = (queries::omp_get_team_num(), queries::omp_get_num_teams());
         Self { number: number as u64, count: count as u64, chunk }
     }
 

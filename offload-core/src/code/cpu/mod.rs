@@ -5,8 +5,9 @@
 //! runs in the cheapest of these ways that it cannot tell from a new thread:
 //!
 //! 1. A kernel that cannot reach libomp ([`Reach`]) is simply called, and so is one that only asks
-//!    about its teams and threads (`queries`). If the launching thread is in no team or parallel
-//!    region, and has the device's ICVs, so is one that starts them.
+//!    about its teams and threads (`queries`), or whose loop is too short to share (`short_loops`).
+//!    If the launching thread is in no team or parallel region, and has the device's ICVs, so is any
+//!    that starts them.
 //! 2. Otherwise a thread that is in neither runs it in a task of its own, which has its own ICVs and
 //!    children (`task`).
 //! 3. Any other thread hands it to one of the devices' threads (`threads`), and waits.
@@ -14,11 +15,13 @@
 //! What libomp keeps for the whole process is kept apart by replacing the routines that use it
 //! (`routines`). A few more are replaced for speed (`loops`, `teams`).
 
+mod cost;
 mod icvs;
 mod loops;
 pub mod queries;
 mod reach;
 pub mod routines;
+mod short_loops;
 mod task;
 mod teams;
 mod threads;
@@ -28,6 +31,7 @@ use std::cell::Cell;
 pub use self::icvs::{DEVICES, default_threads, replace_initial_values, teams_of};
 pub use self::loops::Worker;
 pub use self::reach::{Code, Reach};
+pub use self::short_loops::ShortLoop;
 use self::task::InitialTask;
 pub use self::teams::default_team_size;
 use crate::base::libomp::{self, TaskIcvs};

@@ -13,7 +13,11 @@ thread_local! {
     static IS_ALONE: Cell<bool> = const { Cell::new(false) };
 }
 
-/// Runs a kernel that starts no region.
+pub fn is_alone() -> bool {
+    IS_ALONE.get()
+}
+
+/// Runs a kernel that starts no region, or one whose regions are to be plain calls on this thread.
 #[inline(always)]
 pub fn alone<R>(kernel: impl FnOnce() -> R) -> R {
     IS_ALONE.with(|is_alone| {
@@ -22,6 +26,14 @@ pub fn alone<R>(kernel: impl FnOnce() -> R) -> R {
         is_alone.set(false);
         result
     })
+}
+
+/// Interrupts [`alone`].
+pub fn in_company<R>(work: impl FnOnce() -> R) -> R {
+    IS_ALONE.set(false);
+    let result = work();
+    IS_ALONE.set(true);
+    result
 }
 
 macro_rules! queries {

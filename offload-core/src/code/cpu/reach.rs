@@ -8,12 +8,14 @@ use goblin::container::Ctx;
 use goblin::elf::section_header::{SHN_ABS, SHN_UNDEF, SHT_RELA};
 use goblin::elf::symver::{VerneedSection, VersymSection};
 use goblin::elf::{Elf, ProgramHeader, RelocSection, SectionHeader, sym};
-use offload_images::branches;
+use offload_images::branches::{self, Step};
 use offload_images::elf::HOST_MACHINE;
 use plugin_abi::Address;
 use plugin_abi::elf::{DynamicSymbols, name_at};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::cost::{self, Role};
+use super::{ShortLoop, routines};
 use crate::base::processor::SLOT_RELOCATIONS;
 
 /// Past this many instructions, a kernel takes too long to follow.
@@ -31,12 +33,14 @@ pub enum Reach {
     OtherProcess,
 }
 
+type Import = (Reach, Option<Role>);
+
 /// What an image's kernels are made of. Addresses are the file's.
 pub struct Code {
     start: u64,
     bytes: Box<[u8]>,
     /// By the place where the loader puts the function's address.
-    imports: FxHashMap<u64, Reach>,
+    imports: FxHashMap<u64, Import>,
     /// A symbol and its address, to tell where the image was loaded.
     landmark: (CString, u64),
 }
@@ -54,7 +58,7 @@ impl Code {
         let sections =
             SectionHeader::parse(image, elf.e_shoff as usize, elf.e_shnum.into(), context).ok()?;
         let symbols = imported_symbols(image, &sections, context, &table)?;
-        if symbols.values().all(|&reach| reach == Reach::Nowhere) {
+        if symbols.values().all(|&(reach, _)| reach == Reach::Nowhere) {
             return Some(Err(Reach::Nowhere));
         }
         let segments =
@@ -73,21 +77,37 @@ impl Code {
     }
 
     /// `loaded` gives the address at which a symbol was loaded.
-    pub fn reach(
+    pub fn examine(
         &self,
         kernel: &std::ffi::CStr,
         loaded: impl Fn(&std::ffi::CStr) -> Option<Address>,
-    ) -> Reach {
+    ) -> (Reach, ShortLoop) {
         let walk = || {
             let base = (loaded(&self.landmark.0)? as u64).wrapping_sub(self.landmark.1);
-            self.walk((loaded(kernel)? as u64).wrapping_sub(base))
+            let entry = (loaded(kernel)? as u64).wrapping_sub(base);
+            let reach = self.walk(entry)?;
+            let may_be_short = reach == Reach::Forks && !routines::has_tool();
+            Some((reach, may_be_short.then(|| cost::iteration_cost(self, entry)).flatten()))
         };
-        walk().unwrap_or(Reach::Anywhere)
+        let (reach, cost) = walk().unwrap_or((Reach::Anywhere, None));
+        (reach, ShortLoop::new(cost))
+    }
+
+    pub(super) fn holds(&self, address: u64) -> bool {
+        address.wrapping_sub(self.start) < self.bytes.len() as u64
+    }
+
+    pub(super) fn step(&self, address: u64) -> Option<Step> {
+        branches::step(self.bytes.get(address.checked_sub(self.start)? as usize..)?, address)
+    }
+
+    /// That of the import whose address is in `slot`.
+    pub(super) fn role(&self, slot: u64) -> Option<Role> {
+        self.imports.get(&slot)?.1
     }
 
     /// `None` as soon as the answer is "anywhere".
     fn walk(&self, entry: u64) -> Option<Reach> {
-        let code = self.start..self.start.checked_add(self.bytes.len() as u64)?;
         let (mut reach, mut seen) = (Reach::Nowhere, FxHashSet::default());
         // A function whose address is taken is a region's body, or else may be called back by libc.
         let (mut pending, mut mentioned) = (vec![entry], Vec::new());
@@ -97,17 +117,17 @@ impl Code {
             if !seen.insert(address) {
                 continue;
             }
-            if seen.len() > LONGEST_WALK || !code.contains(&address) {
+            if seen.len() > LONGEST_WALK {
                 return None;
             }
-            let step = branches::step(&self.bytes[(address - self.start) as usize..], address)?;
+            let step = self.step(address)?;
             if let Some(slot) = step.slot {
-                reach = reach.max(*self.imports.get(&slot)?);
+                reach = reach.max(self.imports.get(&slot)?.0);
             }
             if reach == Reach::Anywhere {
                 return None;
             }
-            mentioned.extend(step.mention.filter(|place| code.contains(place)));
+            mentioned.extend(step.mention.filter(|&place| self.holds(place)));
             pending.extend(step.branch.into_iter().chain(step.next));
         }
         Some(reach)
@@ -117,13 +137,13 @@ impl Code {
 /// The section indices of imports. One that the runtime has bound is absolute.
 const IMPORTED: [u32; 2] = [SHN_UNDEF, SHN_ABS];
 
-/// How far each import reaches, by its position among the symbols.
+/// Each import, by its position among the symbols.
 fn imported_symbols(
     image: &[u8],
     sections: &[SectionHeader],
     context: Ctx,
     table: &DynamicSymbols,
-) -> Option<FxHashMap<usize, Reach>> {
+) -> Option<FxHashMap<usize, Import>> {
     let text = |offset| name_at(table.names, offset).and_then(|name| name.to_str().ok());
     let mut glibc_versions = Vec::new();
     for library in VerneedSection::parse(image, sections, context).ok()?.iter().flatten() {
@@ -138,7 +158,7 @@ fn imported_symbols(
             Some(version) if glibc_versions.contains(&version.version()) => reach_in_glibc(name),
             _ => reach_of(name),
         };
-        Some((position, reach))
+        Some((position, (reach, Role::of(name))))
     };
     table.in_sections(IMPORTED).map(reach).collect()
 }
@@ -148,17 +168,18 @@ fn import_places(
     image: &[u8],
     sections: &[SectionHeader],
     context: Ctx,
-    symbols: &FxHashMap<usize, Reach>,
-) -> Option<FxHashMap<u64, Reach>> {
+    symbols: &FxHashMap<usize, Import>,
+) -> Option<FxHashMap<u64, Import>> {
     let mut imports = FxHashMap::default();
     for section in sections.iter().filter(|section| section.sh_type == SHT_RELA) {
         let (offset, size) = (section.sh_offset as usize, section.sh_size as usize);
         for relocation in &RelocSection::parse(image, offset, size, true, context).ok()? {
-            let Some(&reach) = symbols.get(&relocation.r_sym) else { continue };
+            let Some(&import) = symbols.get(&relocation.r_sym) else { continue };
             // The program may change any other pointer.
             let is_fixed = SLOT_RELOCATIONS.contains(&relocation.r_type);
-            if is_fixed || reach != Reach::Nowhere {
-                imports.insert(relocation.r_offset, if is_fixed { reach } else { Reach::Anywhere });
+            if is_fixed || import.0 != Reach::Nowhere {
+                let import = if is_fixed { import } else { (Reach::Anywhere, None) };
+                imports.insert(relocation.r_offset, import);
             }
         }
     }
@@ -205,7 +226,7 @@ mod tests {
     /// Follows these instructions, and then `call *import(%rip); ret`.
     fn reach(instructions: &[u8], import: Reach) -> Option<Reach> {
         let bytes: Box<[u8]> = [instructions, &[0xff, 0x15, 0x10, 0, 0, 0, 0xc3]].concat().into();
-        let imports = FxHashMap::from_iter([(bytes.len() as u64 - 1 + 0x10, import)]);
+        let imports = FxHashMap::from_iter([(bytes.len() as u64 - 1 + 0x10, (import, None))]);
         Code { start: 0, bytes, imports, landmark: Default::default() }.walk(0)
     }
 

@@ -20,9 +20,13 @@ pub fn keep_visible_to_tool() {
     HAS_TOOL.store(true, Relaxed);
 }
 
+pub fn has_tool() -> bool {
+    HAS_TOOL.load(Relaxed)
+}
+
 /// The replacement for an import, if it has one that serves every device.
 pub fn replacement(name: &str) -> Option<Address> {
-    if !HAS_TOOL.load(Relaxed) {
+    if !has_tool() {
         teams::allow_lone_teams();
         if let Some(function) = loops::replacement(name) {
             return Some(function);

@@ -8,6 +8,8 @@
 //! - A `num_threads` clause gets no more than the team's threads.
 //! - It has nobody to wait for at a barrier or a reduction. libomp is kept out of those, since it
 //!   would wait there for the deferred tasks of the host thread.
+//!
+//! In a [short loop](short_loops), the parallel region is just a call too.
 
 use std::cell::Cell;
 use std::ffi::{c_int, c_void};
@@ -17,11 +19,11 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use arrayvec::ArrayVec;
 use plugin_abi::Address;
 
-use super::{Request, icvs, teams_of};
+use super::{Request, icvs, queries, short_loops, teams_of};
 use crate::base::libomp::{self, Location, TaskIcvs};
 use crate::base::processor::{ArgumentRegisters, forwarding_function};
 
-/// A construct that captures more variables than this is left to libomp.
+/// A construct that captures more variables than this lists them on the heap.
 const MOST_CAPTURES: usize = 128;
 
 libomp::import! {
@@ -33,16 +35,6 @@ libomp::import! {
         captures: *const usize,
         frame: &mut *mut c_void,
     ) -> c_int;
-    fn __kmpc_reduce(
-        location: Location,
-        thread: i32,
-        count: i32,
-        size: usize,
-        values: *mut c_void,
-        combine: *const c_void,
-        lock: *mut c_void,
-    ) -> i32;
-    fn __kmpc_end_reduce(location: Location, thread: i32, lock: *mut c_void);
 }
 
 thread_local! {
@@ -57,9 +49,13 @@ pub fn replacement(import: &str) -> Option<Address> {
     let function = match import {
         "__kmpc_push_num_teams" => push_num_teams as *const (),
         "__kmpc_fork_teams" => fork_teams as _,
-        "__kmpc_barrier" if MAY_BE_LONE.load(Relaxed) => barrier as _,
-        "__kmpc_reduce" if MAY_BE_LONE.load(Relaxed) => reduce as _,
-        "__kmpc_end_reduce" if MAY_BE_LONE.load(Relaxed) => end_reduce as _,
+        _ if !MAY_BE_LONE.load(Relaxed) => return None,
+        "__kmpc_fork_call" => fork_call as _,
+        "__kmpc_barrier" => barrier as _,
+        "__kmpc_reduce" => reduce as _,
+        "__kmpc_end_reduce" => end_reduce as _,
+        "__kmpc_reduce_nowait" => reduce_nowait as _,
+        "__kmpc_end_reduce_nowait" => end_reduce_nowait as _,
         _ => return None,
     };
     Some(function as Address)
@@ -108,22 +104,18 @@ unsafe extern "C" fn start_teams(
     registers: &ArgumentRegisters,
     stack: *const usize,
 ) -> *mut c_void {
-    extern "C" fn nothing_more() {}
-    let &[location, count, body, ref first_captures @ ..] = registers;
+    if queries::is_alone() {
+        // SAFETY: the caller's promise.
+        return unsafe { with_body(registers, stack, &|_, body| body(0, 0)) };
+    }
     let Request { device, sharers, .. } = Request::current();
     let ((teams, threads), device) = (CLAUSES.take(), teams_of(device));
     let teams = if teams > 0 { teams } else { device.count().max(1) };
-    let (limit, count) = (device.thread_limit(), count as u32 as usize);
+    let limit = device.thread_limit();
     let is_lone = (teams, threads, limit, sharers) == (1, 0, 0, 1) && icvs::team_has_all_threads();
-    if is_lone && count <= MOST_CAPTURES && MAY_BE_LONE.load(Relaxed) {
-        // SAFETY: the captures that are not in registers are on the stack.
-        let later =
-            (0..count.saturating_sub(first_captures.len())).map(|at| unsafe { *stack.add(at) });
-        let mut captures = ArrayVec::<usize, MOST_CAPTURES>::new();
-        captures.extend(first_captures.iter().copied().take(count).chain(later));
-        // SAFETY: the compiler made the body for these captures.
-        unsafe { run_lone_team(body, &captures) };
-        return nothing_more as _;
+    if is_lone && MAY_BE_LONE.load(Relaxed) {
+        // SAFETY: the caller's promise.
+        return unsafe { with_body(registers, stack, &|_, body| run_lone_team(body)) };
     }
     // libomp would take what the clauses leave open from the host's ICVs.
     let threads = if threads > 0 {
@@ -137,16 +129,80 @@ unsafe extern "C" fn start_teams(
     };
     // SAFETY: the location is the compiler's, and the thread's number is libomp's.
     unsafe {
-        libomp::__kmpc_push_num_teams(location as _, libomp::global_thread(), teams, threads)
+        libomp::__kmpc_push_num_teams(registers[0] as _, libomp::global_thread(), teams, threads)
     };
     libomp::FORK_TEAMS.address()
 }
 
-unsafe fn run_lone_team(body: usize, captures: &[usize]) {
-    let (thread, count) = (libomp::global_thread(), captures.len() as c_int);
-    LEADS_LONE_TEAM.set(true);
+forwarding_function! {
+    /// As [`fork_teams`], for a parallel region.
+    fork_call, start_threads
+}
+
+/// # Safety
+/// These are the arguments of `__kmpc_fork_call`.
+unsafe extern "C" fn start_threads(
+    registers: &ArgumentRegisters,
+    stack: *const usize,
+) -> *mut c_void {
+    unsafe extern "C" fn run_thread(thread: *const i32, number: *const i32, body: *mut c_void) {
+        // SAFETY: libomp passes its two numbers, and what the fork was given.
+        unsafe { (*body.cast::<Body>())(*thread, *number) }
+    }
+    if !queries::is_alone() {
+        return libomp::FORK_CALL.address();
+    }
+    // SAFETY: the caller's promise. The fork joins before it returns.
+    unsafe {
+        with_body(registers, stack, &|captures, body| match short_loops::is_the_loop(captures) {
+            true => body(0, 0),
+            false => short_loops::share(&|| {
+                libomp::fork(registers[0] as _, run_thread, (&raw const body).cast());
+            }),
+        })
+    }
+}
+
+/// A region's body, as a function of the thread's number in the process and in its team.
+type Body<'a> = &'a dyn Fn(i32, i32);
+
+/// Gives `run` a region's captures and its body, and then returns a function that does nothing more.
+///
+/// # Safety
+/// These are the arguments of `__kmpc_fork_teams` or `__kmpc_fork_call`.
+#[inline(never)]
+unsafe fn with_body(
+    registers: &ArgumentRegisters,
+    stack: *const usize,
+    run: &dyn Fn(&[usize], Body),
+) -> *mut c_void {
+    extern "C" fn nothing_more() {}
+    let &[_location, count, body, ref first @ ..] = registers;
+    let count = count as u32 as usize;
+    // SAFETY: the captures that are not in registers are on the stack.
+    let later = unsafe { std::slice::from_raw_parts(stack, count.saturating_sub(first.len())) };
+    let mut few = ArrayVec::<usize, MOST_CAPTURES>::new();
+    let fits = [first, later].into_iter().all(|part| few.try_extend_from_slice(part).is_ok());
+    let many = if fits { Vec::new() } else { [first, later].concat() };
+    let captures = if fits { &few[..count] } else { &many[..] };
     // SAFETY: this is how libomp calls a body. It stores its own frame's address for a tool.
-    unsafe { __kmp_invoke_microtask(body, thread, 0, count, captures.as_ptr(), &mut null_mut()) };
+    run(captures, &|thread, number| unsafe {
+        __kmp_invoke_microtask(
+            body,
+            thread,
+            number,
+            count as _,
+            captures.as_ptr(),
+            &mut null_mut(),
+        );
+    });
+    nothing_more as _
+}
+
+fn run_lone_team(body: Body) {
+    let thread = libomp::global_thread();
+    LEADS_LONE_TEAM.set(true);
+    body(thread, 0);
     LEADS_LONE_TEAM.set(false);
     // The task may be the host's, which had these ICVs, and must not see what the body has set.
     let initial = TaskIcvs::initial();
@@ -156,33 +212,59 @@ unsafe fn run_lone_team(body: usize, captures: &[usize]) {
     }
 }
 
+/// Whether the calling thread has nobody to wait for at a barrier or a reduction.
+fn is_only_thread() -> bool {
+    queries::is_alone() || is_in_lone_team()
+}
+
 unsafe extern "C" fn barrier(location: Location, thread: i32) {
-    if !is_in_lone_team() {
+    if !is_only_thread() {
         // SAFETY: these are the compiler's arguments.
         unsafe { libomp::__kmpc_barrier(location, thread) }
     }
 }
 
-unsafe extern "C" fn reduce(
-    location: Location,
-    thread: i32,
-    count: i32,
-    size: usize,
-    values: *mut c_void,
-    combine: *const c_void,
-    lock: *mut c_void,
-) -> i32 {
-    const COMBINE_YOUR_OWN: i32 = 1;
-    if is_in_lone_team() {
-        return COMBINE_YOUR_OWN;
-    }
-    // SAFETY: these are the compiler's arguments.
-    unsafe { __kmpc_reduce(location, thread, count, size, values, combine, lock) }
+macro_rules! reductions {
+    ($($start:ident: $libomp_start:ident, $end:ident: $libomp_end:ident;)*) => {$(
+        unsafe extern "C" fn $start(
+            location: Location,
+            thread: i32,
+            count: i32,
+            size: usize,
+            values: *mut c_void,
+            combine: *const c_void,
+            lock: *mut c_void,
+        ) -> i32 {
+            libomp::import! {
+                fn $libomp_start(
+                    location: Location,
+                    thread: i32,
+                    count: i32,
+                    size: usize,
+                    values: *mut c_void,
+                    combine: *const c_void,
+                    lock: *mut c_void,
+                ) -> i32;
+            }
+            const COMBINE_YOUR_OWN: i32 = 1;
+            if is_only_thread() {
+                return COMBINE_YOUR_OWN;
+            }
+            // SAFETY: these are the compiler's arguments.
+            unsafe { $libomp_start(location, thread, count, size, values, combine, lock) }
+        }
+
+        unsafe extern "C" fn $end(location: Location, thread: i32, lock: *mut c_void) {
+            libomp::import! { fn $libomp_end(location: Location, thread: i32, lock: *mut c_void); }
+            if !is_only_thread() {
+                // SAFETY: these are the compiler's arguments.
+                unsafe { $libomp_end(location, thread, lock) }
+            }
+        }
+    )*};
 }
 
-unsafe extern "C" fn end_reduce(location: Location, thread: i32, lock: *mut c_void) {
-    if !is_in_lone_team() {
-        // SAFETY: these are the compiler's arguments.
-        unsafe { __kmpc_end_reduce(location, thread, lock) }
-    }
+reductions! {
+    reduce: __kmpc_reduce, end_reduce: __kmpc_end_reduce;
+    reduce_nowait: __kmpc_reduce_nowait, end_reduce_nowait: __kmpc_end_reduce_nowait;
 }

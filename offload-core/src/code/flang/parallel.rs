@@ -27,16 +27,21 @@ unsafe extern "C" fn __kmpc_parallel_51(
     arguments: *const *mut c_void,
     argument_count: i64,
 ) {
+    // SAFETY: compiled code passes `argument_count` arguments.
+    let captures = if argument_count > 0 { unsafe { *arguments } } else { null_mut() };
+    if cpu::queries::is_alone() {
+        // SAFETY: these are the arguments that the compiler made the body for.
+        return unsafe { body(&thread, &0, captures) };
+    }
     let threads = match (condition, requested_threads) {
         (0, _) => 1,
         (_, ..=0) => libomp::omp_get_max_threads(),
         _ => requested_threads,
     };
     let threads = threads.min(cpu::routines::available_threads(teams::thread_limit()));
-    // SAFETY: compiled code passes `argument_count` arguments, its location and its own thread's
-    // number. The region outlives the fork, which joins before it returns.
+    // SAFETY: compiled code passes its location and its own thread's number. The region outlives the
+    // fork, which joins before it returns.
     unsafe {
-        let captures = if argument_count > 0 { *arguments } else { null_mut() };
         let region = Region { body, captures, team: Team::current() };
         libomp::__kmpc_push_num_threads(location, thread, threads);
         libomp::fork(location, run_thread, (&raw const region).cast());

@@ -25,7 +25,7 @@ pub fn step(bytes: &[u8], address: u64) -> Option<Step> {
         // b
         _ if is(0xfc00_0000, 0x1400_0000) => (step.next, step.branch) = (None, target(0, 26)),
         // bl
-        _ if is(0xfc00_0000, 0x9400_0000) => step.branch = target(0, 26),
+        _ if is(0xfc00_0000, 0x9400_0000) => (step.is_call, step.branch) = (true, target(0, 26)),
         // b.cond, cbz, cbnz
         _ if is(0xff00_0000, 0x5400_0000) || is(0x7e00_0000, 0x3400_0000) => {
             step.branch = target(5, 19);

@@ -7,7 +7,7 @@ mod this;
 pub use self::this::step;
 
 /// Where one instruction can lead.
-#[derive(Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Step {
     /// The instruction after it, unless it never goes on to that.
     pub next: Option<u64>,
@@ -17,4 +17,6 @@ pub struct Step {
     pub slot: Option<u64>,
     /// An address that it computes, which may be a function's.
     pub mention: Option<u64>,
+    /// The code at `branch` or `slot` returns to `next`.
+    pub is_call: bool,
 }

@@ -19,6 +19,7 @@ pub fn step(bytes: &[u8], address: u64) -> Option<Step> {
     };
     let opcode = instruction.opcode();
     let mut step = Step { next: (opcode != Opcode::JMP).then_some(next), ..Step::default() };
+    step.is_call = opcode == Opcode::CALL;
     match opcode {
         Opcode::RETURN | Opcode::INT | Opcode::UD0 | Opcode::UD1 | Opcode::UD2 => step.next = None,
         Opcode::JMPF | Opcode::CALLF | Opcode::RETF | Opcode::XBEGIN => return None,

@@ -10,7 +10,7 @@ use plugin_abi::{Address, client};
 
 use super::{Loaded, Program, State};
 use crate::base::sync::Once;
-use crate::code::cpu::Reach;
+use crate::code::cpu::{Reach, ShortLoop};
 use crate::code::image::Contents;
 use crate::device::gpu::GpuKernel;
 use crate::device::open::Device;
@@ -32,9 +32,9 @@ pub struct Kernel {
 }
 
 /// What a CPU kernel needs around it.
-#[derive(Clone, Copy)]
 pub struct CpuKernel {
     pub reach: Reach,
+    pub short_loop: ShortLoop,
     /// The kernel is flang's code for one team, so the runtime has to start the teams.
     pub is_one_team: bool,
 }
@@ -94,10 +94,13 @@ impl Loaded {
             device.facts.max_shared_bytes.saturating_sub(handle.static_shared_bytes()?);
         let is_one_team = self.gpu.is_none() && self.module.global(&environment)?.is_some();
         let loaded = |name: &CStr| Some(self.module.global(name).ok()??.address);
-        let reach = self.code.as_ref().map_or_else(|&all| all, |code| code.reach(symbol, loaded));
+        let (reach, short_loop) = match &self.code {
+            Ok(code) => code.examine(symbol, loaded),
+            Err(all) => (*all, ShortLoop::default()),
+        };
         Ok(Kernel {
             cpu: (is_one_team || reach != Reach::Nowhere || duplicates.is_some())
-                .then_some(CpuKernel { reach, is_one_team }),
+                .then_some(CpuKernel { reach, short_loop, is_one_team }),
             gpu: self.gpu.as_ref().map(|image| image.kernel(&name, handle.facts(), shared_room)),
             parameters: Once::new(),
             handle,
