@@ -8,7 +8,7 @@
 use anyhow::{Result, bail};
 
 use super::readings::{Reading, Section};
-use super::records::Form;
+use super::triplets::Form;
 use super::{Update, describe, text_of};
 use crate::base::address::HostAddress;
 use crate::base::item::Item;
@@ -119,7 +119,7 @@ impl Update<'_> {
         Ok(if best.is_empty() { others } else { best })
     }
 
-    /// The forms that the records may have. Elements of one byte do not show it.
+    /// The forms that the triplets may have. Elements of one byte do not show it.
     fn forms(&self, section: &Section, form: Option<Form>) -> &'static [Form] {
         let is_possible = |form| section.any(form).is_some();
         match form {

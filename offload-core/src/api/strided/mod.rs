@@ -1,14 +1,14 @@
 //! A `target update` with strided sections.
 //!
-//! clang describes such a section in [`records`], which leave out some of what places it. The rest
+//! clang describes such a section in [`triplets`], which leave out some of what places it. The rest
 //! is worked out from the section's [`text`], from what fits ([`readings`]) and from what is mapped
 //! ([`choice`]). Where that is not enough, a program that may be right on LLVM gets LLVM's result,
 //! and any other gets an error.
 
 mod choice;
 mod readings;
-mod records;
 mod text;
+mod triplets;
 
 use std::fmt::Display;
 use std::ops::RangeInclusive;
@@ -17,8 +17,8 @@ use anyhow::{Result, bail, ensure};
 use plugin_abi::Address;
 
 use self::readings::Section;
-use self::records::{Form, Record, Records};
 use self::text::{Bound, Subscript, Text};
+use self::triplets::{Form, Triplet, Triplets};
 use super::items::{Arrays, NON_CONTIGUOUS, RawItem};
 use crate::base::address::HostAddress;
 use crate::base::item::{Item, MapType};
@@ -95,7 +95,7 @@ impl<'a> Update<'a> {
             let mut item = unsafe { RawItem { size: 1, ..raw }.decode(raw.kind(), true) }?;
             let found = match raw.bits & NON_CONTIGUOUS {
                 0 => Ok(self.spelled_grid(&raw, &item)),
-                _ => self.recorded_grid(&raw, &item),
+                _ => self.described_grid(&raw, &item),
             };
             // A grid is large, and `?` would copy it.
             let Ok(grid) = &found else { return found.map(drop) };
@@ -164,21 +164,21 @@ impl<'a> Update<'a> {
         }
     }
 
-    fn recorded_grid(&mut self, raw: &RawItem, item: &Item) -> Result<Grid> {
+    fn described_grid(&mut self, raw: &RawItem, item: &Item) -> Result<Grid> {
         let text = text_of(&item.name);
         let (indices, sections) = text.as_ref().map(Text::split).unwrap_or_default();
-        let records = self.records(raw, item, text.as_ref().map(|_| sections.len()))?;
-        let sections = if sections.len() == records.dimensions.len() { sections } else { &[] };
-        let section = Section::new(records, sections);
-        if let Some(start) = self.member_start(raw, records.width)? {
-            let reading = records
+        let triplets = self.triplets(raw, item, text.as_ref().map(|_| sections.len()))?;
+        let sections = if sections.len() == triplets.dimensions.len() { sections } else { &[] };
+        let section = Section::new(triplets, sections);
+        if let Some(start) = self.member_start(raw, triplets.width)? {
+            let reading = triplets
                 .form
                 .into_iter()
                 .chain([Form::Indices, Form::Bytes])
                 .find_map(|form| section.any(form));
             return Ok(section.grid(reading.unwrap_or_default(), start));
         }
-        let reading = self.choose(item, &section, records.form)?;
+        let reading = self.choose(item, &section, triplets.form)?;
         let start = item.base + reading.offset;
         // clang widens a negative `int` as if it had no sign, which puts it 2^32 rows too far on.
         let is_wrapped = reading.offset.checked_div(reading.unit).is_some_and(|row| row >> 31 == 1)
@@ -192,13 +192,13 @@ impl<'a> Update<'a> {
         Ok(section.grid(reading, start.0))
     }
 
-    fn records(
+    fn triplets(
         &mut self,
         raw: &RawItem,
         item: &Item,
         spelled: Option<usize>,
-    ) -> Result<Records<'a>> {
-        // Beside other members of its struct, and always with clang 19, a member's records may be
+    ) -> Result<Triplets<'a>> {
+        // Beside other members of its struct, and always with clang 19, a member's triplets may be
         // passed in place of another item's address. The item then has its own address, or none.
         let is_misplaced = raw.parent().is_some()
             && raw.size == 0
@@ -206,8 +206,8 @@ impl<'a> Update<'a> {
             || self.count > 1 && self.context.data.mapping_at(HostAddress(raw.begin))?.is_some();
         // SAFETY: the promise made to `new`.
         let read =
-            || unsafe { Records::read(raw.begin as *const Record, raw.size as usize, spelled) };
-        let Some(records) = (!is_misplaced).then(read).flatten() else {
+            || unsafe { Triplets::read(raw.begin as *const Triplet, raw.size as usize, spelled) };
+        let Some(triplets) = (!is_misplaced).then(read).flatten() else {
             ensure!(
                 self.count > 1,
                 "{} has a negative length, a stride of 0, or more than {} dimensions",
@@ -220,8 +220,8 @@ impl<'a> Update<'a> {
                 describe(item)
             );
         };
-        ensure!(records.is_in_range(), "the bounds of {} are out of range", describe(item));
-        Ok(records)
+        ensure!(triplets.is_in_range(), "the bounds of {} are out of range", describe(item));
+        Ok(triplets)
     }
 
     /// A member's base is its struct's, and its own place is not passed. But the parent item runs
@@ -250,7 +250,7 @@ impl<'a> Update<'a> {
         }
     }
 
-    /// The indices before the first section have no records. That is right for `rows[3][0:4:2]` if
+    /// The indices before the first section have no triplets. That is right for `rows[3][0:4:2]` if
     /// `rows[3]` is a pointer, which is then the base. The mapping's own text may tell.
     fn check_indices(&mut self, item: &Item, text: &Text, start: HostAddress) -> Result<()> {
         const HELP: &str = "help: write each index as a section of length 1, as in `a[3:1][0:4:2]`";

@@ -1,6 +1,6 @@
-//! The places that a section's records can stand for.
+//! The places that a section's triplets can stand for.
 //!
-//! A record's stride is its dimension's *unit*, the size of one row, times the section's step.
+//! A triplet's stride is its dimension's *unit*, the size of one row, times the section's step.
 //! Neither factor is passed. Yet an index becomes bytes only through the unit, and so does a length
 //! that is left out. So each way to factor the strides is one reading. A unit is a whole number of
 //! the units inside it, and holds all that the section takes from them.
@@ -9,8 +9,8 @@ use std::ops::ControlFlow;
 
 use arrayvec::ArrayVec;
 
-use super::records::{Form, Record, Records};
 use super::text::{Bound, Subscript};
+use super::triplets::{Form, Triplet, Triplets};
 use crate::memory::transfer::{Axis, Grid, MAX_AXES};
 
 /// Larger steps in an outer dimension are found only in the section's text.
@@ -18,7 +18,7 @@ const MAX_STEP: usize = 1024;
 /// Bounds the search in sections of many dimensions.
 const MAX_TRIALS: usize = 1 << 20;
 
-/// What the section's text adds to a record.
+/// What the section's text adds to a triplet.
 #[derive(Clone, Copy, Default)]
 struct Known {
     lower: Option<usize>,
@@ -28,7 +28,7 @@ struct Known {
 }
 
 pub struct Section<'call> {
-    records: Records<'call>,
+    triplets: Triplets<'call>,
     known: ArrayVec<Known, MAX_AXES>,
 }
 
@@ -58,19 +58,19 @@ struct Search<'a> {
 
 impl<'call> Section<'call> {
     /// `text` has a subscript for each dimension, or none.
-    pub fn new(records: Records<'call>, text: &[Subscript]) -> Self {
-        let Records { dimensions, width, form, .. } = records;
+    pub fn new(triplets: Triplets<'call>, text: &[Subscript]) -> Self {
+        let Triplets { dimensions, width, form, .. } = triplets;
         let innermost = dimensions.len() - 1;
         // One variable often serves twice, as in `a[1:n:s][1:m:s]`.
         let value_of = |bound: Bound| {
             let is_variable = matches!(bound, Bound::Variable(text) if !text.contains('('));
             let uses =
-                text.iter().zip(dimensions).enumerate().flat_map(|(position, (text, record))| {
+                text.iter().zip(dimensions).enumerate().flat_map(|(position, (text, triplet))| {
                     let step =
-                        (position == innermost).then_some((text.step, record.stride / width));
+                        (position == innermost).then_some((text.step, triplet.stride / width));
                     let lower =
-                        (form == Some(Form::Indices)).then_some((text.lower, record.offset));
-                    [step, lower, Some((text.length, record.count))]
+                        (form == Some(Form::Indices)).then_some((text.lower, triplet.offset));
+                    [step, lower, Some((text.length, triplet.count))]
                 });
             uses.flatten().find(|&(other, _)| is_variable && other == bound).map(|(_, value)| value)
         };
@@ -79,7 +79,7 @@ impl<'call> Section<'call> {
             step: text.step.or(1).or_else(|| value_of(text.step)),
             is_open: text.is_section && text.length == Bound::Absent,
         };
-        let mut section = Self { records, known: ArrayVec::new() };
+        let mut section = Self { triplets, known: ArrayVec::new() };
         for position in 0..dimensions.len() {
             section.known.push(text.get(position).map(known).unwrap_or_default());
         }
@@ -92,7 +92,7 @@ impl<'call> Section<'call> {
             self.known.get(inner).is_some_and(|known| known.is_open && known.step != Some(1))
         };
         position + 1 < self.known.len()
-            && (form == Form::Indices && self.records.dimensions[position].offset != 0
+            && (form == Form::Indices && self.triplets.dimensions[position].offset != 0
                 || is_open(position)
                 || is_open(position + 1))
     }
@@ -106,7 +106,7 @@ impl<'call> Section<'call> {
 
     /// Whether both forms give the same readings.
     pub fn starts_in_first_row(&self) -> bool {
-        self.records.dimensions.iter().rev().skip(1).all(|record| record.offset == 0)
+        self.triplets.dimensions.iter().rev().skip(1).all(|triplet| triplet.offset == 0)
     }
 
     /// The reading in which every step that matters and is not known is 1, if there is one.
@@ -147,13 +147,13 @@ impl<'call> Section<'call> {
 
     /// For a section that has no reading, because it runs past the ends of its rows.
     pub fn literal(&self, form: Form) -> Reading {
-        let Records { dimensions, width, .. } = self.records;
-        let bytes = |(position, record): (usize, &Record)| match form {
-            Form::Bytes => record.offset,
-            Form::Indices if position + 1 == dimensions.len() => record.offset.wrapping_mul(width),
+        let Triplets { dimensions, width, .. } = self.triplets;
+        let bytes = |(position, triplet): (usize, &Triplet)| match form {
+            Form::Bytes => triplet.offset,
+            Form::Indices if position + 1 == dimensions.len() => triplet.offset.wrapping_mul(width),
             Form::Indices => {
                 let step = self.known[position].step.unwrap_or(1).max(1);
-                record.offset.wrapping_mul(record.stride / step)
+                triplet.offset.wrapping_mul(triplet.stride / step)
             }
         };
         let offset = dimensions.iter().enumerate().map(bytes).fold(0, usize::wrapping_add);
@@ -162,16 +162,16 @@ impl<'call> Section<'call> {
 
     #[inline]
     pub fn grid(&self, reading: Reading, start: usize) -> Grid {
-        let mut grid = Grid::new(start, start, self.records.width);
-        for (position, record) in self.records.dimensions.iter().enumerate().rev() {
+        let mut grid = Grid::new(start, start, self.triplets.width);
+        for (position, triplet) in self.triplets.dimensions.iter().enumerate().rev() {
             let is_innermost = position + 1 == self.known.len();
             let is_short =
-                reading.short >> position & 1 == 1 || is_innermost && self.records.is_short;
-            let count = record.count + usize::from(is_short);
+                reading.short >> position & 1 == 1 || is_innermost && self.triplets.is_short;
+            let count = triplet.count + usize::from(is_short);
             grid.repeat(Axis {
                 count,
-                destination_pitch: record.stride,
-                source_pitch: record.stride,
+                destination_pitch: triplet.stride,
+                source_pitch: triplet.stride,
             });
         }
         grid
@@ -186,7 +186,7 @@ impl<'call> Section<'call> {
         let mut search = Search { form, is_plain, trials: MAX_TRIALS, visit };
         let _ = self.with_unit(
             self.known.len() - 1,
-            self.records.width,
+            self.triplets.width,
             Reading::default(),
             &mut search,
         );
@@ -200,8 +200,8 @@ impl<'call> Section<'call> {
         inside: Reading,
         search: &mut Search,
     ) -> ControlFlow<()> {
-        let (Record { offset, count, stride }, known) =
-            (self.records.dimensions[position], self.known[position]);
+        let (Triplet { offset, count, stride }, known) =
+            (self.triplets.dimensions[position], self.known[position]);
         let bytes = if search.form == Form::Bytes { offset } else { offset.wrapping_mul(unit) };
         let is_whole = (bytes as isize).unsigned_abs().is_multiple_of(unit);
         if !is_whole || known.lower.is_some_and(|lower| lower.wrapping_mul(unit) != bytes) {
@@ -211,7 +211,7 @@ impl<'call> Section<'call> {
         let Some(outer) = position.checked_sub(1) else { return (search.visit)(reading) };
 
         let least = if count == 0 { unit } else { bytes + (count - 1) * stride + unit };
-        let outer_stride = self.records.dimensions[outer].stride;
+        let outer_stride = self.triplets.dimensions[outer].stride;
         let steps = match self.known[outer].step {
             Some(step) => step.max(1)..=step,
             None if search.is_plain && self.unit_matters(outer, search.form) => 1..=1,
@@ -238,10 +238,10 @@ mod tests {
     use super::*;
 
     fn offsets(dimensions: &[(usize, usize, usize)]) -> Vec<usize> {
-        let record = |&(offset, count, stride)| Record { offset, count, stride };
-        let dimensions: &Vec<_> = &dimensions.iter().map(record).collect();
+        let triplet = |&(offset, count, stride)| Triplet { offset, count, stride };
+        let dimensions: &Vec<_> = &dimensions.iter().map(triplet).collect();
         let section = Section::new(
-            Records { dimensions, width: 8, form: Some(Form::Indices), is_short: false },
+            Triplets { dimensions, width: 8, form: Some(Form::Indices), is_short: false },
             &[],
         );
         let mut offsets = Vec::new();

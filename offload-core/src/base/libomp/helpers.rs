@@ -3,7 +3,7 @@
 //! **When any thread that has used OpenMP ends**, the destructor of libomp's thread-specific key
 //! stops the helpers for good (`__kmp_internal_end_thread`, releases 19 to 23), and the next `nowait`
 //! construct crashes or hangs. So in a program that has such constructs, the destructor is replaced
-//! with one that keeps libomp's record of the thread for a later one ([`records`]).
+//! with one that keeps libomp's state of the thread for a later one ([`roots`]).
 //!
 //! The replacement is written in glibc's table of keys. POSIX has no call for that, and giving libomp
 //! another key would miss the threads that it met before this library was opened. If the table is
@@ -19,8 +19,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering};
 use libc::pthread_key_t;
 
 use super::{
-    early_start, idle, kmp_set_defaults, omp_get_thread_num, pause, records, target_tasks,
-    uncounted,
+    early_start, idle, kmp_set_defaults, omp_get_thread_num, pause, roots, target_tasks, uncounted,
 };
 use crate::base::span::Span;
 use crate::base::{config, loader, shutdown};
@@ -172,7 +171,7 @@ unsafe extern "C" fn end_thread(value: *mut c_void) {
             return std::mem::transmute::<usize, Destructor>(destructor)(value);
         }
     }
-    records::give_up();
+    roots::give_up();
 }
 
 extern "C" fn in_child() {
@@ -181,7 +180,7 @@ extern "C" fn in_child() {
     turn_off();
     renew_helper_guard();
     if libomps_key() != parents {
-        // SAFETY: libomp has no more use for that key, whose value names a record of the parent's.
+        // SAFETY: libomp has no more use for that key, whose value names a root of the parent's.
         unsafe { libc::pthread_setspecific(parents, std::ptr::null()) };
     }
 }

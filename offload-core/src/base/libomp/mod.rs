@@ -9,7 +9,7 @@ mod helpers;
 mod icvs;
 mod idle;
 mod pause;
-mod records;
+mod roots;
 pub mod target_tasks;
 mod tasks;
 mod uncounted;

@@ -53,7 +53,7 @@ super::import! {
 
 /// Tells the calling thread's task from every other that exists.
 pub fn current_task() -> *const c_void {
-    // SAFETY: the thread's number is libomp's. The result lies in the task's own record.
+    // SAFETY: the thread's number is libomp's. The result lies in the task's own descriptor.
     unsafe { __kmpc_omp_get_target_async_handle_ptr(global_thread()) }
 }
 
@@ -116,22 +116,22 @@ impl Drop for UndeferredTask {
 
 /// An OMPT tool's data for the task that generated the calling one, whose data is `own`.
 ///
-/// libomp has no call for this. But each task's record starts on a cache line, has the address of
-/// its parent's record as its fourth word, and holds the tool's data at an offset that depends on
-/// the release. A new child's record, which lies just below its `kmp_task_t`, gives that offset away.
+/// libomp has no call for this. But each task's descriptor starts on a cache line, has the address of
+/// its parent's descriptor as its fourth word, and holds the tool's data at an offset that depends on
+/// the release. A new child's descriptor, which lies just below its `kmp_task_t`, gives that offset away.
 ///
 /// # Safety
 /// `own` is what `ompt_get_task_data` gives now.
 pub unsafe fn parent_data(own: *mut u64) -> Option<*mut u64> {
     const CACHE_LINE: usize = 64;
     const PARENT: usize = 3 * size_of::<usize>();
-    const LARGEST_RECORD: usize = 1024;
+    const LARGEST_DESCRIPTOR: usize = 1024;
     static OFFSET: AtomicUsize = AtomicUsize::new(0);
-    // SAFETY: it is given records of libomp's, or lines that lie within one.
-    let parent_of = |record: usize| unsafe { *((record + PARENT) as *const usize) };
+    // SAFETY: it is given descriptors of libomp's, or lines that lie within one.
+    let parent_of = |descriptor: usize| unsafe { *((descriptor + PARENT) as *const usize) };
     if OFFSET.load(Relaxed) == 0 {
         let child = UndeferredTask::begin();
-        let lines = (CACHE_LINE..=LARGEST_RECORD).step_by(CACHE_LINE);
+        let lines = (CACHE_LINE..=LARGEST_DESCRIPTOR).step_by(CACHE_LINE);
         let offset = lines.into_iter().find_map(|size| {
             let parent = parent_of(child.task as usize - size);
             let offset = (own as usize).checked_sub(parent)?;

@@ -29,7 +29,7 @@ pub struct Places {
     pub packets: Address,
 }
 
-/// The layout of the device's record of the mailboxes, which the host fills in.
+/// The layout of the device's structure of the mailboxes, which the host fills in.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Client {
     /// Up to release 22.
@@ -75,7 +75,7 @@ pub type Callback = unsafe extern "C" fn(port: *mut ServerPort, lanes: c_uint) -
 pub const CALLBACK_SUCCEEDED: c_uint = 0;
 pub const CALLBACK_DECLINED: c_uint = 0x1001;
 
-/// The host's record of the mailboxes, up to its locks, which only opening and closing a port use.
+/// The host's structure of the mailboxes, up to its locks, which only opening and closing a port use.
 #[repr(C)]
 pub struct Server {
     ports: u32,

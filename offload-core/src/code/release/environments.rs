@@ -1,4 +1,4 @@
-//! The records that LLVM's GPU device runtime shares with the host: `Shared/Environment.h`.
+//! The structures that LLVM's GPU device runtime shares with the host: `Shared/Environment.h`.
 
 use std::ffi::CStr;
 

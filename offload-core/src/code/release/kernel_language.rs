@@ -5,34 +5,34 @@
 //! - clang 20 to 22 pass `{u64 size, bytes, null}`. The bytes are packed as the kernel takes them,
 //!   and may end in padding.
 //! - clang 23 passes `{u32 count, pointers}`, with a pointer to each value. The four bytes after
-//!   the count, and the word after the record, hold whatever was on the stack.
+//!   the count, and the word after the structure, hold whatever was on the stack.
 //!
 //! The kernel's own parameters decide, since their count is less than their size unless each is one
-//! byte. Failing that, clang 23's first pointer leads into the stack frame that holds the record.
+//! byte. Failing that, clang 23's first pointer leads into the stack frame that holds the structure.
 
 use anyhow::{Result, anyhow, bail, ensure};
 use plugin_abi::extension::Parameter;
 
 /// Far above the 32 KiB that any GPU allows.
 const MAX_BYTES: usize = 1 << 20;
-/// The most that lies between the record and the values, in the frame of the function that launches.
+/// The most that lies between the structure and the values, in the frame of the function that launches.
 const MAX_FRAME: usize = 64 << 10;
 
 /// Fills `words` with the packed arguments, and returns their size in bytes.
 ///
 /// # Safety
-/// `record` is null or a compiler's, and `parameters` are those of its kernel.
+/// `structure` is null or a compiler's, and `parameters` are those of its kernel.
 pub unsafe fn pack(
-    record: *const [usize; 3],
+    structure: *const [usize; 3],
     parameters: Result<&[Parameter], &plugin_abi::Error>,
     words: &mut Vec<u64>,
 ) -> Result<usize> {
     words.clear();
-    if record.is_null() {
+    if structure.is_null() {
         return Ok(0);
     }
-    // SAFETY: the caller's promise. The record is on a stack, so the word after it can be read.
-    let [head, data, tail] = unsafe { record.read_volatile() };
+    // SAFETY: the caller's promise. The structure is on a stack, so the word after it can be read.
+    let [head, data, tail] = unsafe { structure.read_volatile() };
     let count = head as u32 as usize;
     let size = match parameters {
         Ok(list) => list.iter().map(|each| each.offset + each.size).max().unwrap_or(0),
@@ -45,10 +45,11 @@ pub unsafe fn pack(
     let may_be_list = parameters.map_or(true, |list| list.len() == count) && {
         // SAFETY: in either form this is an aligned word of the stack.
         let first = || unsafe { (data as *const usize).read_volatile() };
-        let is_in_frame = || data.is_multiple_of(8) && first().abs_diff(record.addr()) < MAX_FRAME;
+        let is_in_frame =
+            || data.is_multiple_of(8) && first().abs_diff(structure.addr()) < MAX_FRAME;
         !may_be_packed || is_in_frame()
     };
-    // SAFETY: the form that is read is the one that the record has.
+    // SAFETY: the form that is read is the one that the structure has.
     unsafe {
         match (may_be_packed, may_be_list, parameters) {
             (true, false, _) => copy([(data, Parameter { offset: 0, size })], size, words)?,
@@ -99,10 +100,13 @@ mod tests {
     const BYTES: [Parameter; 2] =
         [Parameter { offset: 0, size: 1 }, Parameter { offset: 1, size: 1 }];
 
-    fn packed(record: [usize; 3], parameters: Option<&[Parameter]>) -> Result<(Vec<u64>, usize)> {
+    fn packed(
+        structure: [usize; 3],
+        parameters: Option<&[Parameter]>,
+    ) -> Result<(Vec<u64>, usize)> {
         let (mut words, unlisted) = (Vec::new(), plugin_abi::Error::unsupported("no list"));
-        // SAFETY: each test passes a record in one of the two forms.
-        let size = unsafe { pack(&raw const record, parameters.ok_or(&unlisted), &mut words) }?;
+        // SAFETY: each test passes a structure in one of the two forms.
+        let size = unsafe { pack(&raw const structure, parameters.ok_or(&unlisted), &mut words) }?;
         Ok((words, size))
     }
 
@@ -115,9 +119,9 @@ mod tests {
         let (wide, short, bytes) = (7u64, 9u16, [3u8, 4]);
         let (mixed, narrow) = ([address(&wide), address(&short)], bytes.each_ref().map(address));
         for (padding, tail) in [(0, 0), (0, 1), (0xdead << 32, 0)] {
-            let record = [2 | padding, address(&mixed), tail];
-            assert_eq!(packed(record, Some(&MIXED))?, (vec![7, 9], 10));
-            assert!(packed(record, None).is_err());
+            let structure = [2 | padding, address(&mixed), tail];
+            assert_eq!(packed(structure, Some(&MIXED))?, (vec![7, 9], 10));
+            assert!(packed(structure, None).is_err());
             let result = packed([2 | padding, address(&narrow), tail], Some(&BYTES));
             assert_eq!(result.ok(), (padding | tail != 0).then(|| (vec![0x0403], 2)));
         }

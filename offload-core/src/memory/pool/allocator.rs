@@ -102,10 +102,13 @@ impl Storage {
         DeviceAddress(self.address)
     }
 
-    /// The memory from the item's start to the end of its block, which may hold other items too.
+    /// All that belongs to this item alone, which may be more than was asked for.
     #[inline]
     pub fn memory(&self) -> DeviceMemory {
-        let end = DeviceAddress(self.block.address() + self.block.size());
+        let end = DeviceAddress(match self.packed_size {
+            0 => self.block.address() + self.block.size(),
+            size => self.address + usize::from(size),
+        });
         // SAFETY: the block stays allocated until this storage is released.
         unsafe { DeviceMemory::new(Span { start: self.address(), end }) }
     }

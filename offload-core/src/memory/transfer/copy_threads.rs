@@ -1,9 +1,9 @@
 //! Threads that help to copy host memory, since one core cannot keep a GPU's link or the memory
 //! bus busy.
 //!
-//! These *helpers* are not libomp's helper threads. They call no GPU driver and hold nothing while
-//! idle, so exit need not stop them. The thread that asks for a copy does whatever part no helper
-//! has taken, and so never waits for one that has yet to start.
+//! They call no GPU driver and hold nothing while idle, so exit need not stop them. The thread that
+//! asks for a copy does whatever part none of them has taken, and so never waits for one that has
+//! yet to start.
 
 use std::ffi::c_void;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
@@ -25,21 +25,21 @@ const GRAIN: usize = 64 << 10;
 /// While a huge page is left for every thread, each copies a whole one at a time. A CPU device gives
 /// new memory huge pages only where one copy fills them.
 const HUGE_PAGE: usize = 2 << 20;
-/// A helper stays awake this long, which covers the gaps within a construct.
+/// A copy thread stays awake this long, which covers the gaps within a construct.
 const LINGER: Duration = Duration::from_micros(200);
-/// Helpers end after this long without work, or they would keep alive a process whose own threads
+/// The threads end after this long without work, or they would keep alive a process whose own threads
 /// have all ended.
 const LONGEST_IDLE: Duration = Duration::from_secs(1);
 
-/// The process that has the helpers. A child of `fork` has none, and must not touch their lock.
+/// The process that has the copy threads. A child of `fork` has none, and must not touch their lock.
 static OWNER: AtomicU32 = AtomicU32::new(0);
-/// Raised when helpers are started and when they are told to end, so it is odd while there are any.
-/// Each helper serves for as long as this keeps the value that it was started with.
+/// Raised when copy threads are started and when they are told to end, so it is odd while there are any.
+/// Each copy thread serves for as long as this keeps the value that it was started with.
 static GENERATION: AtomicUsize = AtomicUsize::new(0);
 static JOBS: Mutex<Vec<Arc<Job>>> = Mutex::new(Vec::new());
 /// Counts the jobs that were ever added. It changes only under the lock.
 static POSTED: AtomicUsize = AtomicUsize::new(0);
-/// The number of helpers, plus one for the thread that asks. Set when they are started.
+/// The number of copy threads, plus one for the thread that asks. Set when they are started.
 static THREADS: AtomicUsize = AtomicUsize::new(1);
 static WAKE: Condvar = Condvar::new();
 static NEVER_SHARE: AtomicBool = AtomicBool::new(false);
@@ -97,10 +97,10 @@ pub unsafe fn copy(destination: Address, source: Address, size: usize) {
 /// Returns when `copy_part`, which must not panic, has been called for every byte of `span`.
 pub fn share(span: Span, copy_part: &CopyPart) {
     let size = span.size();
-    if !has_helpers() {
+    if !are_started() {
         return copy_part(0, size);
     }
-    // SAFETY: a helper calls it only for a part that is not yet counted as copied.
+    // SAFETY: a copy thread calls it only for a part that is not yet counted as copied.
     let copy_part = unsafe { std::mem::transmute::<&CopyPart, &'static CopyPart>(copy_part) };
     let job = Arc::new(Job { copy_part, span, taken: 0.into(), copied: 0.into() });
     let mut list = jobs();
@@ -118,7 +118,7 @@ pub fn never_share_copies() {
     NEVER_SHARE.store(true, Ordering::Relaxed);
 }
 
-fn has_helpers() -> bool {
+fn are_started() -> bool {
     if NEVER_SHARE.load(Ordering::Relaxed) {
         return false;
     }
@@ -130,13 +130,13 @@ fn has_helpers() -> bool {
     let previous = GENERATION.fetch_or(1, Ordering::Relaxed);
     if previous & 1 == 0 {
         // If it fails, copies are only slower.
-        spawn(start_helpers, ptr::without_provenance_mut(previous | 1));
+        spawn(start_all, ptr::without_provenance_mut(previous | 1));
     }
     true
 }
 
-/// Starts the helpers, which inherit its name and processors, and ends.
-extern "C" fn start_helpers(generation: *mut c_void) -> *mut c_void {
+/// Starts the copy threads, which inherit its name and processors, and ends.
+extern "C" fn start_all(generation: *mut c_void) -> *mut c_void {
     settle_thread(c"offload-copy");
     let usual = || thread::available_parallelism().map_or(1, usize::from).min(USUAL_THREADS);
     let threads = CONFIG.copy_threads.map_or_else(usual, |threads| threads as usize);
