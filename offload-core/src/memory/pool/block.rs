@@ -1,4 +1,4 @@
-//! The record of a block of device memory, and the sizes in which small blocks come.
+//! The header that describes a block of device memory, and the sizes in which small blocks come.
 
 use plugin_abi::{ALLOCATION_ALIGNMENT, Address};
 
@@ -54,8 +54,8 @@ const FROM_RESERVE: u32 = u32::MAX;
 const FROM_DRIVER: u32 = u32::MAX - 1;
 const SLAB: u32 = u32::MAX - 2;
 
-/// Records are recycled and never freed, so a stale reference is harmless. One fills a cache line,
-/// since neighbours may belong to different threads.
+/// The header of a block. It is kept in host memory, recycled and never freed, so a stale reference is
+/// harmless. One fills a cache line, since neighbours may belong to different threads.
 #[derive(Default)]
 #[repr(align(64))]
 pub struct Block {
@@ -82,7 +82,7 @@ pub struct Part {
 }
 
 impl Block {
-    /// Several new records, since the system's allocator pads each aligned allocation.
+    /// Several new headers, since the system's allocator pads each aligned allocation.
     pub fn batch() -> impl Iterator<Item = &'static Self> {
         Box::leak(Box::<[Self; 16]>::default()).iter()
     }

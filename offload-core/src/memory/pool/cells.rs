@@ -1,6 +1,6 @@
 //! Shares a page among small items, for programs that map very many of them one by one.
 //!
-//! A block of its own would cost each item a granule, a record, and two searches of the arena. A *slab*
+//! A block of its own would cost each item a granule, a header, and two searches of the arena. A *slab*
 //! is instead one aligned block of 64 *cells*, of which an item takes a run, and a set of cells is one
 //! word.
 //!
@@ -75,7 +75,7 @@ impl Cells {
     }
 }
 
-/// The pool's free cells. A slab's record says where it is in the list.
+/// The pool's free cells. A slab's header says where it is in the list.
 #[derive(Default)]
 pub struct FreeCells {
     list: Vec<Cells>,

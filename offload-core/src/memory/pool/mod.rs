@@ -61,7 +61,7 @@ struct Shared {
     /// Allocations that are on their way to the driver, and are not used again.
     unwanted: Vec<Span>,
     can_discard: bool,
-    spare_records: Vec<&'static Block>,
+    spare_headers: Vec<&'static Block>,
     /// Blocks that have been lent to the program, by address. One stays listed after the program has
     /// freed it, until it comes back to the pool.
     known: FxHashMap<Address, &'static Block>,
@@ -84,7 +84,7 @@ impl Pool {
             held_back: HeldBack::default(),
             unwanted: Vec::new(),
             can_discard: true,
-            spare_records: Vec::new(),
+            spare_headers: Vec::new(),
             known: FxHashMap::default(),
             taken: BTreeMap::new(),
         };
@@ -127,11 +127,11 @@ impl Pool {
             let class = SizeClass::of(size);
             (self.take_small(class.size(), GRANULE)?, Origin::Arena(class))
         };
-        Ok(self.record(span, origin))
+        Ok(self.header(span, origin))
     }
 
-    fn record(&self, span: Span, origin: Origin) -> &'static Block {
-        let spares = &mut self.shared.lock().spare_records;
+    fn header(&self, span: Span, origin: Origin) -> &'static Block {
+        let spares = &mut self.shared.lock().spare_headers;
         if spares.is_empty() {
             spares.extend(Block::batch());
         }
@@ -145,7 +145,7 @@ impl Pool {
         if let Some(cells) = self.shared.lock().cells.take(need) {
             return Ok(cells);
         }
-        Ok(Cells { slab: self.record(self.take_small(SLAB, SLAB)?, Origin::Slab), set: u64::MAX })
+        Ok(Cells { slab: self.header(self.take_small(SLAB, SLAB)?, Origin::Slab), set: u64::MAX })
     }
 
     /// The size of block to take for packed items, of which the next needs `least`. Items that
@@ -251,21 +251,21 @@ impl Shared {
         match part.block.origin() {
             Origin::Slab => return self.put_back_cells(Cells::of(part)),
             Origin::Arena(_) => {
-                let spans = [part.span, self.close_record(part)];
+                let spans = [part.span, self.close_header(part)];
                 let spans = spans.into_iter().filter(|span| !span.is_empty());
                 return spans.fold(false, |any, span| any | self.put_back_in_arena(span));
             }
             Origin::Reserve => self.reserve.keep(part.span),
             Origin::Driver => self.unwanted.push(part.span),
         }
-        self.close_record(part);
+        self.close_header(part);
         true
     }
 
     /// As [`Self::put_back`].
     fn put_back_cells(&mut self, cells: Cells) -> bool {
         let Some(slab) = self.cells.put_back(cells) else { return false };
-        self.spare_records.push(cells.slab);
+        self.spare_headers.push(cells.slab);
         self.put_back_in_arena(slab)
     }
 
@@ -273,15 +273,15 @@ impl Shared {
         self.arena.put_back(span).map(|chunk| self.reserve.keep(chunk)).is_some()
     }
 
-    /// Notes that a part has come back, and recycles the block's record if it was the last. With the
+    /// Notes that a part has come back, and recycles the block's header if it was the last. With the
     /// first part of a packed block, returns the block's unused end, which is now free too.
-    fn close_record(&mut self, Part { block, span }: Part) -> Span {
+    fn close_header(&mut self, Part { block, span }: Part) -> Span {
         if block.forget() {
             self.known.remove(&block.address());
         }
         let (unpacked, is_last) = block.count_back(span);
         if is_last {
-            self.spare_records.push(block);
+            self.spare_headers.push(block);
         }
         unpacked
     }

@@ -182,7 +182,7 @@ impl Shared {
         for part in Vec::from_iter(self.held_back.parts.extract_if(.., is_whole)) {
             self.held_back.bytes -= part.span.size();
             self.reserve.count_gone(part.span.size());
-            self.close_record(part);
+            self.close_header(part);
             self.unwanted.push(part.span);
         }
     }
