@@ -42,11 +42,10 @@ pub const REDIRECT: &str = "lib/offload-redirect.so";
 pub const RETARGET: &str = "lib/offload-virtual-gpu/offload-retarget";
 
 /// The command and all that only it needs: each file that cargo builds, and its place.
-pub const COMMAND_FILES: [[&str; 2]; 8] = [
+pub const COMMAND_FILES: [[&str; 2]; 7] = [
     ["offload", COMMAND],
     ["liboffload_redirect.so", REDIRECT],
-    ["liboffload_heap.so", "lib/offload-check/offload-heap.so"],
-    ["liboffload_watch.so", "lib/offload-check/offload-watch.so"],
+    ["liboffload_preload.so", "lib/offload-check/offload-preload.so"],
     ["libstrict_plugin.so", "lib/offload-check/offload-plugin-strict.so"],
     ["offload-kernels", "lib/offload-check/offload-kernels"],
     ["libvirtual_gpu_plugin.so", "lib/offload-virtual-gpu/offload-plugin-virtual-gpu.so"],
@@ -171,13 +170,7 @@ pub fn build_command(profile: Profile) -> Result<PathBuf> {
 
 fn build_command_into(profile: Profile, top: PathBuf) -> Result<PathBuf> {
     let _lock = lock(&workspace::folder("")?.join("dist.lock"))?;
-    let libraries = [
-        "offload-redirect",
-        "offload-heap",
-        "offload-watch",
-        "strict-plugin",
-        "virtual-gpu-plugin",
-    ];
+    let libraries = ["offload-redirect", "offload-preload", "strict-plugin", "virtual-gpu-plugin"];
     let programs = ["--bin=offload", "--bin=offload-kernels", "--bin=offload-retarget"];
     profile.cargo_build(libraries)?.args(programs).read()?;
     let staging = workspace::scratch()?;

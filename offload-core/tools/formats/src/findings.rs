@@ -25,8 +25,8 @@ pub const FAILURE_EXTENSION: &str = "failure";
 
 /// The folder, beside the runtime, of the files that only `offload check` loads.
 pub const SUPPORT_FOLDER: &str = "offload-check";
-/// Those that it preloads into the program. [`crate::host`] describes them.
-pub const PRELOADED: [&str; 2] = ["offload-watch.so", "offload-heap.so"];
+/// The one that it preloads into the program. [`crate::host`] describes it.
+pub const PRELOADED: &str = "offload-preload.so";
 
 /// The plugin of the plain virtual GPU.
 pub const VIRTUAL_GPU: &str = "virtual-gpu";

@@ -1,4 +1,4 @@
-//! What passes between the checker and the two libraries that `offload check` preloads into the
+//! What passes between the checker and the library that `offload check` preloads into the
 //! program. The checker looks each table up by its symbol, and does without one that is missing.
 
 use std::ffi::CStr;

@@ -14,7 +14,7 @@ use std::{env, fs, io};
 use crate::thread_storage;
 
 /// What `offload check` preloads.
-const PRELOADED: [&str; 2] = ["offload-heap.so", "offload-watch.so"];
+const PRELOADED: &str = "offload-preload.so";
 /// They refuse to start, or report false leaks, if another library's `malloc` comes before theirs.
 const SANITIZERS: [&str; 3] = ["libasan.", "liblsan.", "libclang_rt.asan"];
 
@@ -69,7 +69,7 @@ fn for_sanitizer(file: &Path) -> Option<Setting> {
         let is_new = || without("LD_PRELOAD", name).is_none();
         return (is_among(&SANITIZERS_AT_START) && is_new()).then(|| ("LD_PRELOAD", file.into()));
     }
-    is_among(&SANITIZERS).then(|| PRELOADED.iter().find_map(|name| without("LD_PRELOAD", name)))?
+    is_among(&SANITIZERS).then(|| without("LD_PRELOAD", PRELOADED))?
 }
 
 /// A list of files without those of one name, if it has any.

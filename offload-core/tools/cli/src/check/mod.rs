@@ -100,7 +100,7 @@ fn fix_addresses() {
     unsafe { libc::personality((libc::personality(0xffff_ffff) | libc::ADDR_NO_RANDOMIZE) as _) };
 }
 
-/// Shows the runtime the strict plugin, and preloads the libraries that watch the host.
+/// Shows the runtime the strict plugin, and preloads the library that watches the host.
 fn add_support(command: &mut Command, lib: &Path) -> Result<()> {
     let support = lib.join(SUPPORT_FOLDER);
     // The plain virtual GPU, if that has been offered, runs a program that needs unified memory.
@@ -110,11 +110,9 @@ fn add_support(command: &mut Command, lib: &Path) -> Result<()> {
     command.env("OFFLOAD_PLUGIN_PATH", path);
     // The loader splits this variable at spaces too, but then searches for a bare name.
     let has_space = support.as_os_str().as_encoded_bytes().contains(&b' ');
-    for name in PRELOADED {
-        let file = support.join(name);
-        ensure!(file.exists(), "{} is missing\n  help: install all of lib/", file.display());
-        launch::prepend(command, "LD_PRELOAD", if has_space { name.into() } else { file })?;
-    }
+    let file = support.join(PRELOADED);
+    ensure!(file.exists(), "{} is missing\n  help: install all of lib/", file.display());
+    launch::prepend(command, "LD_PRELOAD", if has_space { PRELOADED.into() } else { file })?;
     if has_space {
         let path = command.get_envs().find(|&(name, _)| name == "LD_LIBRARY_PATH");
         let path = std::env::split_paths(path.and_then(|(_, path)| path).unwrap_or_default());

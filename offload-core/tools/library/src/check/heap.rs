@@ -1,5 +1,5 @@
 //! Notices host memory that is freed while it is mapped, and finds the bounds of the program's
-//! allocations. Both come from the heap library, which `offload check` preloads.
+//! allocations. Both come from the library that `offload check` preloads.
 //!
 //! Every `free` in the process comes here, from any thread and under any lock, even from inside the
 //! dynamic loader. So the mappings have a table and a lock of their own, and nothing that

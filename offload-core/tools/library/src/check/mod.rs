@@ -5,7 +5,7 @@
 //! It keeps a [`Buffer`] for each piece of device memory, and learns what happens from three sides:
 //! - the runtime reports constructs, allocations and mappings (`events`);
 //! - the strict devices report copies and memory accesses (`monitor`, `transfers`, `accesses`);
-//! - libraries that the command preloads report the host's own accesses (`originals`, `unfinished`),
+//! - a library that the command preloads reports the host's own accesses (`originals`, `unfinished`),
 //!   and its calls of `free` and MPI (`heap`, `messages`).
 //!
 //! All three work under one lock, through [`with`]. Findings go to a log, which the command shows.

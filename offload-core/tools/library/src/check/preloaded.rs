@@ -1,5 +1,5 @@
-//! Connects the checker to the libraries that `offload check` preloads. `offload_formats::host`
-//! describes them.
+//! Connects the checker to the library that `offload check` preloads. `offload_formats::host`
+//! describes it.
 
 use std::ffi::CStr;
 

@@ -1,5 +1,6 @@
-//! Tells the checker of the program's calls, as [`Hooks`] describes. `offload check` preloads it, so
-//! that it takes the place of some functions, and passes each call on:
+//! The library that `offload check` preloads, which tells the checker what the host does. `watch` sees
+//! its accesses to memory. The rest sees its calls, as [`Hooks`] describes, by taking the place of some
+//! functions and passing each call on:
 //! - `malloc`, `free` and their like, here. The checker hears of each block before that is freed, to
 //!   notice data that is still mapped. It asks for a block's bounds, to notice a copy that runs past.
 //! - The functions of MPI that take buffers (`mpi`).
@@ -8,10 +9,13 @@
 //! The dynamic loader allocates and frees while it sets up thread-local data. So neither this
 //! library nor its listener may use any.
 
+mod allocator;
 mod blocks;
 mod mpi;
 mod sanitizers;
 mod tasks;
+#[cfg(target_arch = "x86_64")]
+mod watch;
 
 use std::ffi::{CStr, c_int, c_void};
 use std::ptr::null_mut;
@@ -46,6 +50,17 @@ fn listeners() -> Option<&'static Listeners> {
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Zero if there is none of that name.
+fn symbol(scope: *mut c_void, name: &CStr) -> usize {
+    // SAFETY: it only looks the name up, and clears the message of a failure, which the program must
+    // not find.
+    unsafe {
+        let address = libc::dlsym(scope, name.as_ptr());
+        libc::dlerror();
+        address as usize
+    }
 }
 
 /// The function that the program would have called. Null while `dlsym` itself uses the heap.

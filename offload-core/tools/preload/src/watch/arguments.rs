@@ -6,9 +6,9 @@
 use libc::*;
 use plugin_abi::Address;
 
-use crate::Bytes;
-use crate::system_calls::Call;
-use crate::x86_64::ADDRESS_SPACE;
+use super::Bytes;
+use super::system_calls::Call;
+use super::x86_64::ADDRESS_SPACE;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Use {

@@ -9,11 +9,11 @@ use libc::c_long;
 use offload_formats::host::HostAccess;
 use plugin_abi::Address;
 
-use crate::arguments::{self, Use};
-use crate::pages::{Term, pages_of};
-use crate::threads::{self, Thread};
-use crate::x86_64::{self, ADDRESS_SPACE, Context, system_call};
-use crate::{Bytes, faults, lock, peers, requests, signals};
+use super::arguments::{self, Use};
+use super::pages::{Term, pages_of};
+use super::threads::{self, Thread};
+use super::x86_64::{self, ADDRESS_SPACE, Context, system_call};
+use super::{Bytes, faults, lock, peers, requests, signals};
 
 pub struct Call<'a> {
     pub thread: &'a Thread,

@@ -1,5 +1,5 @@
 //! Tells the checker when the program touches certain bytes of host memory, without the program
-//! noticing. `offload check` preloads it, and [`Watcher`] is its interface.
+//! noticing. [`Watcher`] is its interface.
 //!
 //! # From start to end
 //!
@@ -21,8 +21,6 @@
 //! blocked, and it has an allocator of its own. The checker's requests get there as system calls with
 //! a number that Linux does not have. The program's memory is never touched under the lock.
 
-#![cfg(target_arch = "x86_64")]
-
 mod arguments;
 mod faults;
 mod memory_map;
@@ -34,17 +32,17 @@ mod system_calls;
 mod threads;
 mod x86_64;
 
-use std::ffi::{CStr, c_int, c_void};
-use std::ops::Range;
-use std::sync::{LazyLock, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::ffi::{c_int, c_void};
+use std::ops::{Deref, DerefMut, Range};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{LazyLock, Mutex, MutexGuard, OnceLock};
 
 use offload_formats::host::{AccessListener, Watcher};
 use plugin_abi::Address;
 
-type Bytes = Range<Address>;
+use crate::symbol;
 
-#[global_allocator]
-static ALLOCATOR: dlmalloc::GlobalDlmalloc = dlmalloc::GlobalDlmalloc;
+type Bytes = Range<Address>;
 
 #[unsafe(no_mangle)]
 static OFFLOAD_WATCHER: Watcher = Watcher {
@@ -74,9 +72,40 @@ struct State {
     threads: threads::Threads,
 }
 
-fn lock() -> MutexGuard<'static, State> {
+/// The thread that holds the lock, or zero.
+static HOLDER: AtomicUsize = AtomicUsize::new(0);
+
+struct Locked(MutexGuard<'static, State>);
+
+fn lock() -> Locked {
     static STATE: LazyLock<Mutex<State>> = LazyLock::new(Mutex::default);
-    STATE.lock().unwrap_or_else(PoisonError::into_inner)
+    let locked = Locked(crate::lock(&STATE));
+    HOLDER.store(threads::current_id(), Ordering::Relaxed);
+    locked
+}
+
+pub fn is_locked_by_caller() -> bool {
+    HOLDER.load(Ordering::Relaxed) == threads::current_id()
+}
+
+impl Drop for Locked {
+    fn drop(&mut self) {
+        HOLDER.store(0, Ordering::Relaxed);
+    }
+}
+
+impl Deref for Locked {
+    type Target = State;
+
+    fn deref(&self) -> &State {
+        &self.0
+    }
+}
+
+impl DerefMut for Locked {
+    fn deref_mut(&mut self) -> &mut State {
+        &mut self.0
+    }
 }
 
 extern "C" fn start(listener: AccessListener, is_exact: bool) -> bool {
@@ -95,16 +124,6 @@ fn is_possible() -> bool {
     let has = |line| status.lines().any(|own| own == line);
     // A debugger would stop at each of our signals.
     has("Threads:\t1") && has("TracerPid:\t0")
-}
-
-fn symbol(scope: *mut c_void, name: &CStr) -> Address {
-    // SAFETY: it only looks the name up, and clears the message of a failure, which the program must
-    // not find.
-    unsafe {
-        let address = libc::dlsym(scope, name.as_ptr());
-        libc::dlerror();
-        address as Address
-    }
 }
 
 #[unsafe(no_mangle)]

@@ -7,8 +7,8 @@ use offload_instruction::Registers;
 use offload_instruction::iced_x86::{Instruction, Mnemonic};
 use plugin_abi::Address;
 
-use crate::Bytes;
-use crate::threads::Thread;
+use super::Bytes;
+use super::threads::Thread;
 
 pub const ADDRESS_SPACE: Bytes = 0..1 << 56;
 

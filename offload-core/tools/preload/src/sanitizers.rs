@@ -26,11 +26,6 @@ static REFUSE: extern "C" fn() = {
     refuse
 };
 
-fn is_defined(symbol: &CStr) -> bool {
-    // SAFETY: it only looks the name up, and clears the message that the program must not find.
-    unsafe {
-        let address = libc::dlsym(libc::RTLD_DEFAULT, symbol.as_ptr());
-        libc::dlerror();
-        !address.is_null()
-    }
+fn is_defined(name: &CStr) -> bool {
+    crate::symbol(libc::RTLD_DEFAULT, name) != 0
 }

@@ -7,9 +7,9 @@ use std::io::Write;
 
 use rustix::fs::{Mode, OFlags};
 
-use crate::arguments::vectors;
-use crate::system_calls::Call;
-use crate::x86_64::system_call;
+use super::arguments::vectors;
+use super::system_calls::Call;
+use super::x86_64::system_call;
 
 /// Returns what the call's result would have been without closed pages.
 pub fn finish(call: &Call, result: isize) -> isize {

@@ -6,16 +6,16 @@
 
 use std::cell::Cell;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicU8, AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, Ordering};
 
 use libc::c_long;
 use plugin_abi::Address;
 use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous};
 
-use crate::pages::Term;
-use crate::system_calls::Call;
-use crate::x86_64::{self, ADDRESS_SPACE, Context, system_call};
-use crate::{Bytes, faults, lock, signals, symbol};
+use super::pages::Term;
+use super::system_calls::Call;
+use super::x86_64::{self, ADDRESS_SPACE, Context, system_call};
+use super::{Bytes, faults, lock, signals, symbol};
 
 /// The program's own signal handlers run on it too.
 const STACK_SIZE: usize = 8 << 20;
@@ -24,6 +24,14 @@ const GLIBC_RECORD: usize = 2304;
 
 /// How far below the thread pointer lies data that the system, or our handlers, use at any time.
 static VITAL_BELOW: OnceLock<usize> = OnceLock::new();
+
+/// Whether each thread has a record.
+static HAS_RECORDS: AtomicBool = AtomicBool::new(false);
+
+/// Never zero. It tells threads apart once the process has been taken over, which is before it has two.
+pub fn current_id() -> Address {
+    if HAS_RECORDS.load(Ordering::Relaxed) { x86_64::current_thread().id() } else { 1 }
+}
 
 /// It lies just above its signal stack. Only its own thread changes it while that lives.
 #[repr(C)]
@@ -118,6 +126,7 @@ impl Thread {
     /// Makes this the calling thread's record, and starts to turn its system calls into signals.
     fn adopt(&'static self) {
         x86_64::set_current_thread(self);
+        HAS_RECORDS.store(true, Ordering::Relaxed);
         let pointer = x86_64::thread_pointer();
         let vital: Bytes = pointer.saturating_sub(*VITAL_BELOW.wait())..pointer + GLIBC_RECORD;
         lock().pages.exempt(self, Term::Thread, &vital, true);

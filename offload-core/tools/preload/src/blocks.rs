@@ -2,7 +2,6 @@
 //!
 //! This runs inside `malloc`, so it uses neither that nor thread-local storage, which may call it.
 
-use std::alloc::{GlobalAlloc, Layout};
 use std::collections::BTreeMap;
 use std::ffi::c_void;
 use std::ptr::null_mut;
@@ -77,33 +76,5 @@ fn slot_that_forks_clear() -> Option<&'static AtomicPtr<Table>> {
             libc::mmap(null_mut(), size, access, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS, -1, 0);
         (page != libc::MAP_FAILED && libc::madvise(page, size, libc::MADV_WIPEONFORK) == 0)
             .then(|| &*page.cast())
-    }
-}
-
-/// The table's own memory comes straight from glibc, so that it does not pass through this library.
-struct Glibc;
-
-#[global_allocator]
-static ALLOCATOR: Glibc = Glibc;
-
-unsafe extern "C" {
-    fn __libc_malloc(size: usize) -> *mut u8;
-    fn __libc_free(memory: *mut u8);
-}
-
-// SAFETY: these are glibc's `malloc` and `free`, under names that neither this library nor a
-// sanitizer replaces. `malloc` aligns for any of C's types.
-unsafe impl GlobalAlloc for Glibc {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        if layout.align() > align_of::<libc::max_align_t>() {
-            return null_mut();
-        }
-        // SAFETY: any size may be asked for.
-        unsafe { __libc_malloc(layout.size()) }
-    }
-
-    unsafe fn dealloc(&self, memory: *mut u8, _: Layout) {
-        // SAFETY: it came from `alloc`.
-        unsafe { __libc_free(memory) }
     }
 }

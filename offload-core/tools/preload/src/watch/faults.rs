@@ -8,15 +8,15 @@ use std::collections::BTreeMap;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use offload_formats::host::{HOOKS_SYMBOL, Hooks, HostAccess};
+use offload_formats::host::HostAccess;
 use offload_instruction::iced_x86::{Instruction, Register};
 use offload_instruction::{Decoded, Operand};
 use plugin_abi::Address;
 
-use crate::pages::{Term, pages_of};
-use crate::threads::Thread;
-use crate::x86_64::Context;
-use crate::{Bytes, CHECKER, State, lock, memory_map, signals, symbol};
+use super::pages::{Term, pages_of};
+use super::threads::Thread;
+use super::x86_64::Context;
+use super::{Bytes, CHECKER, State, lock, memory_map, signals};
 
 /// A page's watches lapse each time that its neighbours have taken this many steps.
 const STEPS_OF_PAGE: usize = 4096;
@@ -26,7 +26,7 @@ const MOST_STEPS: usize = 4 * STEPS_OF_PAGE;
 
 /// How many steps the neighbours on all pages may still take.
 static STEPS: AtomicUsize = AtomicUsize::new(MOST_STEPS);
-/// The code of the C library and of the hooks, which take locks that the checker needs.
+/// The code of the C library and of this one, which take locks that the checker needs.
 static LIBRARIES: OnceLock<[Bytes; 2]> = OnceLock::new();
 
 #[derive(Default)]
@@ -45,13 +45,10 @@ impl History {
 }
 
 pub fn find_libraries() {
-    // SAFETY: that is the symbol's type.
-    let hooks = unsafe { (symbol(libc::RTLD_DEFAULT, HOOKS_SYMBOL) as *const Hooks).as_ref() };
-    let hooks = hooks.map_or(0, |hooks| hooks.listen as Address);
     let areas = memory_map::areas();
     let around = |code| areas.iter().map(|(area, _)| area.clone()).find(|it| it.contains(&code));
-    let code = [libc::gnu_get_libc_version as *const () as Address, hooks];
-    LIBRARIES.get_or_init(|| code.map(|code| around(code).unwrap_or_default()));
+    let code = [libc::gnu_get_libc_version as *const (), handle as _];
+    LIBRARIES.get_or_init(|| code.map(|code| around(code as Address).unwrap_or_default()));
 }
 
 pub extern "C" fn allow_steps(steps: usize) {
@@ -132,9 +129,9 @@ impl State {
 
 pub fn tell_checker(thread: &Thread, access: &HostAccess) {
     thread.with_dispatch(true, || {
-        crate::requests::enter();
+        super::requests::enter();
         CHECKER.get().inspect(|checker| (checker.listener)(access));
-        crate::requests::leave();
+        super::requests::leave();
     });
 }
 

@@ -8,10 +8,10 @@ use offload_formats::observer::RSliceMut;
 use plugin_abi::Address;
 use plugin_abi::strict::Extent;
 
-use crate::lock;
-use crate::pages::{HAS_LAPSES, Term};
-use crate::system_calls::Call;
-use crate::x86_64::{self, current_thread, system_call};
+use super::lock;
+use super::pages::{HAS_LAPSES, Term};
+use super::system_calls::Call;
+use super::x86_64::{self, current_thread, system_call};
 
 pub const NUMBER: libc::c_long = 0x00ff_10ad;
 

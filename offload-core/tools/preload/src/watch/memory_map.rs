@@ -6,7 +6,7 @@ use std::io::Read;
 use rangemap::RangeMap;
 use rustix::fs::{Mode, OFlags};
 
-use crate::Bytes;
+use super::Bytes;
 
 /// Whether each known range is plain. A closed page stays known, since the system no longer says
 /// what it was.

@@ -10,9 +10,9 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use libc::{SIG_DFL, SIG_IGN, SIGSEGV, SIGSYS, SIGTRAP, siginfo_t};
 use plugin_abi::Address;
 
-use crate::system_calls::{self, Call};
-use crate::x86_64::{self, Context, current_thread, system_call};
-use crate::{faults, lock};
+use super::system_calls::{self, Call};
+use super::x86_64::{self, Context, current_thread, system_call};
+use super::{faults, lock};
 
 const SIGNALS: usize = 65;
 const OURS: u64 = bit(SIGSEGV) | bit(SIGSYS) | bit(SIGTRAP);

@@ -9,10 +9,10 @@ use plugin_abi::strict::PAGE;
 use rangemap::{RangeMap, RangeSet};
 use rustix::mm::{MprotectFlags, mprotect};
 
-use crate::Bytes;
-use crate::memory_map::MemoryMap;
-use crate::threads::Thread;
-use crate::x86_64::ADDRESS_SPACE;
+use super::Bytes;
+use super::memory_map::MemoryMap;
+use super::threads::Thread;
+use super::x86_64::ADDRESS_SPACE;
 
 /// Each separate run of closed pages takes two of the process's memory mappings, of which Linux
 /// allows 65,530 by default.

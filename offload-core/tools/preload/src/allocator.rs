@@ -1,0 +1,45 @@
+//! This library's own memory, which must not pass through its `malloc`.
+//!
+//! It comes straight from glibc, except for the watcher's state. That is used in signal handlers,
+//! which may have interrupted glibc's allocator or closed its pages, and so has a heap of its own.
+
+use std::alloc::{GlobalAlloc, Layout};
+use std::ptr::null_mut;
+
+struct Allocator;
+
+#[global_allocator]
+static ALLOCATOR: Allocator = Allocator;
+
+unsafe extern "C" {
+    fn __libc_malloc(size: usize) -> *mut u8;
+    fn __libc_free(memory: *mut u8);
+}
+
+// SAFETY: these are glibc's `malloc` and `free`, under names that neither this library nor a
+// sanitizer replaces. `malloc` aligns for any of C's types. Nothing that is allocated under the
+// watcher's lock is freed without it, nor the other way round.
+unsafe impl GlobalAlloc for Allocator {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        #[cfg(target_arch = "x86_64")]
+        if crate::watch::is_locked_by_caller() {
+            // SAFETY: the caller's promise.
+            return unsafe { dlmalloc::GlobalDlmalloc.alloc(layout) };
+        }
+        if layout.align() > align_of::<libc::max_align_t>() {
+            return null_mut();
+        }
+        // SAFETY: any size may be asked for.
+        unsafe { __libc_malloc(layout.size()) }
+    }
+
+    unsafe fn dealloc(&self, memory: *mut u8, _layout: Layout) {
+        #[cfg(target_arch = "x86_64")]
+        if crate::watch::is_locked_by_caller() {
+            // SAFETY: it came from `alloc`.
+            return unsafe { dlmalloc::GlobalDlmalloc.dealloc(memory, _layout) };
+        }
+        // SAFETY: it came from `alloc`.
+        unsafe { __libc_free(memory) }
+    }
+}
