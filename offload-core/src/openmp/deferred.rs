@@ -10,7 +10,7 @@
 
 use anyhow::{Context, Result};
 
-use crate::base::libomp::target_tasks::{Pending, TargetTask};
+use crate::base::libomp::target_tasks::TargetTask;
 use crate::base::source::Location;
 use crate::device::open::{InFlight, Lease, ThreadContext};
 
@@ -44,7 +44,7 @@ pub fn complete_when_done(
         announce(&context, Move::Back(token));
         context.take_up(record, |context| complete(context, polled.map(drop))).map(|()| true)
     });
-    task.leave(Pending { location, complete_if_done });
+    task.leave(location, complete_if_done);
     Ok(())
 }
 

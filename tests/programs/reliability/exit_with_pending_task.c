@@ -10,12 +10,16 @@
 
 int order;
 
-int main(void) {
-  check_offload();
-  printf("unflushed");
+static void start_tasks(void) {
 #pragma omp target nowait depend(out : order)
   usleep(300000);
 #pragma omp target device(99) nowait depend(in : order)
   {}
+}
+
+int main(void) {
+  atexit(start_tasks);
+  check_offload();
+  printf("unflushed");
   return 7;
 }

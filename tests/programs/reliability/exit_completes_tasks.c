@@ -1,0 +1,36 @@
+// The tasks that `main` leaves unfinished are complete before the first exit handler runs.
+// LLVM-DIFFERS: it waits only after the exit handlers
+// NOT-CHECKED: the checker runs a `nowait` construct at once, so none is left
+// RUN: returns
+// RUN: exits
+// RUN: nested
+#include "usage.h"
+
+static int first, second;
+
+static void check_results(void) {
+  if (first != 1 || second != 2)
+    _exit(1);
+}
+
+static void start_tasks(void) {
+#pragma omp target nowait map(first) depend(out : first)
+  for (double end = omp_get_wtime() + 0.05; omp_get_wtime() < end || !first;)
+    first = 1;
+#pragma omp task depend(inout : first)
+  second = first;
+#pragma omp target nowait map(second) depend(in : first)
+  second++;
+}
+
+int main(int argc, char **argv) {
+  if (is_case(argc, argv, "nested")) {
+#pragma omp task
+    start_tasks();
+  } else {
+    start_tasks();
+  }
+  atexit(check_results);
+  if (is_case(argc, argv, "exits"))
+    exit(0);
+}
