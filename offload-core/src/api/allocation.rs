@@ -8,21 +8,23 @@ use super::{enter, or_abort_inline, or_warn, or_warn_inline, status};
 use crate::base::span::Span;
 use crate::device::platform::for_routine;
 use crate::observe::{self, Event};
-use crate::openmp::{routines, run_ahead};
+use crate::openmp::routines;
+use crate::openmp::run_ahead::{self, Obstacle};
 
 #[inline(never)]
 fn allocate(routine: &str, kind: MemoryKind, size: usize, device: i32) -> Address {
     enter!(allocate(routine, kind, size, device));
-    run_ahead::stop();
     or_warn_inline(
         routine,
         0,
         #[inline(always)]
         || match for_routine(device)? {
             _ if size == 0 => Ok(0),
-            Some(mut context) if !observe::is_active() => context.allocator(kind).lend(size),
+            Some(mut context) if !observe::is_active() => {
+                routines::allocate(&mut context, kind, size)
+            }
             Some(mut context) => {
-                let work = || context.allocator(kind).lend(size);
+                let work = || routines::allocate(&mut context, kind, size);
                 observe::allocating(device as usize, Span::new(0, size), work, |&address| address)
             }
             // SAFETY: any size may be asked for.
@@ -93,9 +95,10 @@ unsafe extern "C" fn llvm_omp_target_lock_mem(host: Address, size: usize, device
     or_warn("llvm_omp_target_lock_mem", 0, || match for_routine(device)? {
         _ if size == 0 => Ok(0),
         Some(context) => {
-            run_ahead::stop();
             // SAFETY: the program passes its own memory.
-            unsafe { context.device.pins.pin(range(host, 0, size)?) }
+            let address = unsafe { context.device.pins.pin(range(host, 0, size)?) }?;
+            run_ahead::pause(context.device, Obstacle::LockedMemory);
+            Ok(address)
         }
         None => Ok(host),
     })
@@ -104,6 +107,7 @@ unsafe extern "C" fn llvm_omp_target_lock_mem(host: Address, size: usize, device
 #[unsafe(no_mangle)]
 unsafe extern "C" fn llvm_omp_target_unlock_mem(host: Address, device: i32) {
     status("llvm_omp_target_unlock_mem", || {
-        for_routine(device)?.map_or(Ok(()), |context| context.device.pins.unpin(host))
+        let Some(context) = for_routine(device)? else { return Ok(()) };
+        context.device.pins.unpin(host).map(|()| run_ahead::resume(context.device))
     });
 }

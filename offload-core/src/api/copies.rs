@@ -10,7 +10,7 @@ use crate::device::platform::for_routine;
 use crate::memory::transfer::{Axis, Grid, MAX_AXES};
 use crate::observe::{self, Event};
 use crate::openmp::routines::{self, Ending};
-use crate::openmp::run_ahead;
+use crate::openmp::run_ahead::{self, Obstacle};
 
 /// Checks that a pointer, offset and size could name memory.
 #[inline(always)]
@@ -174,7 +174,7 @@ pub unsafe fn fill(
         unsafe { std::ptr::write_bytes(start as *mut u8, value as u8, size) };
         return Ok(());
     };
-    run_ahead::stop();
+    run_ahead::before_using(context.device, start, Obstacle::UnknownAddress);
     let work = || {
         // SAFETY: the caller's promise.
         let queued = context.work.queue.fill(unsafe { DeviceMemory::at(start, size) }, value as u8);

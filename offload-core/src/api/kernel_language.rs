@@ -82,7 +82,7 @@ unsafe extern "C" fn llvmLaunchKernel(
 ) -> u32 {
     or_abort(None, || {
         // Such code is given addresses, and orders its work by streams that the runtime never sees.
-        run_ahead::stop();
+        run_ahead::end_because(run_ahead::Obstacle::CudaLaunch);
         // clang ignores the result, so no failure can be left to the caller.
         let mut context =
             platform::for_construct(0)?.context("there is no device to launch a kernel on")?;

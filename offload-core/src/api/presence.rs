@@ -13,7 +13,7 @@ use crate::base::summary::Lifetime;
 use crate::device::open::{Lease, ThreadContext};
 use crate::device::platform::{self, for_routine};
 use crate::observe::{self, Event};
-use crate::openmp::run_ahead;
+use crate::openmp::run_ahead::{self, Obstacle};
 
 #[unsafe(no_mangle)]
 extern "C" fn omp_target_is_present(host: Address, device: i32) -> i32 {
@@ -34,13 +34,12 @@ extern "C" fn omp_target_is_present(host: Address, device: i32) -> i32 {
 extern "C" fn omp_get_mapped_ptr(host: Address, device: i32) -> Address {
     or_warn("omp_get_mapped_ptr", 0, || match for_routine(device)? {
         Some(mut context) if host != 0 => {
-            run_ahead::stop();
             let ThreadContext { data, work, .. } = &mut *context;
             // With unified memory, what is mapped stays where it is and leaves no record.
             let in_place = if data.rules.unified { host } else { 0 };
-            Ok(data
-                .translate(HostAddress(host), &mut work.queue)?
-                .map_or(in_place, |address| address.0))
+            let address = data.translate(HostAddress(host), &mut work.queue)?;
+            address.inspect(|_| run_ahead::before_showing(&mut context));
+            Ok(address.map_or(in_place, |address| address.0))
         }
         _ => Ok(host),
     })
@@ -51,7 +50,12 @@ extern "C" fn omp_target_is_accessible(host: Address, size: usize, device: i32) 
     or_warn("omp_target_is_accessible", 0, || {
         let reachable = match platform::resolve(device.into())? {
             Some(device) => {
-                Lease::without_loading(device.open()?)?.device.reaches(Span::new(host, size))?
+                let context = Lease::without_loading(device.open()?)?;
+                let reaches = context.device.reaches(Span::new(host, size))?;
+                if reaches && host != 0 {
+                    run_ahead::before_using(context.device, host, Obstacle::AccessibleMemory);
+                }
+                reaches
             }
             None => true,
         };
@@ -69,9 +73,9 @@ unsafe extern "C" fn omp_target_associate_ptr(
 ) -> i32 {
     status("omp_target_associate_ptr", || {
         let mut context = for_routine(device)?.context("the host is not a target device")?;
-        run_ahead::stop();
         ensure!(size > 0, "the size is zero");
         let (host, target) = (range(host, 0, size)?, range(target, offset, size)?.start);
+        run_ahead::before_using(context.device, target, Obstacle::UnknownAddress);
         // SAFETY: the program passes memory of this device.
         let memory = unsafe { DeviceMemory::at(target, size) };
         let on_host = Span::new(HostAddress(host.start), size);

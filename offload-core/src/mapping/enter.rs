@@ -70,13 +70,28 @@ impl DataEnvironment {
     ) -> Result<()> {
         self.enter(list, work)?;
         if !work.queue.is_immediate() {
-            self.note_likely_results(list, Marks::CREATED, work);
+            if nowait && list.has(MapType::ALWAYS) {
+                self.expect_always_results(list);
+            }
+            self.note_likely_results(list, Marks::CREATED | Marks::FETCHED, work);
         }
         if work.queue.has_work() {
             self.send_for_region(&mut work.queue, nowait)?;
         }
         self.claims.release_all();
         Ok(())
+    }
+
+    /// A region copies back its `always` items though their mappings stay, so those can be prefetched too.
+    fn expect_always_results(&mut self, list: &ItemList) {
+        let claimant = self.claims.claimant();
+        let is_due = |item: &&Item| item.kind.contains(MapType::ALWAYS | MapType::FROM);
+        for index in list.items.iter().filter(is_due).filter_map(|item| item.held) {
+            let held = self.claims.held(index);
+            if !held.is(Marks::CREATED) {
+                held.mark_fetched(claimant);
+            }
+        }
     }
 
     /// Notes for prefetching the `from` items whose mappings bear one of `marks`.
@@ -90,7 +105,9 @@ impl DataEnvironment {
             if let Some(index) = item.held.filter(|&index| self.claims.held(index).is(marks)) {
                 let mapping = &self.claims[index];
                 let span = item.host.within(mapping.host);
-                work.likely_results.push(mapping.site(*span, false));
+                if work.queue.gains_from_prefetch(span) {
+                    work.likely_results.push(mapping.site(*span, false));
+                }
             }
         }
     }

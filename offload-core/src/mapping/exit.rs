@@ -38,14 +38,11 @@ impl DataEnvironment {
     fn fetch_for_exit(&mut self, list: &ItemList, work: &mut Submission) -> Result<()> {
         self.follow_earlier_work(work)?;
         self.note_likely_results(list, Marks::ENDING, work);
-        work.prefetch_results();
+        work.queue.prefetch(&mut work.likely_results);
         work.queue.flush()?;
         self.claims.release_unless(Marks::ENDING);
         let claimant = self.claims.claimant();
-        for held in self.claims.claimed() {
-            held.marks |= Marks::FETCHED;
-            (held.mapping().creator, held.mapping().shared) = (claimant, false);
-        }
+        self.claims.claimed().for_each(|held| held.mark_fetched(claimant));
         work.exits_later = true;
         self.release_with_copies_queued(&mut work.queue)
     }
@@ -145,8 +142,11 @@ impl DataEnvironment {
     fn exit(&mut self, list: &ItemList, ending: bool, work: &mut Submission) -> Result<()> {
         let device = self.rules.device;
         let may_copy = ending || list.has(MapType::ALWAYS);
-        if may_copy && !work.queue.is_immediate() {
-            self.follow_for_exit(list, work)?;
+        if !work.queue.is_immediate() {
+            self.note_sharing();
+            if may_copy {
+                self.follow_for_exit(list, work)?;
+            }
         }
         for held in self.claims.claimed().filter(|held| held.is(Marks::COUNTED)) {
             held.mapping().counts = remaining(held);

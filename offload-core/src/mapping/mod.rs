@@ -74,6 +74,7 @@ pub struct DataEnvironment {
     pub rules: Rules,
     pub memory: Allocator,
     claims: Claims,
+    has_lasting_exposure: bool,
     /// For a Fortran construct: its arrays that have gaps, and its structures of unknown size.
     pub sections: Vec<Section>,
     pub substitutes: Vec<Substitute>,
@@ -97,7 +98,8 @@ impl From<Blocked> for Stop {
 impl DataEnvironment {
     pub fn new(table: &'static Table, rules: Rules, memory: Allocator) -> Self {
         let (sections, substitutes) = Default::default();
-        Self { rules, memory, claims: Claims::new(table), sections, substitutes }
+        let claims = Claims::new(table);
+        Self { rules, memory, claims, has_lasting_exposure: false, sections, substitutes }
     }
 
     /// Swaps the running construct's references for those of a construct in flight. No mapping may be
@@ -221,12 +223,18 @@ impl DataEnvironment {
         self.follow_fills(&mut work.queue)
     }
 
+    /// Keeps other constructs from using what they have prefetched of the claimed mappings.
+    fn note_sharing(&mut self) {
+        let claimant = self.claims.claimant();
+        let mappings = self.claims.claimed().map(|held| held.mapping());
+        mappings.for_each(|mapping| mapping.shared |= mapping.creator != claimant);
+    }
+
     /// A construct need not wait for its uploads, so another thread may claim a mapping whose data is
     /// still on its way. That thread's work has to come after.
     fn follow_fills(&mut self, queue: &mut WorkQueue) -> Result<()> {
-        let claimant = self.claims.claimant();
+        self.note_sharing();
         for mapping in self.claims.claimed().map(|held| held.mapping()) {
-            mapping.shared |= mapping.creator != claimant;
             if let Some(ticket) = mapping.extras.as_ref().and_then(|extras| extras.filling) {
                 queue.follow(ticket)?;
             }

@@ -8,6 +8,7 @@ use crate::base::source::{Location, Name};
 use crate::base::span::HostSpan;
 use crate::base::summary::{Counts, Lifetime, Summary};
 use crate::base::sync::{AtomicU32, Claimable, Claimant, Ordering};
+use crate::memory::direct_access::DirectAccess;
 use crate::memory::pool::Storage;
 use crate::memory::transfer::{DeviceLocation, Ticket};
 
@@ -64,6 +65,8 @@ pub struct Extras {
     pub filling: Option<Ticket>,
     /// Copies that no thread is waiting for. The mapping's memory must last until they are done.
     pub copying: Option<Ticket>,
+    /// With run-ahead: the program has been given the device address.
+    pub access: Option<DirectAccess>,
     pub sparse: Option<Sparse>,
 }
 
@@ -141,7 +144,7 @@ impl Mapping {
         self.serial = self.serial.wrapping_add(1);
         self.counts = Counts::default();
         if let Some(extras) = &mut self.extras {
-            (extras.filling, extras.copying) = (None, None);
+            (extras.filling, extras.copying, extras.access) = (None, None, None);
             extras.attachments.clear();
         }
         self.storage.take()

@@ -1,6 +1,6 @@
 //! `LIBOMPTARGET_INFO`: a running account on standard error, in the form that LLVM gives it.
 
-use std::fmt::Write;
+use std::fmt::{Display, Write};
 
 use plugin_abi::{Address, Direction};
 
@@ -19,6 +19,8 @@ const CHANGES: u32 = 0x8;
 const LAUNCHES: u32 = 0x10;
 const COPIES: u32 = 0x20;
 const UNMAPPED: u32 = 0x40;
+/// Not one of LLVM's, and far enough from them to leave room for more.
+const RUN_AHEAD: u32 = 0x1000;
 
 pub static OBSERVER: Observer =
     Observer { start, handle, awaits_copies: false, needs_completion: |_| false };
@@ -38,11 +40,18 @@ pub fn set_level(level: u32) {
 
 fn store_level(level: u32) {
     LEVEL.store(level, Ordering::Relaxed);
-    OBSERVER.listen(level != 0);
+    OBSERVER.listen(level & !RUN_AHEAD != 0);
 }
 
 pub fn wants_tables() -> bool {
     LEVEL.load(Ordering::Relaxed) & TABLES != 0
+}
+
+/// Says what keeps constructs from running ahead. The text continues a sentence about run-ahead.
+pub fn explain_run_ahead(text: &dyn Display) {
+    if LEVEL.load(Ordering::Relaxed) & RUN_AHEAD != 0 {
+        report::print(&format!("omptarget info: run-ahead {text}\n"));
+    }
 }
 
 /// Prints a device's table on standard output, whatever the level.

@@ -26,13 +26,11 @@ pub struct Ways {
 /// Called before a construct is submitted.
 #[inline(never)]
 pub fn prepare(context: &mut ThreadContext, nowait: bool) -> Ways {
-    if context.list.has(MapType::RETURNED) {
-        run_ahead::stop();
-    }
     let may_return = !observe::needs_completion(nowait);
     let task = (nowait && may_return).then(TargetTask::take).flatten();
-    let runs_ahead = may_return && run_ahead::is_worth_trying(context, task, nowait);
+    let runs_ahead = run_ahead::is_worth_trying(context, task, nowait);
     context.work.is_asynchronous = runs_ahead || task.is_some();
+    context.work.queue.set_deferred(task.is_some_and(|task| task.can_stay_unfinished()));
     Ways { task, runs_ahead }
 }
 
@@ -45,9 +43,10 @@ pub fn conclude(
     submitted: Result<()>,
 ) -> Result<()> {
     context.work.is_asynchronous = false;
+    context.work.queue.set_deferred(false);
     let kernel = context.launched.take();
     let submitted = submitted.and_then(|()| {
-        run_ahead::watch_for_addresses(context, |_| true)?;
+        run_ahead::watch_submission(context)?;
         if ways.runs_ahead && context.work.queue.has_work() {
             run_ahead::try_to(context, kernel.as_ref().map(|kernel| &kernel.id))?;
         }
@@ -79,6 +78,6 @@ fn exit(context: &mut ThreadContext) -> Result<()> {
     if std::mem::take(&mut context.work.exits_later) {
         context.data.exit_referenced(&context.list, &mut context.work)?;
     }
-    run_ahead::watch_for_addresses(context, |item| item.is(MapType::FROM))?;
+    run_ahead::foreign::watch_results(context)?;
     context.work.release_spent(&mut context.data.memory)
 }

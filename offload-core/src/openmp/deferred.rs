@@ -62,13 +62,16 @@ pub fn finish_routine(
     routine: &'static str,
     then: impl FnOnce() -> Result<()> + Send + 'static,
 ) -> Result<()> {
+    context.work.queue.set_deferred(task.is_some_and(|task| task.can_stay_unfinished()));
+    let flushed = context.work.queue.flush();
+    context.work.queue.set_deferred(false);
     complete_when_done(
         context,
-        task,
+        task.filter(|_| flushed.is_ok()),
         None,
         |_, _| {},
         move |context, so_far| {
-            context.work.wait().and(so_far).context(routine)?;
+            context.work.wait().and(so_far).and(flushed).context(routine)?;
             then()
         },
     )

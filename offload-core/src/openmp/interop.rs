@@ -6,10 +6,12 @@ use anyhow::{Context, Result};
 use plugin_abi::extension::NativeHandles;
 use plugin_abi::{ErrorKind, client};
 
-use super::{deferred, run_ahead};
+use super::deferred;
+use super::run_ahead::{self, Obstacle};
 use crate::base::libomp::target_tasks::TargetTask;
 use crate::base::sync::{Mutex, Rank};
 use crate::device::open::{Device, Lease};
+use crate::memory::direct_access::DirectAccess;
 
 type Callback = Box<dyn FnOnce() + Send>;
 pub type Then = Box<dyn FnOnce() -> Result<()> + Send>;
@@ -21,12 +23,13 @@ pub struct Interop {
     pub vendor: CString,
     queue: Mutex<client::Queue>,
     callbacks: Mutex<Vec<Callback>>,
+    _access: Option<DirectAccess>,
 }
 
 impl Interop {
     /// `None` if the device has no foreign runtime.
     pub fn new(device: &'static Device) -> Result<Option<Self>> {
-        run_ahead::stop();
+        let _access = run_ahead::pause_for(device, Obstacle::Interop);
         let _bound = Lease::on(device)?;
         let queue = device.driver.create_queue().context("cannot create a queue")?;
         let handles = match queue.native_handles() {
@@ -40,6 +43,7 @@ impl Interop {
             vendor: CString::new(handles.vendor.as_str())?,
             queue: Mutex::new(Rank::Leaf, queue),
             callbacks: Mutex::new(Rank::Leaf, Vec::new()),
+            _access,
         }))
     }
 

@@ -3,7 +3,8 @@
 use anyhow::{Context, Result, bail, ensure};
 use plugin_abi::{Address, Direction, ErrorKind, MemoryKind, Transfer};
 
-use super::{deferred, run_ahead};
+use super::deferred;
+use super::run_ahead::{self, Obstacle, Obstacle::UnknownAddress};
 use crate::base::address::HostAddress;
 use crate::base::libomp::target_tasks::TargetTask;
 use crate::base::memory::{DeviceMemory, HostMemory};
@@ -19,8 +20,14 @@ use crate::observe::{self, Event};
 const RELAY_SIZE: usize = 16 << 20;
 
 #[inline(always)]
+pub fn allocate(context: &mut ThreadContext, kind: MemoryKind, size: usize) -> Result<Address> {
+    run_ahead::pause(context.device, Obstacle::Allocation);
+    context.allocator(kind).lend(size).inspect_err(|_| run_ahead::resume(context.device))
+}
+
+#[inline(always)]
 pub fn free(context: &mut ThreadContext, kind: MemoryKind, address: Address) -> Result<()> {
-    context.allocator(kind).take_back(address).or_else(|error| {
+    let freed = context.allocator(kind).take_back(address).or_else(|error| {
         // Programs free every kind with `omp_target_free`.
         let mut kinds = [MemoryKind::Device, MemoryKind::Host, MemoryKind::Shared].into_iter();
         ensure!(
@@ -28,7 +35,8 @@ pub fn free(context: &mut ThreadContext, kind: MemoryKind, address: Address) -> 
             error
         );
         Ok(())
-    })
+    });
+    freed.map(|()| run_ahead::resume(context.device))
 }
 
 /// Refuses to free as the host's what a device gave. With one device, the number 1 is an easy slip.
@@ -121,7 +129,8 @@ pub unsafe fn copy(
                 let devices = (destination.device, source.device);
                 // A thread is bound to one device at a time.
                 drop((source, destination));
-                run_ahead::stop();
+                run_ahead::before_using(devices.0, grid.destination, UnknownAddress);
+                run_ahead::before_using(devices.1, grid.source, UnknownAddress);
                 grid.for_each_plane(Direction::WithinDevice, |plane| {
                     let event = || Event::CopyFromPeer {
                         peer: devices.1.listing.number,
@@ -146,11 +155,14 @@ unsafe fn copy_on(
     ending: Ending,
 ) -> Result<()> {
     if !context.work.queue.is_immediate() {
-        run_ahead::stop();
-        match direction {
-            Direction::ToDevice => check_host_can_use(grid.source)?,
-            Direction::ToHost => check_host_can_use(grid.destination)?,
-            Direction::WithinDevice => {}
+        for (address, is_on_host) in [
+            (grid.source, direction == Direction::ToDevice),
+            (grid.destination, direction == Direction::ToHost),
+        ] {
+            match is_on_host {
+                true => check_host_can_use(address)?,
+                false => run_ahead::before_using(context.device, address, UnknownAddress),
+            }
         }
     }
     let added = grid.for_each_plane(

@@ -3,6 +3,7 @@
 use anyhow::{Context, Result};
 use offload_tests::stand_in::{GpuProgram, Log, StandIn};
 use offload_tests::{Run, program};
+use offload_toolchain::Build;
 use offload_toolchain::gpu::Gpu;
 
 use crate::on_stand_in;
@@ -62,9 +63,26 @@ fn nowait_copies_are_all_in_flight_at_once() -> Result<()> {
 }
 
 #[test]
+fn large_nowait_results_are_all_in_flight_at_once() -> Result<()> {
+    on_stand_in(|stand_in| {
+        let kinds =
+            ["region", "always", "update", "exit", "routine"].map(|it| format!("large_{it}"));
+        kinds
+            .into_iter()
+            .try_for_each(|kind| in_flight(stand_in, &kind, 30).map(drop).context(kind))
+    })
+}
+
+#[test]
 fn work_in_flight_keeps_what_it_needs() -> Result<()> {
     on_stand_in(|stand_in| {
-        let cases = ["large_upload", "unmapped_meanwhile", "mapped_meanwhile", "interop"];
+        let cases = [
+            "large_upload",
+            "unmapped_meanwhile",
+            "mapped_meanwhile",
+            "changed_meanwhile",
+            "interop",
+        ];
         cases.into_iter().try_for_each(|case| in_flight(stand_in, case, 1).map(drop).context(case))
     })
 }
@@ -104,15 +122,69 @@ fn a_time_loop_that_runs_ahead_waits_only_for_its_results() -> Result<()> {
 #[test]
 fn run_ahead_waits_exactly_when_the_program_could_tell() -> Result<()> {
     on_stand_in(|stand_in| {
-        let holds = "allocated on_other_device pinned shared locked mapped_pointer device_pointer \
-                     device_address interop";
         let cases =
-            ["chain", "depth", "sources", "copies_back", "threads", "forks"].map(String::from);
-        let holds = holds.split(' ').map(|way| format!("holds {way}"));
-        let foreign = ["argument", "private", "mapped", "copied_back", "routine"]
-            .map(|way| format!("foreign {way}"));
-        (cases.into_iter().chain(holds).chain(foreign))
-            .try_for_each(|case| ahead(stand_in, &case, passes).map(drop).context(case))
+            ["chain", "depth", "sources", "copies_back", "threads", "forks", "leaks masked"];
+        cases.into_iter().try_for_each(|case| ahead(stand_in, case, passes).map(drop).context(case))
+    })
+}
+
+/// The run passes, and gives exactly these reasons for not running ahead.
+fn explains(run: Run, reasons: &[&str]) -> Result<Log> {
+    let (outcome, log) = Log::of(run.env("LIBOMPTARGET_INFO", "4096"))?;
+    reasons.iter().try_for_each(|text| outcome.stderr_has(text).map(drop))?;
+    let count = outcome.stderr.matches("omptarget info: run-ahead ").count();
+    outcome.exits_with(0)?.check(count == reasons.len(), "no other reason").map(|_| log)
+}
+
+#[test]
+fn run_ahead_pauses_while_the_program_has_an_address_and_says_so() -> Result<()> {
+    on_stand_in(|stand_in| {
+        for (case, ways, text) in [
+            ("holds", "allocated on_other_device pinned shared", "pauses until the program frees"),
+            ("holds", "locked", "pauses while the program has host memory locked"),
+            ("holds", "mapped_pointer device_pointer device_address", "until the program unmaps"),
+            ("holds", "interop", "pauses while the program has an interop object"),
+            ("attached", "earlier", "has ended: the program has the device address of"),
+            ("leaks", "openly", "has ended: the program has a device address that came"),
+        ] {
+            for case in ways.split(' ').map(|way| format!("{case} {way}")) {
+                ahead(stand_in, &case, |run| explains(run, &[text])).context(case)?;
+            }
+        }
+        ahead(stand_in, "attached later", |run| explains(run, &["pauses until", "has ended"]))?;
+        ahead(stand_in, "holds allocated", passes).map(drop)
+    })
+}
+
+#[test]
+fn a_kernel_that_may_wait_for_other_work_does_not_run_ahead() -> Result<()> {
+    on_stand_in(|stand_in| {
+        ahead(stand_in, "team", |run| explains(run, &["in a parallel or teams region"]))?;
+        ahead(stand_in, "unfinished_task", |run| explains(run, &["are unfinished"])).map(drop)
+    })
+}
+
+#[test]
+fn run_ahead_ends_beside_other_code_that_uses_the_driver() -> Result<()> {
+    on_stand_in(|stand_in| {
+        let build = Build::new(Gpu::COMPILER, "tests/scenarios/gpu/foreign_memory.c");
+        let build =
+            build.without_openmp().flags([format!("-DIS_CUDA={}", is_cuda(stand_in) as u8)]);
+        let library = build.shared("libvendor.so").compile()?;
+        let beside = |way: &str, trusted: &str, text: Option<&str>| {
+            ahead(stand_in, &format!("foreign {way}"), |run| {
+                let run = run.env("LIBRARY", &library).env("OFFLOAD_RUN_AHEAD_TRUSTS", trusted);
+                explains(run, text.as_slice())
+            })
+            .map(drop)
+            .context(way.to_owned())
+        };
+        let trusted = "libother.so, libvendor ";
+        beside("hidden", "libother.so,", Some("has ended: libvendor.so uses lib"))?;
+        beside("unused", trusted, None)?;
+        beside("asked", trusted, Some("omp_target_is_accessible"))?;
+        let ways = ["argument", "private", "mapped", "routine"];
+        ways.into_iter().try_for_each(|way| beside(way, trusted, Some("came from other code")))
     })
 }
 
@@ -130,9 +202,11 @@ fn a_late_fault_lists_the_kernels_that_may_have_caused_it() -> Result<()> {
     })
 }
 
-/// Runs each case of the programs whose names start in one of these ways. A stand-in does work only at
-/// a wait, so one that is missing gives a wrong result.
-fn programs_pass_with_run_ahead(starts: &[&str]) -> Result<()> {
+/// A stand-in does work only at a wait, so one that is missing gives a wrong result.
+/// `cargo xtask test --run-ahead` does this for every program.
+#[test]
+fn the_mapping_programs_pass_with_run_ahead() -> Result<()> {
+    let starts = ["basic/", "mapping/", "gpu/printf", "gpu/foreign_work"];
     on_stand_in(|stand_in| {
         let (runtime, mut programs) = (stand_in.runtime()?, program::all()?);
         programs.retain(|it| starts.iter().any(|start| it.name.starts_with(start)));
@@ -148,15 +222,4 @@ fn programs_pass_with_run_ahead(starts: &[&str]) -> Result<()> {
         }
         Ok(())
     })
-}
-
-#[test]
-fn the_mapping_programs_pass_with_run_ahead() -> Result<()> {
-    programs_pass_with_run_ahead(&["basic/", "mapping/", "gpu/printf", "gpu/foreign_work"])
-}
-
-#[test]
-#[ignore = "it repeats the whole suite"]
-fn every_program_passes_with_run_ahead() -> Result<()> {
-    programs_pass_with_run_ahead(&[""])
 }

@@ -33,7 +33,7 @@ static void reach(int (*count)(void), int wanted) {
   while (count() < wanted && count_waits() == waits_before_hold)
     usleep(10000);
   CHECK_EQ(count_waits(), waits_before_hold);
-  CHECK(count_entries("/proc/self/task") < 20);
+  CHECK(count_entries("/proc/self/task") < 28);
 }
 
 static void release(void) {
@@ -100,14 +100,75 @@ static void copies(const char *kind, int count) {
   }
 }
 
+// Each construct copies back more than is staged for an ordinary one.
+static void large_results(const char *kind, int count) {
+  const size_t sizes[] = {200 << 10, 300 << 10, 2 * MIB + 100}, stride = 3 * MIB;
+  int device = omp_get_default_device(), host = omp_get_initial_device();
+  char *all = calloc(count, stride);
+  int has_kernel = IS(large_region) || IS(large_always);
+  for (int index = 0; index < count; index++) {
+    char *own = all + index * stride;
+    size_t size = sizes[index % 3];
+    memset(own, 1, size);
+#pragma omp target enter data map(to : own[0 : size]) if (!IS(large_region))
+    memset(own, IS(large_region), size);
+  }
+  hold();
+  int before = count_copies(), copies = 0;
+  for (int index = 0; index < count; index++) {
+    char *own = all + index * stride;
+    size_t size = sizes[index % 3];
+    copies += (size / MIB + 1) * (IS(large_region) ? 2 : 1);
+    if (IS(large_region)) {
+#pragma omp target nowait map(own[0 : size])
+      own[size - 1]++;
+    } else if (IS(large_always)) {
+#pragma omp target nowait map(always, from : own[0 : size])
+      own[size - 1]++;
+    } else if (IS(large_update)) {
+#pragma omp target update nowait from(own[0 : size])
+    } else if (IS(large_exit)) {
+#pragma omp target exit data nowait map(from : own[0 : size])
+    } else {
+      void *there = omp_get_mapped_ptr(own, device);
+      CHECK_EQ(omp_target_memcpy_async(own, there, size, 0, 0, host, device, 0, NULL), 0);
+    }
+  }
+  reach(count_copies, before + copies);
+  release();
+  CHECK_EQ(count_copies(), before + copies);
+  for (int index = 0; index < count; index++) {
+    char *own = all + index * stride;
+    size_t size = sizes[index % 3];
+    CHECK(own[0] == 1 && memcmp(own, own + 1, size - 2) == 0 && own[size] == 0);
+    CHECK_EQ(own[size - 1], 1 + has_kernel);
+  }
+}
+
+// What a region has fetched early is out of date if another has changed the data since.
+static void changed_meanwhile(void) {
+  char *own = calloc(1, 2 * MIB);
+#pragma omp target enter data map(to : own[0 : 2 * MIB])
+  hold();
+  int before = count_copies();
+#pragma omp target nowait map(always, from : own[0 : 2 * MIB])
+  own[0] = 1;
+  reach(count_copies, before + 2);
+#pragma omp target map(always, from : own[MIB : 1])
+  own[MIB] = 2;
+  release();
+  CHECK(own[0] == 1 && own[MIB] == 2);
+}
+
 // The pinned buffers of an upload that is still queued go on to serve other uploads.
 static void large_upload(void) {
-  char *first = malloc(3 * MIB), *second = calloc(1, MIB);
+  const size_t size = 72 * MIB;
+  char *first = malloc(size), *second = calloc(1, MIB);
   int sum = 0;
-  memset(first, 1, 3 * MIB);
+  memset(first, 1, size);
   hold();
-#pragma omp target nowait map(to : first[0 : 3 * MIB]) map(sum)
-  for (size_t i = 0; i < 3 * MIB; i += MIB / 4)
+#pragma omp target nowait map(to : first[0 : size]) map(sum)
+  for (size_t i = size - 12 * MIB; i < size; i += MIB)
     sum += first[i];
   while (kernels_waiting() == 0)
     usleep(10000);
@@ -189,6 +250,10 @@ int main(int argc, char **argv) {
     regions(count, IS(waiting));
   else if (IS(large_upload))
     large_upload();
+  else if (strncmp(kind, "large_", 6) == 0)
+    large_results(kind, count);
+  else if (IS(changed_meanwhile))
+    changed_meanwhile();
   else if (IS(unmapped_meanwhile))
     unmapped_meanwhile();
   else if (IS(mapped_meanwhile))

@@ -2,11 +2,13 @@
 #include "stand_in_log.h"
 #include "usage.h"
 
+#include <dlfcn.h>
 #include <sys/wait.h>
 
 void *llvm_omp_target_alloc_host(size_t size, int device);
 void *llvm_omp_target_alloc_shared(size_t size, int device);
 void *llvm_omp_target_lock_mem(void *memory, size_t size, int device);
+void llvm_omp_target_unlock_mem(void *memory, int device);
 
 #define IS(name) (strcmp(way, #name) == 0)
 
@@ -58,7 +60,7 @@ static void chain(void) {
     counts[LENGTH - 1] = counts[LENGTH - 1] == steps ? steps + 1 : -5;
   }
 #pragma omp taskwait
-  CHECK_EQ(kernels_waiting(), 100);
+  CHECK_EQ(kernels_waiting(), 99); // the first was not yet a chain
 }
 
 static void depth(void) {
@@ -104,24 +106,27 @@ static void copies_back(void) {
 #pragma omp target enter data map(to : counts)
 }
 
-// Once the program has an address or a queue of the device's, it may use that at any time.
+// While the program has an address or a queue of the device's, it may use that at any time.
 static void holds(const char *way) {
   static char page[4096] __attribute__((aligned(4096)));
-  long *pointer = counts;
+  long *pointer = counts, *allocated = NULL;
+  int device = IS(on_other_device);
   omp_interop_t object = omp_interop_none;
   check_runs_ahead();
-  if (IS(allocated)) {
-    CHECK(omp_target_alloc(64, 0));
-  } else if (IS(on_other_device)) {
-    CHECK(omp_target_alloc(64, 1));
+  if (IS(allocated) || IS(on_other_device)) {
+    CHECK(allocated = omp_target_alloc(64, device));
+    omp_target_free(omp_target_alloc(64, device), device);
+    CHECK_EQ(omp_target_memcpy(allocated, page, 64, 0, 0, device, omp_get_initial_device()), 0);
+#pragma omp target device(device) map(allocated)
+    allocated[0]++;
   } else if (IS(pinned)) {
-    CHECK(llvm_omp_target_alloc_host(64, 0));
+    CHECK(allocated = llvm_omp_target_alloc_host(64, 0));
   } else if (IS(shared)) {
-    CHECK(llvm_omp_target_alloc_shared(64, 0));
+    CHECK(allocated = llvm_omp_target_alloc_shared(64, 0));
   } else if (IS(locked)) {
     CHECK(llvm_omp_target_lock_mem(page, sizeof page, 0));
   } else if (IS(mapped_pointer)) {
-    CHECK(omp_get_mapped_ptr(counts, 0));
+    CHECK(omp_get_mapped_ptr(counts, 0) == omp_get_mapped_ptr(counts, 0));
   } else if (IS(device_pointer)) {
 #pragma omp target data use_device_ptr(pointer)
     CHECK(pointer != counts && kernels_waiting() == 0);
@@ -132,16 +137,52 @@ static void holds(const char *way) {
 #pragma omp interop init(targetsync : object)
   }
   check_all_waits();
+
+  if (allocated) {
+    omp_target_free(allocated, device);
+  } else if (IS(locked)) {
+    llvm_omp_target_unlock_mem(page, 0);
+  } else if (IS(interop)) {
+#pragma omp interop destroy(object)
+  } else {
+#pragma omp target exit data map(from : counts)
+#pragma omp target enter data map(to : counts)
+  }
+  check_runs_ahead();
 }
 
-// A kernel gives away an address in disguise, so that it comes as another library's memory would.
-static void foreign(const char *way) {
-  struct { long *address; } holder;
-  unsigned long disguised;
-#pragma omp target map(from : disguised)
-  disguised = ~(unsigned long)counts;
-  long *address = holder.address = (long *)~disguised, first;
+// The program can follow an attached pointer, and keep its value after the holder has gone.
+static void attached(const char *way) {
+  struct { long *address; } holder = {counts};
+#pragma omp target data map(holder)
+  {
+    CHECK(!IS(later) || omp_get_mapped_ptr(&holder, 0));
+#pragma omp target data map(holder.address[0 : LENGTH])
+    CHECK(IS(later) || omp_get_mapped_ptr(&holder, 0));
+  }
+  check_all_waits();
+}
+
+// A kernel gives away an address, openly or in disguise.
+static void leaks(const char *way) {
+  unsigned long mask = IS(openly) ? 0 : -1, word, first;
+#pragma omp target map(from : word)
+  word = mask ^ (unsigned long)counts;
+  if (IS(openly))
+    return check_all_waits();
   check_runs_ahead();
+  omp_target_memcpy(&first, (void *)~word, sizeof first, 0, 0, omp_get_initial_device(), 0);
+  CHECK_EQ(first, steps);
+  check_runs_ahead();
+}
+
+// Another library allocates host memory that kernels reach.
+static void foreign(const char *way, const char *library) {
+  struct { long *address; } holder;
+  struct { unsigned long words[1000]; } large;
+  check_runs_ahead();
+  long *address = ((long *(*)(void))dlsym(dlopen(library, RTLD_NOW), "allocate"))();
+  holder.address = address, large.words[500] = ~(unsigned long)address, *address = 0;
   if (IS(argument)) {
 #pragma omp target is_device_ptr(address)
     address[0]++;
@@ -149,14 +190,22 @@ static void foreign(const char *way) {
 #pragma omp target firstprivate(holder)
     holder.address[0]++;
   } else if (IS(mapped)) {
-#pragma omp target enter data map(to : holder)
-  } else if (IS(copied_back)) {
-#pragma omp target map(from : holder)
-    holder.address = counts;
+#pragma omp target map(to : holder)
+    holder.address[0]++;
+  } else if (IS(hidden)) {
+#pragma omp target map(to : large)
+    ++*(long *)~large.words[500];
+  } else if (IS(routine)) {
+    long one = 1;
+    omp_target_memcpy(address, &one, sizeof one, 0, 0, 0, omp_get_initial_device());
+  } else if (IS(asked)) {
+    // LLVM 19's runtime, against which this is linked, lacks the routine.
+    int (*is_accessible)(void *, size_t, int) = dlsym(RTLD_DEFAULT, "omp_target_is_accessible");
+    *address = is_accessible(address, sizeof *address, 0);
   } else {
-    omp_target_memcpy(&first, address, sizeof first, 0, 0, omp_get_initial_device(), 0);
-    CHECK_EQ(first, steps);
+    return check_runs_ahead();
   }
+  CHECK_EQ(*address, 1);
   check_all_waits();
 }
 
@@ -177,6 +226,34 @@ static void threads(void) {
 #pragma omp target nowait
   counts[LENGTH - 1] = counts[LENGTH - 1] == steps - 1 ? steps : -5;
 #pragma omp taskwait
+}
+
+// A kernel may be waiting for another thread's construct, which must not be queued behind it.
+static void team(void) {
+  check_runs_ahead();
+#pragma omp parallel num_threads(2)
+#pragma omp master
+  for (int i = 0; i < 20; i++) {
+    step();
+    CHECK_EQ(kernels_waiting(), 0);
+  }
+  check_runs_ahead();
+}
+
+// The same holds for the construct of a task that has yet to start.
+static void unfinished_task(void) {
+  omp_event_handle_t event;
+  int order;
+#pragma omp task detach(event) depend(out : order)
+  {}
+#pragma omp target nowait depend(in : order)
+  {}
+  check_all_waits();
+  omp_fulfill_event(event);
+#pragma omp taskwait
+  for (int i = 0; i < 20; i++)
+    step();
+  check_runs_ahead();
 }
 
 static void forks(void) {
@@ -201,8 +278,12 @@ int main(int argc, char **argv) {
   CASE(sources)();
   CASE(copies_back)();
   CASE(holds)(argv[2]);
-  CASE(foreign)(argv[2]);
+  CASE(attached)(argv[2]);
+  CASE(leaks)(argv[2]);
+  CASE(foreign)(argv[2], getenv("LIBRARY"));
   CASE(threads)();
+  CASE(team)();
+  CASE(unfinished_task)();
   CASE(forks)();
   if (is_case(argc, argv, "fault")) {
     step();

@@ -80,6 +80,7 @@ pub unsafe fn data_construct(
         names::complete_fortran(&mut context.list, None);
     }
     context.data.recognise_sections(&mut context.list)?;
+    let mut shows_addresses = false;
     let submit = |ThreadContext { data, list, work, .. }: &mut ThreadContext| match construct {
         Construct::ExitData => data.exit_data(list, work),
         Construct::Update => {
@@ -93,14 +94,18 @@ pub unsafe fn data_construct(
         _ => {
             data.enter_data(list, work)?;
             let mut translate = |host| {
-                run_ahead::stop();
+                shows_addresses = true;
                 data.translate_pointer(host, &mut work.queue)
             };
             // SAFETY: the caller's promise.
             unsafe { addresses::hand_out(&arrays, count, &mut translate) }
         }
     };
-    construct::run(context, construct, nowait, submit)
+    construct::run(context, construct, nowait, submit)?;
+    if shows_addresses {
+        run_ahead::before_showing(context);
+    }
+    Ok(())
 }
 
 /// The position after the item at `index` and its members.

@@ -23,9 +23,12 @@ thread_local! {
 /// Called for each target task with dependences that this thread makes.
 pub fn continues(dependences: &[Dependence]) -> bool {
     let previous = PREVIOUS.replace(std::array::from_fn(|index| dependences.get(index).copied()));
+    // One task is no chain, and all that came later would have to wait for it.
+    if previous[0].is_none() {
+        return false;
+    }
     let mut earlier = previous.iter().flatten();
-    let is_link = previous[0].is_none()
-        || earlier.any(|earlier| dependences.iter().any(|later| later.follows(earlier)));
+    let is_link = earlier.any(|earlier| dependences.iter().any(|later| later.follows(earlier)));
     LINKS_NEEDED.set(if is_link {
         LINKS_NEEDED.get().saturating_sub(1)
     } else {

@@ -2,6 +2,7 @@
 
 mod dynamic;
 pub mod libomp;
+mod users;
 
 use std::ffi::{CStr, CString, OsStr, c_int, c_void};
 use std::ops::ControlFlow;
@@ -11,6 +12,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 
 pub use self::dynamic::{objects, program_cancels_threads, redirect, redirect_in};
+pub use self::users::users_of;
 use crate::base::span::Span;
 
 /// The executable or a library.

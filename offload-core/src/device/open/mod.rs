@@ -146,9 +146,13 @@ impl Device {
     /// Whether kernels can use these addresses as they are.
     pub fn reaches(&self, span: Span) -> Result<bool> {
         Ok(self.facts.reaches_host_memory
-            || self.pins.covers(span)
-            || self.pools.iter().any(|pool| pool.has_lent(span))
+            || self.has_given_out(span)
             || self.driver_reaches(span)?)
+    }
+
+    /// Whether the program has allocated or pinned this memory through the runtime.
+    pub fn has_given_out(&self, span: Span) -> bool {
+        self.pins.covers(span) || self.pools.iter().any(|pool| pool.has_lent(span))
     }
 
     /// The kind of memory at this address, if the runtime took it from this device.

@@ -40,7 +40,7 @@ bitflags::bitflags! {
         const ENDING = 16;
         /// The mapping has copies pending, so the claim lasts until they are queued.
         const COPYING = 32;
-        /// A `nowait` exit has prefetched the mapping's data.
+        /// A `nowait` construct has prefetched the mapping's data.
         const FETCHED = 64;
         /// One [plain](super::plain) item made it, and no other names it.
         const PLAIN = 128;
@@ -65,6 +65,12 @@ impl Held {
     #[inline]
     pub fn is(&self, marks: Marks) -> bool {
         self.marks.intersects(marks)
+    }
+
+    /// What the construct prefetches now is current until another claimant uses the mapping.
+    pub fn mark_fetched(&mut self, claimant: Claimant) {
+        self.marks |= Marks::FETCHED;
+        (self.mapping().creator, self.mapping().shared) = (claimant, false);
     }
 
     #[inline]

@@ -82,6 +82,15 @@ impl Piece {
     fn size(&self) -> usize {
         self.site.memory.size()
     }
+
+    fn part(&self, offset: usize, size: usize) -> Self {
+        let action = match self.action {
+            Action::Upload(host) => Action::Upload(host + offset),
+            Action::Download(host) => Action::Download(host + offset),
+            other => other,
+        };
+        Self { site: self.site.slice(offset, size), action, ..*self }
+    }
 }
 
 /// What to do with a piece. `Write` holds the word to store. Any other address is the start of a
@@ -254,17 +263,28 @@ impl WorkQueue {
     /// What does not fit the stage is left for the download itself.
     #[inline(never)]
     pub fn prefetch(&mut self, wanted: &mut Vec<DeviceLocation>) {
-        self.stage.iter_mut().for_each(Stage::forget_prefetched);
-        let mut room = self.stage.as_ref().map_or(staging::CAPACITY, Stage::room);
-        for site in wanted.drain(..) {
-            let size = site.memory.size();
-            // With the padding that keeps its alignment, or that follows it in the stage.
-            let needed = size + 64;
-            if size <= staging::LARGEST_STAGED && needed <= room {
-                room -= needed;
-                self.pieces.push(Piece::new(site, Action::Prefetch));
-            }
+        let stage = self.stage();
+        stage.forget_prefetched();
+        stage.fit(wanted);
+        self.pieces.extend(wanted.drain(..).map(|site| Piece::new(site, Action::Prefetch)));
+    }
+
+    /// A large download into pinned memory is quicker without the stage, though it has to come later.
+    pub fn gains_from_prefetch(&mut self, host: HostMemory) -> bool {
+        let stage = self.stage();
+        host.size() <= staging::LARGEST_STAGED
+            || stage.may_grow && stage.is_pinned(host.plain()).is_ok_and(|pinned| !pinned)
+    }
+
+    /// Says whether what is flushed from now on is for a construct that will stay in flight.
+    pub fn set_deferred(&mut self, is_deferred: bool) {
+        if !self.immediate {
+            self.stage().may_grow = is_deferred;
         }
+    }
+
+    fn stage(&mut self) -> &mut Stage {
+        self.stage.get_or_insert_with(|| Stage::new(self.pinned, &self.timeline.queue))
     }
 
     /// Completes a download from what was prefetched before the last wait, if that covers it.
@@ -445,14 +465,7 @@ fn send_shared(queue: &client::Queue, piece: &Piece) -> Result<()> {
     }
     let failure = OnceLock::new();
     copy_threads::share(piece.span(), &|offset, size| {
-        let action = match piece.action {
-            Action::Upload(host) => Action::Upload(host + offset),
-            Action::Download(host) => Action::Download(host + offset),
-            other => other,
-        };
-        if let Err(error) =
-            send_directly(queue, &Piece::new(piece.site.slice(offset, size), action))
-        {
+        if let Err(error) = send_directly(queue, &piece.part(offset, size)) {
             let _ = failure.set(error);
         }
     });

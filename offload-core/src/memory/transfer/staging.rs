@@ -18,6 +18,9 @@
 //!
 //! A piece above [`LARGEST_STAGED`] goes through a [`Ring`] if it is long enough and its host memory
 //! is pageable. Otherwise the driver is given the program's own memory.
+//!
+//! Both of those keep the thread until a download has arrived, as a full stage does. So for a deferred
+//! construct, whose thread has to go on, the stage *grows* instead, and takes large pieces too.
 
 use std::iter::once;
 use std::sync::Arc;
@@ -28,13 +31,15 @@ use plugin_abi::{Address, Direction, Transfer, client};
 use super::pinned::PinnedStore;
 use super::ring::{self, Ring};
 use super::timing::{Label, Operation, Stopwatch};
-use super::{Action, Piece, copy_on_host, send};
+use super::{Action, DeviceLocation, Piece, copy_on_host, copy_threads, send};
 use crate::base::address::DeviceAddress;
 use crate::base::memory::HostMemory;
 use crate::base::span::Span;
 
-/// The most pinned memory that one queue's transfers use between two waits.
-pub const CAPACITY: usize = 1 << 20;
+/// The most pinned memory that one queue's transfers use between two waits, unless the stage grows.
+const CAPACITY: usize = 1 << 20;
+/// Beyond this, a thread would spend as long on emptying the stage as it does with a ring.
+const MOST_GROWTH: usize = 64 << 20;
 /// A larger piece is sent by itself, through the ring or directly.
 pub const LARGEST_STAGED: usize = 256 << 10;
 /// Moving this many unwanted bytes costs less than another transfer.
@@ -50,6 +55,9 @@ pub struct Stage {
     free: Span,
     /// The bytes that queued transfers use.
     used: usize,
+    /// How much more than [`CAPACITY`] they may use.
+    growth: usize,
+    pub may_grow: bool,
     /// Copies from the blocks to the program, to be made once the queue has been waited for.
     deliveries: Vec<Transfer>,
     /// For each prefetch: the device's range, its place in the blocks, and the record of its times.
@@ -68,6 +76,8 @@ impl Stage {
             blocks: Vec::new(),
             free: Span::default(),
             used: 0,
+            growth: 0,
+            may_grow: false,
             deliveries: Vec::new(),
             prefetched: Vec::new(),
             ring: None,
@@ -95,7 +105,7 @@ impl Stage {
         while let [first, after @ ..] = rest {
             let (mut count, mut span) = (1, first.span());
             if first.size() > LARGEST_STAGED {
-                stopwatch.time_copy(once(first.label), None, || self.send_large(first))?;
+                self.send_large(first, stopwatch)?;
             } else {
                 let blank = first.site.blank && span.start >= written_to;
                 (count, span) = longest_run(first, after, blank || !is_upload(first));
@@ -112,7 +122,30 @@ impl Stage {
         })
     }
 
-    fn send_large(&mut self, piece: &Piece) -> Result<()> {
+    fn send_large(&mut self, piece: &Piece, stopwatch: &Stopwatch) -> Result<()> {
+        let size = piece.size();
+        let is_staged = match piece.action {
+            Action::Upload(host) | Action::Download(host) => {
+                self.may_grow && !self.is_pinned(Span::new(host, size))? && self.grow(size)
+            }
+            _ => true,
+        };
+        if !is_staged {
+            return stopwatch.time_copy(once(piece.label), None, || self.send_unstaged(piece));
+        }
+        (0..size).step_by(CAPACITY).try_for_each(|offset| {
+            let part = piece.part(offset, CAPACITY.min(size - offset));
+            self.send_run(&[part], part.span(), stopwatch)
+        })
+    }
+
+    /// A driver refuses a run that starts in pinned memory and leaves it, so both ends count.
+    pub fn is_pinned(&self, host: Span) -> Result<bool> {
+        let driver = self.pinned.driver;
+        Ok(driver.is_pinned(host.start)? && driver.is_pinned(host.end - 1)?)
+    }
+
+    fn send_unstaged(&mut self, piece: &Piece) -> Result<()> {
         let (address, size) = (piece.span().start, piece.size());
         let (host, whole) = match piece.action {
             Action::Upload(host) => {
@@ -121,12 +154,9 @@ impl Stage {
             Action::Download(host) => {
                 (host, Transfer::linear(Direction::ToHost, host, address, size))
             }
-            Action::Write(_) | Action::Prefetch => unreachable!("these pieces are small"),
+            Action::Write(_) | Action::Prefetch => unreachable!("these pieces are staged"),
         };
-        // A driver refuses a run that starts in pinned memory and leaves it.
-        let driver = self.pinned.driver;
-        let needs_no_ring = size < ring::SMALLEST
-            || driver.is_pinned(host)? && driver.is_pinned(host + size - 1)?;
+        let needs_no_ring = size < ring::SMALLEST || self.is_pinned(Span::new(host, size))?;
         if !needs_no_ring && self.ring.is_none() {
             self.ring = self.pinned.take_ring()?;
         }
@@ -154,7 +184,7 @@ impl Stage {
             let spot = staged + (piece.span().start - span.start);
             let on_host = |to, from| Transfer::linear(Direction::ToHost, to, from, piece.size());
             // SAFETY: the source is the piece's, and `span` has room for the piece.
-            let stage = |from| unsafe { copy_on_host(&on_host(spot, from)) };
+            let stage = |from| unsafe { copy(&on_host(spot, from)) };
             match piece.action {
                 Action::Upload(host) => stage(host),
                 Action::Write(word) => stage(&raw const word as Address),
@@ -214,13 +244,34 @@ impl Stage {
         Ok(())
     }
 
-    pub fn room(&self) -> usize {
-        CAPACITY - self.used
+    /// Keeps the pieces that there is room to prefetch.
+    pub fn fit(&mut self, wanted: &mut Vec<DeviceLocation>) {
+        let mut room = self.room();
+        wanted.retain(|site| {
+            // With the padding that keeps its alignment, or that follows it in the stage.
+            let (size, needed) = (site.memory.size(), site.memory.size() + 64);
+            let fits = size <= LARGEST_STAGED && needed <= room;
+            room -= if fits { needed } else { 0 };
+            fits || self.grow(size)
+        });
+    }
+
+    fn room(&self) -> usize {
+        (CAPACITY + self.growth).saturating_sub(self.used)
+    }
+
+    /// Returns whether the stage has got room for this many more bytes.
+    fn grow(&mut self, size: usize) -> bool {
+        let size = size.next_multiple_of(64);
+        let grows =
+            self.may_grow && self.growth + size <= MOST_GROWTH && self.pinned.allow_growth(size);
+        self.growth += if grows { size } else { 0 };
+        grows
     }
 
     /// Finds `size` bytes of pinned memory. If the stage is full, this first waits for the queue.
     fn take_room(&mut self, size: usize) -> Result<Address> {
-        if self.used + size > CAPACITY {
+        if size > self.room() && !self.grow(size) {
             self.queue.wait()?;
             self.complete(true);
             self.prefetched.clear();
@@ -245,12 +296,14 @@ impl Stage {
         Ok(room)
     }
 
+    /// Growth has a limit of its own, so it is left out, with the unused room that comes with it.
     pub fn held_bytes(&self) -> usize {
-        self.blocks.iter().map(|block| block.size()).sum()
+        self.blocks.iter().map(|block| block.size()).sum::<usize>().saturating_sub(2 * self.growth)
     }
 
+    /// A stage that has grown counts too, since only a wait lets it shrink.
     pub fn involves_host(&self) -> bool {
-        self.involves_host || !self.deliveries.is_empty()
+        self.involves_host || !self.deliveries.is_empty() || self.growth > 0
     }
 
     pub fn return_ring(&mut self) {
@@ -271,11 +324,14 @@ impl Stage {
     pub fn complete(&mut self, succeeded: bool) {
         if succeeded {
             // SAFETY: each belongs to a download that was vouched for, and is only now complete.
-            self.deliveries.iter().for_each(|delivery| unsafe { copy_on_host(delivery) });
+            self.deliveries.iter().for_each(|delivery| unsafe { copy(delivery) });
         }
         self.deliveries.clear();
         self.ring.iter_mut().for_each(Ring::complete);
         (self.used, self.involves_host) = (0, false);
+        if self.growth > 0 {
+            self.pinned.count_shrinking(std::mem::take(&mut self.growth));
+        }
     }
 
     pub fn forget_prefetched(&mut self) {
@@ -284,17 +340,35 @@ impl Stage {
 
     /// Fills `host` from an earlier prefetch of the bytes at `device`. False if there was none.
     pub fn take_prefetched(&self, host: HostMemory, device: DeviceAddress) -> bool {
-        let (device, size) = (device.0, host.size());
-        let found =
-            self.prefetched.iter().find(|(span, ..)| span.contains(Span::new(device, size)));
-        let Some((span, staged, prefetch)) = found else { return false };
-        Operation::current()
-            .zip(prefetch.as_ref())
-            .inspect(|(copy, earlier)| copy.inherit(earlier));
-        let source = staged + (device - span.start);
-        // SAFETY: the buffer holds the span, and the host's side was vouched for.
-        unsafe { copy_on_host(&Transfer::linear(Direction::ToHost, host.start.0, source, size)) };
-        true
+        let wanted = Span::new(device.0, host.size());
+        // A large piece was fetched in parts, which are listed in order.
+        let mut next = wanted.start;
+        for (span, staged, prefetch) in &self.prefetched {
+            if next == wanted.end || !span.contains(Span::new(next, 1)) {
+                continue;
+            }
+            Operation::current()
+                .zip(prefetch.as_ref())
+                .inspect(|(copy, earlier)| copy.inherit(earlier));
+            let (to, from) = (host.start.0 + (next - wanted.start), staged + (next - span.start));
+            let size = span.end.min(wanted.end) - next;
+            // SAFETY: the buffer holds the span, and the host's side was vouched for.
+            unsafe { copy(&Transfer::linear(Direction::ToHost, to, from, size)) };
+            next += size;
+        }
+        next == wanted.end
+    }
+}
+
+/// # Safety
+/// Both sides are valid host memory.
+unsafe fn copy(transfer: &Transfer) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        match transfer.rows == 1 && transfer.width > LARGEST_STAGED {
+            true => copy_threads::copy(transfer.destination, transfer.source, transfer.width),
+            false => copy_on_host(transfer),
+        }
     }
 }
 

@@ -1,45 +1,116 @@
 //! Decides which constructs may return before their work is done, which the user has to ask for.
 //!
-//! A program must not be able to tell. It reads results through copies, which wait, or through a
-//! device's addresses, of which the runtime sees nothing. So run-ahead stops for good when the program
-//! first has such an address: any later kernel might reach that memory, through a pointer stored
-//! anywhere. [`crate::memory::backlog`] keeps the order of the work that does run ahead.
+//! A program must not be able to tell. It reads results through copies, which wait, or through
+//! [direct access](direct_access) to a device, of which the runtime sees nothing. Any kernel might reach
+//! the same memory, through a pointer stored anywhere. So run-ahead *pauses* while the program has such
+//! access, and *ends* if the runtime cannot know how long that is.
+//!
+//! A kernel may also be waiting for a construct that another thread has yet to reach, which must then not
+//! be ordered after it. So a construct waits if OpenMP has other work that could run beside it.
+//!
+//! [`crate::memory::backlog`] keeps the order of the work that does run ahead.
 
+pub mod foreign;
+mod obstacle;
+
+use std::fmt::Display;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 
 use anyhow::{Context, Error, Result, anyhow};
+use plugin_abi::Address;
 
-use crate::base::address::{HostAddress, POINTER_SIZE};
+pub use self::obstacle::Obstacle;
 use crate::base::config::CONFIG;
 use crate::base::item::{Item, MapType};
-use crate::base::libomp::target_tasks::TargetTask;
-use crate::base::span::Span;
+use crate::base::libomp::target_tasks::{self, TargetTask};
 use crate::base::{libomp, report, shutdown};
 use crate::device::open::{Device, Kernel, KernelId, Lease, MAX_DEVICES, ThreadContext};
 use crate::device::platform;
+use crate::memory::direct_access::{self, DirectAccess};
+use crate::observe::{self, info};
 
-/// Threads that take turns on a device would have their kernels put in one order. So after another
-/// thread's construct, a thread waits for this many of its own.
+/// The program's own threads that take turns on a device would have their kernels put in one order. So
+/// after another thread's construct, a thread waits for this many of its own.
 const TURNS_ALONE: u32 = 16;
-/// Copies up to this size are searched for a device's addresses.
-const LARGEST_SEARCHED: usize = 4 << 10;
-/// Any memory that a driver hands out lies here.
-const ADDRESSES: std::ops::Range<usize> = 1 << 32..1 << 57;
 const MOST_KERNELS_NAMED: usize = 20;
 
-static IS_STOPPED: AtomicBool = AtomicBool::new(false);
 static HAS_RUN_AHEAD: AtomicBool = AtomicBool::new(false);
 
 /// For each device: the context that used it last, and how many more of its constructs are to wait.
 static TURNS: [(AtomicUsize, AtomicU32); MAX_DEVICES] =
     [const { (AtomicUsize::new(0), AtomicU32::new(0)) }; MAX_DEVICES];
 
-/// Called before the program gets or uses an address or a queue of any device, and before it exits.
+/// Pauses run-ahead until [`resume`], before the program gets memory that a device reaches.
 #[inline(always)]
-pub fn stop() {
+pub fn pause(device: &Device, obstacle: Obstacle) {
+    if device.backlog.is_some() {
+        direct_access::begin();
+        paused(obstacle);
+    }
+}
+
+#[inline(always)]
+pub fn resume(device: &Device) {
+    if device.backlog.is_some() {
+        direct_access::end();
+    }
+}
+
+/// Pauses run-ahead for as long as the result lives.
+pub fn pause_for(device: &Device, obstacle: Obstacle) -> Option<DirectAccess> {
+    device.backlog.map(|_| DirectAccess::new()).inspect(|_| paused(obstacle))
+}
+
+#[cold]
+fn paused(obstacle: Obstacle) {
+    if !direct_access::is_for_good() {
+        obstacle.tell();
+    }
+    wait_for_all();
+}
+
+/// Called before the program gets the device addresses of mapped data. The mappings have counted that.
+#[inline(always)]
+pub fn before_showing(context: &mut ThreadContext) {
+    if context.device.backlog.is_some() {
+        tell_of_lasting_address(context);
+        if direct_access::exists() {
+            paused(Obstacle::MappedAddress);
+        }
+    }
+}
+
+fn tell_of_lasting_address(context: &mut ThreadContext) {
+    if context.data.take_lasting_exposure() {
+        end_because(Obstacle::LastingAddress);
+    }
+}
+
+/// Called before a routine uses an address on a device.
+#[inline(always)]
+pub fn before_using(device: &Device, address: Address, if_unknown: Obstacle) {
+    if device.backlog.is_some() {
+        match foreign::is_runtimes(device, address) {
+            true => wait_for_all(),
+            false => end_because(if_unknown),
+        }
+    }
+}
+
+/// Ends run-ahead for the rest of the process.
+#[cold]
+pub fn end_because(obstacle: Obstacle) {
+    end_and_tell(|| obstacle.tell());
+}
+
+fn end(why: impl Display) {
+    end_and_tell(|| info::explain_run_ahead(&format_args!("has ended: {why}")));
+}
+
+fn end_and_tell(tell: impl FnOnce()) {
     if CONFIG.runs_ahead {
-        IS_STOPPED.store(true, SeqCst);
+        direct_access::begin_for_good().then(tell);
         wait_for_all();
     }
 }
@@ -64,17 +135,31 @@ pub fn wait_for_all() {
 
 /// Called in the child of a fork, which has no use of its parent's drivers.
 pub fn forget() {
-    IS_STOPPED.store(true, SeqCst);
+    direct_access::begin_for_good();
     HAS_RUN_AHEAD.store(false, SeqCst);
 }
 
 /// Whether the construct that is about to start is one to try. Each construct on a device asks once.
 pub fn is_worth_trying(context: &ThreadContext, task: Option<TargetTask>, nowait: bool) -> bool {
-    if context.device.backlog.is_none() || context.data.rules.unified || IS_STOPPED.load(SeqCst) {
+    if context.device.backlog.is_none() || direct_access::exists() {
         return false;
     }
-    // Other `nowait` constructs are meant to overlap, and keep no thread waiting as it is.
-    if nowait { task.is_some_and(|task| task.is_in_chain) } else { has_device_to_itself(context) }
+    let obstacle = if context.data.rules.unified {
+        Obstacle::UnifiedMemory
+    } else if observe::needs_completion(false) {
+        Obstacle::Tool
+    } else if nowait {
+        // Other `nowait` constructs are meant to overlap, and keep no thread waiting as it is.
+        return task.is_some_and(|task| task.is_in_chain);
+    } else if libomp::is_in_team() {
+        Obstacle::Team
+    } else if target_tasks::are_unfinished() {
+        Obstacle::UnfinishedTasks
+    } else {
+        return has_device_to_itself(context);
+    };
+    obstacle.tell();
+    false
 }
 
 fn has_device_to_itself(context: &ThreadContext) -> bool {
@@ -83,7 +168,7 @@ fn has_device_to_itself(context: &ThreadContext) -> bool {
     let last = last_user.load(Relaxed);
     if last != user {
         last_user.store(user, Relaxed);
-        turns_left.store(if last != 0 || libomp::is_in_team() { TURNS_ALONE } else { 0 }, Relaxed);
+        turns_left.store(if last != 0 { TURNS_ALONE } else { 0 }, Relaxed);
     }
     turns_left.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)).is_err()
 }
@@ -99,56 +184,41 @@ pub fn try_to(context: &mut ThreadContext, id: Option<&KernelId>) -> Result<()> 
             && !item.is_mapped()
             && !item.base.is_null()
     };
-    if !kernel.is_none_or(is_silent)
-        || context.data.rules.reaches_host_memory && context.list.items.iter().any(points_to_host)
-        || IS_STOPPED.load(SeqCst)
+    if !kernel.is_none_or(is_silent) {
+        Obstacle::CallsToHost.tell();
+        return Ok(());
+    }
+    foreign::watch_libraries();
+    if context.data.rules.reaches_host_memory && context.list.items.iter().any(points_to_host)
+        || direct_access::is_for_good()
         || shutdown::is_exiting()
     {
         return Ok(());
     }
     if !HAS_RUN_AHEAD.load(SeqCst) && !HAS_RUN_AHEAD.swap(true, SeqCst) {
         extern "C" fn at_exit() {
-            stop();
+            end_and_tell(|| ());
         }
         // SAFETY: the runtime is never unloaded. The handler is newer than the driver's, so it runs first.
         unsafe { libc::atexit(at_exit) };
     }
     context.work.queue.flush()?;
-    // Either a thread that stops run-ahead finds this work in the backlog, or this finds it stopped.
-    if context.work.run_ahead(id.map(KernelId::get)) && IS_STOPPED.load(SeqCst) {
+    if context.work.run_ahead(id.map(KernelId::get)) && direct_access::exists() {
         context.work.follow_backlog()?;
     }
     Ok(())
 }
 
-/// Stops run-ahead if one of these items has passed an address that the driver knows, either way. The
-/// program has it from another library or from a kernel, and may use it at any time.
-pub fn watch_for_addresses(
-    context: &ThreadContext,
-    is_looked_at: fn(&&Item) -> bool,
-) -> Result<()> {
-    if context.device.backlog.is_none() || IS_STOPPED.load(Relaxed) {
+/// Ends run-ahead if the construct that has just been submitted has passed on an address.
+pub fn watch_submission(context: &mut ThreadContext) -> Result<()> {
+    if context.device.backlog.is_none() {
         return Ok(());
     }
-    let check = |word: usize| {
-        if ADDRESSES.contains(&word) && context.device.driver_reaches(Span::new(word, 1))? {
-            stop();
-        }
-        anyhow::Ok(())
-    };
-    for item in context.list.items.iter().filter(is_looked_at) {
-        if item.is(MapType::LITERAL | MapType::LOOKUP) {
-            if !item.is_mapped() {
-                check(item.base.0)?;
-            }
-        } else if item.host.size() <= LARGEST_SEARCHED && context.data.has_copied(item) {
-            let words = item.host.start.0.div_ceil(POINTER_SIZE)..item.host.end.0 / POINTER_SIZE;
-            for word in words {
-                check(item.host.read_pointer(HostAddress(word * POINTER_SIZE)).0)?;
-            }
-        }
+    match context.list.has(MapType::RETURNED) {
+        true => before_showing(context),
+        false => tell_of_lasting_address(context),
     }
-    Ok(())
+    foreign::watch_inputs(context)
 }
 
 /// Adds to a construct's error that the cause may lie in earlier ones, if their work has failed.
