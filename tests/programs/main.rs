@@ -26,7 +26,8 @@ fn main() -> Result<ExitCode> {
         if settings::on_llvm() && program.cases.iter().all(|case| case.llvm_differs) {
             continue;
         }
-        let on_cpu = backends.contains(&"host") && program.suits("host");
+        let on_cpu =
+            backends.contains(&"host") && program.suits("host") && !settings::with_run_ahead();
         for &compiler in program.compilers.iter().filter(|_| on_cpu) {
             let trial = trial(&program, compiler.name(), move |program| test(program, compiler));
             if !arguments.is_filtered_out(&trial) && can_test(compiler)? {
@@ -163,7 +164,8 @@ fn test_on_stand_in(program: &Program, vendor: &'static Vendor) -> Result<()> {
         if settings::on_llvm() { Runtime::llvm(Gpu::COMPILER.llvm()) } else { stand_in.runtime() }?;
     let built = GpuProgram::new(&program.build(Gpu::COMPILER), &vendor.usual_gpu())?;
     runtime.check_serves(&built.executable)?;
-    check_cases(program, || stand_in.run(&runtime, &built))
+    let run_ahead = settings::with_run_ahead().then_some(("OFFLOAD_RUN_AHEAD", "1"));
+    check_cases(program, || stand_in.run(&runtime, &built).envs(run_ahead))
 }
 
 fn check_cases(program: &Program, start: impl Fn() -> Run) -> Result<()> {

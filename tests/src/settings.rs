@@ -10,6 +10,8 @@ pub const RUNTIME: &str = "OFFLOAD_TEST_RUNTIME";
 pub const BACKEND: &str = "OFFLOAD_TEST_BACKEND";
 /// Set when the programs run under valgrind.
 pub const VALGRIND: &str = "OFFLOAD_TEST_VALGRIND";
+/// Set when only the programs on the stand-in drivers run, with run-ahead.
+pub const RUN_AHEAD: &str = "OFFLOAD_TEST_RUN_AHEAD";
 /// Set when the runtime has just been built, so that each test executable need not check.
 pub const ALREADY_BUILT: &str = "OFFLOAD_TEST_ALREADY_BUILT";
 
@@ -23,6 +25,10 @@ pub fn on_llvm() -> bool {
 
 pub fn under_valgrind() -> bool {
     !value(VALGRIND).is_empty()
+}
+
+pub fn with_run_ahead() -> bool {
+    !value(RUN_AHEAD).is_empty()
 }
 
 pub fn profile() -> Result<Profile> {

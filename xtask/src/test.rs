@@ -38,6 +38,9 @@ pub struct Options {
     /// Run only the programs, and neither the scenarios nor the unit tests
     #[arg(long, conflicts_with_all = ["llvm", "valgrind"])]
     programs: bool,
+    /// Run only the programs, on the stand-in drivers, with run-ahead
+    #[arg(long, conflicts_with_all = ["llvm", "valgrind"])]
+    run_ahead: bool,
     /// The size of the emulated machine's pages
     #[arg(long, value_name = "SIZE", requires = "target", ignore_case = true)]
     pages: Option<Pages>,
@@ -64,9 +67,11 @@ pub fn run(options: &Options) -> Result<()> {
         cargo.env(settings::RUNTIME, "llvm").arg("--test=programs");
     } else {
         let mut backends = workspace::backends()?;
+        let only_programs = options.programs || options.run_ahead;
+        cargo.envs(options.run_ahead.then_some((settings::RUN_AHEAD, "1")));
         if let Some(backend) = &options.backend {
             let suites = select_backend(&mut cargo, &mut backends, &backend.trim().to_lowercase())?;
-            if !options.programs && !Target::current().is_emulated() {
+            if !only_programs && !Target::current().is_emulated() {
                 cargo.args(suites.iter().map(|suite| format!("--test={suite}")));
             }
         }
@@ -79,7 +84,7 @@ pub fn run(options: &Options) -> Result<()> {
                 .arg("--test=programs");
         }
         match (options.release, &options.backend) {
-            _ if options.programs => cargo.arg("--test=programs"),
+            _ if only_programs => cargo.arg("--test=programs"),
             _ if Target::current().is_emulated() => cargo.args(emulated_suites(&backends)),
             (_, None) if !is_debian_12 => {
                 setup::leave_out("the scenarios, which need Debian 12's compilers and tools")?;
