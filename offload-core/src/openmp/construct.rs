@@ -329,7 +329,7 @@ fn launch_on_initial_thread(
         false => queue_kernel(queue, kernel, launch),
     };
     // Clauses that name teams or threads are followed, however short the loop.
-    match cpu.short_loop.allows(trips) && (teams, threads) == (0, 0) {
+    match cpu.short_loop.allows(device, trips) && (teams, threads) == (0, 0) {
         true => cpu.short_loop.run(device, trips, &mut call),
         false => cpu::run(cpu.reach, device, threads, call),
     }

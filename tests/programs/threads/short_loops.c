@@ -115,6 +115,19 @@ static void many_captures(void) {
   CHECK_EQ(sum, count * (count + 1) / 2);
 }
 
+// This is the first launch of a kernel that looks like a short loop.
+static void teams_thread_limit_is_followed(void) {
+  int next = 0;
+#pragma omp target
+  omp_set_teams_thread_limit(1);
+#pragma omp target teams distribute
+  for (int i = 0; i < 10; i++) {
+#pragma omp parallel for firstprivate(next)
+    for (int j = 0; j < SHORT; j++) places[j] = next++;
+  }
+  CHECK_EQ(threads_of(SHORT), 1);
+}
+
 int main(int argc, char **argv) {
   cheap(omp_get_num_procs());
   shared(omp_get_num_procs(), argc + 2);
@@ -124,4 +137,5 @@ int main(int argc, char **argv) {
   region_inside_a_loop(omp_get_num_procs());
   from_a_host_team();
   many_captures();
+  teams_thread_limit_is_followed();
 }

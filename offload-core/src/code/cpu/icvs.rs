@@ -97,6 +97,10 @@ impl TeamsIcvs {
     pub fn thread_limit(&self) -> i32 {
         self.thread_limit.load(Relaxed)
     }
+
+    pub fn are_unset(&self) -> bool {
+        self.count() <= 0 && self.thread_limit() <= 0
+    }
 }
 
 pub fn teams_of(device: usize) -> &'static TeamsIcvs {

@@ -13,7 +13,7 @@
 use std::cell::Cell;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-use super::{Reach, queries};
+use super::{Reach, queries, teams_of};
 use crate::base::report;
 
 /// One thread runs about this many instructions while a team of two is started and joined twice.
@@ -45,9 +45,11 @@ impl ShortLoop {
         Self { most_trips: iteration_cost.map_or(0, |cost| BUDGET / cost).into() }
     }
 
+    /// The device's ICVs for teams count as clauses, which [`share`] would not follow.
     #[inline(always)]
-    pub fn allows(&self, trips: u64) -> bool {
+    pub fn allows(&self, device: usize, trips: u64) -> bool {
         (FEWEST_TRIPS..=self.most_trips.load(Relaxed).into()).contains(&trips)
+            && teams_of(device).are_unset()
     }
 
     #[inline(never)]
