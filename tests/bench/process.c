@@ -1,7 +1,6 @@
 // The cost of starting: this program has one target region, which runs SIZE times.
 #include "support/bench.h"
 
-#include <dlfcn.h>
 #include <spawn.h>
 #include <sys/wait.h>
 
@@ -43,21 +42,6 @@ static void peak_memory(struct bench *b) {
   printf("%ld bytes\n", kib * 1024);
 }
 
-// From dlopen of a library with SIZE kernels to the end of one of them, on a started runtime.
-static void registration(struct bench *b) {
-  char name[64];
-  snprintf(name, sizeof name, "libkernels%ld.so", b->size);
-  run_regions(1);
-  b->items = b->size;
-  b->fixed_iterations = 1;
-  TIMED(b) {
-    void *library = dlopen(name, RTLD_NOW);
-    CHECK(library);
-    int (*run_one)(void) = dlsym(library, "run_one");
-    CHECK(run_one && run_one());
-  }
-}
-
 int main(int argc, char **argv) {
   if (is_case(argc, argv, "child") && argc > 2) {
     run_regions(atol(argv[2]));
@@ -66,7 +50,6 @@ int main(int argc, char **argv) {
   static const struct bench_case cases[] = {
       {"process", whole_process, "ns/process", "1 10"},
       {"peak-memory", peak_memory, "bytes", "1 10"},
-      {"register", registration, "ns/kernel", "1000 10000"},
       {0},
   };
   return bench_main(argc, argv, cases);

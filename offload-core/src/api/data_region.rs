@@ -47,7 +47,7 @@ pub unsafe fn run(
             device = match take_note(&mut *first) {
                 Some(HOST) if construct == Construct::ExitData => return,
                 Some(noted) if construct == Construct::ExitData => noted,
-                _ => libomp::omp_get_default_device().into(),
+                _ => libomp::default_device().into(),
             };
         }
         data_construct(construct, false, ident, device, count, arrays);

@@ -21,15 +21,20 @@ unsafe extern "C" fn __tgt_register_lib(raw: Option<&'static RawDescriptor>) {
         registry::register(descriptor, object);
         // Before libomp can bind this thread.
         plugin_abi::processors::of_process();
+        // SAFETY: the library is being loaded.
+        let descriptor = unsafe { Descriptor::new(raw) };
+        let for_gpus: Vec<_> = descriptor.gpu_images().collect();
         // Looking for libomp takes the loader's lock too, which a `dlopen` holds already.
         if libomp::is_loaded() && is_starting {
+            // A GPU's driver opens libraries and starts threads of its own.
+            match for_gpus.is_empty() {
+                true => libomp::dormant::allow(),
+                false => libomp::dormant::end(),
+            }
             // libomp takes the loader's lock while it starts, under a lock of its own. Now, while
             // there is one thread, that cannot deadlock with a library that offloads in `dlopen`.
             libomp::offload_policy();
         }
-        // SAFETY: the library is being loaded.
-        let descriptor = unsafe { Descriptor::new(raw) };
-        let for_gpus: Vec<_> = descriptor.gpu_images().collect();
         if !for_gpus.is_empty() {
             platform::load_drivers_for(&for_gpus);
         }

@@ -67,6 +67,8 @@ pub fn keep_helpers_if_used(binary: usize, is_before_main: bool) {
 
 /// Called before the program can start a `nowait` construct. Takes the loader's lock.
 pub fn keep_helpers() {
+    // The guard needs the key that libomp makes when it starts.
+    super::dormant::end();
     if GUARDED.get().is_none() {
         let guarded = are_enabled().then(|| {
             let found = glibcs_keys().zip(loader::object_at(super::address()));

@@ -25,7 +25,7 @@ pub use self::target_tasks::spawn_target_task;
 pub use self::tasks::{Dependence, UndeferredTask, current_task, parent_data};
 use crate::base::config;
 use crate::base::loader::libomp::address;
-pub(crate) use crate::base::loader::libomp::{import, is_loaded};
+pub(crate) use crate::base::loader::libomp::{dormant, import, is_loaded};
 use crate::base::source::Ident;
 
 /// The compiler's `ident_t`, which is only passed on. libomp accepts null.
@@ -102,9 +102,14 @@ pub enum OffloadPolicy {
     Mandatory,
 }
 
-/// Starts libomp if need be, which takes the loader's lock.
+#[inline(always)]
+pub fn default_device() -> c_int {
+    if dormant::is_dormant() { 0 } else { omp_get_default_device() }
+}
+
+/// Starts libomp if it is loaded and not [`dormant`], which takes the loader's lock.
 pub fn offload_policy() -> OffloadPolicy {
-    if !is_loaded() {
+    if !is_loaded() || dormant::is_dormant() {
         return match config::read::<String>("OMP_TARGET_OFFLOAD").as_deref() {
             Some("disabled") => OffloadPolicy::Disabled,
             Some("mandatory") => OffloadPolicy::Mandatory,

@@ -148,6 +148,11 @@ impl<'a> Loaded<'a> {
 
     /// The words through which the object calls a function of another's.
     fn slots(&self, name: &'a CStr) -> impl Iterator<Item = usize> + use<'a> {
+        self.imports().filter_map(move |(import, slot)| (import == name).then_some(slot))
+    }
+
+    /// What the object takes from others, each with a word through which it reaches that.
+    pub(super) fn imports(&self) -> impl Iterator<Item = (&'a CStr, usize)> + use<'a> {
         let (base, strings) = (self.base, self.table(DT_STRTAB));
         let symbols = self.table(DT_SYMTAB) as *const Sym;
         let entries = |table, size| {
@@ -161,10 +166,9 @@ impl<'a> Loaded<'a> {
             unsafe {
                 let Rela { r_offset, r_info, .. } = *(entry as *const Rela);
                 let symbol = &*symbols.add(r_sym(r_info) as usize);
-                let is_slot = SLOT_RELOCATIONS.contains(&r_type(r_info))
-                    && symbol.st_shndx == 0
-                    && libc::strcmp((strings + symbol.st_name as usize) as _, name.as_ptr()) == 0;
-                is_slot.then_some(base + r_offset as usize)
+                let is_slot = SLOT_RELOCATIONS.contains(&r_type(r_info)) && symbol.st_shndx == 0;
+                let name = || CStr::from_ptr((strings + symbol.st_name as usize) as _);
+                is_slot.then(|| (name(), base + r_offset as usize))
             }
         })
     }

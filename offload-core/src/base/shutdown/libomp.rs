@@ -3,7 +3,7 @@
 
 use std::ffi::c_int;
 
-use crate::base::loader::libomp::{import, is_loaded, known_address, release};
+use crate::base::loader::libomp::{dormant, import, is_loaded, known_address, release};
 
 import! {
     safe fn omp_get_thread_num() -> c_int;
@@ -15,7 +15,7 @@ pub fn is_worker() -> bool {
 }
 
 pub fn is_in_parallel() -> bool {
-    known_address().is_some() && omp_in_parallel() != 0
+    known_address().is_some() && dormant::has_started() && omp_in_parallel() != 0
 }
 
 /// Lets libomp's destructor run, unless libomp and its threads must stay until the process is gone.
@@ -28,9 +28,10 @@ pub fn end_unless(must_stay: bool) {
 
 /// Removes the file by which libomp detects a second copy of itself, as its destructor would.
 pub fn remove_file() {
+    // `shm_unlink` would do the same, but every process would then have to load librt.
     // SAFETY: the name ends in a NUL.
     unsafe {
-        let name = format!("/__KMP_REGISTERED_LIB_{}_{}\0", libc::getpid(), libc::getuid());
-        libc::shm_unlink(name.as_ptr().cast());
+        let name = format!("/dev/shm/__KMP_REGISTERED_LIB_{}_{}\0", libc::getpid(), libc::getuid());
+        libc::unlink(name.as_ptr().cast());
     }
 }

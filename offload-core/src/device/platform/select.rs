@@ -14,8 +14,7 @@ const INITIAL_DEVICE: i64 = -1;
 /// `None` means that the construct runs on the host.
 #[inline(always)]
 pub fn for_construct(number: i64) -> Result<Option<Lease>> {
-    let number =
-        if number == DEFAULT_DEVICE { libomp::omp_get_default_device().into() } else { number };
+    let number = if number == DEFAULT_DEVICE { libomp::default_device().into() } else { number };
     match Lease::resume(number)? {
         None => lease_for_construct(number),
         lease => Ok(lease),

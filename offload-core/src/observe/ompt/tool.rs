@@ -42,7 +42,7 @@ static FINALISERS: Mutex<Vec<Finalise>> = Mutex::new(Rank::Leaf, Vec::new());
 pub fn connect() {
     static RUNTIME: Client =
         Client { initialise: Some(initialise), finalise: Some(finalise), data: 0 };
-    if TOOL.get().is_none() && libomp::is_loaded() {
+    if TOOL.get().is_none() && libomp::is_loaded() && !libomp::dormant::is_dormant() {
         ompt_libomp_connect(&RUNTIME);
     }
 }

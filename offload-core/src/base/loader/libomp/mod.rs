@@ -11,6 +11,8 @@
 //! The loader does not know that we use libomp, so it may run libomp's destructors before ours.
 //! [`postpone_destructors`] restores the order.
 
+pub mod dormant;
+
 use std::ffi::{CStr, CString, c_char, c_void};
 use std::ops::ControlFlow;
 use std::sync::OnceLock;
