@@ -305,8 +305,11 @@ impl RawItem {
         // The mapper passes the base pointer on to a component, which attaches it.
         whole.kind -= MapType::POINTER_AND_OBJECT;
         let first = list.items.len();
+        // Observers and flang's lists need each component as it came.
+        let keeps_all = observe::is_active() || list.has(MapType::FORTRAN);
+        let joins_from = if keeps_all { usize::MAX } else { first };
         let mut expansion =
-            Expansion { list, inherited: kind & INHERITED, entering, result: Ok(()) };
+            Expansion { list, inherited: kind & INHERITED, entering, joins_from, result: Ok(()) };
         let size = whole.host.size() as i64;
         // SAFETY: the caller's promise. The handle comes back only to the two functions below.
         unsafe { mapper(&raw mut expansion, self.base, self.begin, size, self.bits, self.name) };
@@ -332,7 +335,30 @@ pub struct Expansion<'a> {
     list: &'a mut ItemList,
     inherited: MapType,
     entering: bool,
+    /// The position of the first item that may be joined with the next.
+    joins_from: usize,
     result: Result<()>,
+}
+
+impl Expansion<'_> {
+    /// For `map(v, v.p[0:n])` a mapper gives `v` twice: as its members' parent, and then to be copied.
+    /// One item does for both, which shortens the list by a third.
+    #[inline(always)]
+    fn push(&mut self, item: Item) {
+        let own = self.list.items.get_mut(self.joins_from..);
+        match own.and_then(<[Item]>::last_mut) {
+            Some(parent)
+                if (*parent.host, parent.base) == (*item.host, item.base)
+                    && parent.kind == item.kind - (MapType::TO | MapType::FROM)
+                    && parent.has_storage()
+                    && !parent.is(MapType::POINTER_AND_OBJECT) =>
+            {
+                parent.kind = item.kind;
+                self.list.include(item.kind);
+            }
+            _ => self.list.push(item),
+        }
+    }
 }
 
 #[unsafe(no_mangle)]
@@ -347,7 +373,7 @@ unsafe extern "C" fn __tgt_push_mapper_component(
     let raw = RawItem { base, begin, size, bits, name };
     // SAFETY: the component is a compiler's.
     match unsafe { raw.decode((raw.kind() - OWN) | expansion.inherited, expansion.entering) } {
-        Ok(item) => expansion.list.push(item),
+        Ok(item) => expansion.push(item),
         Err(error) => expansion.result = Err(error),
     }
 }

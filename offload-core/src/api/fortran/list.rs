@@ -140,6 +140,7 @@ impl Reader<'_> {
     unsafe fn expand(&mut self, raw: RawItem, mapper: Mapper) -> Result<()> {
         let mut components = std::mem::take(&mut self.list.components).unwrap_or_default();
         components.restart(self.list.location);
+        components.include(MapType::FORTRAN);
         // SAFETY: the caller's promise.
         unsafe { raw.expand(mapper, self.is_entering(), &mut components) }?;
         let first = std::mem::replace(&mut self.first, usize::MAX);
