@@ -16,6 +16,22 @@ use crate::style::{self, plain};
 
 pub const SERVED: &str = "LLVM's clang or flang";
 
+/// What compilers link of their own accord. None has offload code, or needs a library that has.
+const LANGUAGE_LIBRARIES: [&str; 12] = [
+    "ld-linux-aarch64",
+    "ld-linux-x86-64",
+    "libatomic",
+    "libc",
+    "libdl",
+    "libgcc_s",
+    "libm",
+    "libomp",
+    "libomptarget",
+    "libpthread",
+    "librt",
+    "libstdc++",
+];
+
 #[derive(Clone, Copy, PartialEq)]
 enum Compiler {
     GccOpenMp,
@@ -70,6 +86,12 @@ impl Marks {
             }
         }
         Some(marks)
+    }
+
+    fn needs_only_language_libraries(&self) -> bool {
+        self.libraries.iter().all(|file| {
+            file.split_once(".so").is_some_and(|(name, _)| LANGUAGE_LIBRARIES.contains(&name))
+        })
     }
 
     fn compiler(&self) -> Option<Compiler> {
@@ -162,7 +184,12 @@ impl fmt::Display for Foreign {
 /// Fails if the command's program is not served, and warns of other foreign code that it may run.
 pub fn check_command(words: &[OsString]) -> Result<()> {
     let program = words.first().and_then(|word| binaries::named(word));
-    for (position, file) in program.iter().flat_map(|it| binaries::with_libraries(it)).enumerate() {
+    // Listing a program's libraries takes a process, and longer than a short program runs.
+    let files = |program: PathBuf| match binaries::with_elf(&program, Marks::read) {
+        Some(marks) if marks.needs_only_language_libraries() => vec![program],
+        _ => binaries::with_libraries(&program),
+    };
+    for (position, file) in program.into_iter().flat_map(files).enumerate() {
         match Foreign::of(&file) {
             // The program may never call that part of the library.
             Some(foreign) if position > 0 && foreign.has_own_runtime() => style::warning(foreign),
