@@ -3,6 +3,9 @@
 // ENV: OMP_NUM_THREADS=4 KMP_TEAMS_THREAD_LIMIT=8 KMP_BLOCKTIME=0
 // CPU-ONLY
 // LLVM-DIFFERS: one thread runs only the first iteration of `both_by_ones`
+// RUN: TOOL=
+// RUN: TOOL=1
+// NOT-CHECKED: the checker's kernels run in another process
 #include <limits.h>
 
 #include "check.h"
@@ -49,6 +52,16 @@ CASE(both, unsigned, omp_get_num_teams,
 CASE(both_by_ones, int, omp_get_num_teams,
      teams distribute parallel for num_threads(workers) schedule(static, 1))
 
+// A tool is attached through these, since `omp-tools.h` comes only with clang 19.
+static int has_tool;
+static int initialize(void) { return has_tool = 1; }
+static void finalize(void) {}
+
+void *ompt_start_tool(unsigned version, const char *runtime) {
+  static void *tool[3] = {initialize, finalize};
+  return getenv("TOOL") ? tool : NULL;
+}
+
 int main(void) {
   struct result (*cases[])(int, int, int, int) = {
       blocks,      blocks_unsigned, chunks,      chunks_unsigned, single_iterations,
@@ -66,4 +79,5 @@ int main(void) {
           struct result host = cases[c](0, workers, trips, chunk);
           CHECK(memcmp(device.owner, host.owner, sizeof host.owner) == 0);
         }
+  CHECK_EQ(has_tool, getenv("TOOL") != NULL);
 }

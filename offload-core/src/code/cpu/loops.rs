@@ -10,6 +10,13 @@ use plugin_abi::Address;
 use super::queries;
 use crate::base::libomp::{self, Location};
 
+// libomp's `sched_type`, whose upper bits are modifiers.
+const KIND: i32 = 0xffff;
+const CHUNKS: i32 = 33;
+const SIMD_CHUNKS: i32 = 45;
+const TEAM_CHUNKS: i32 = 91;
+const TEAM_BLOCKS: i32 = 92;
+
 /// One worker's place among those that share a loop.
 #[derive(Clone, Copy)]
 pub struct Worker {
@@ -64,12 +71,7 @@ impl Worker {
 /// The calling thread's share of a loop that is not empty, and whether it has the last iteration.
 /// Compiled code adds the period to its counter, so none of the numbers exceeds `trips`.
 fn share_of(schedule: i32, chunk: u64, trips: u64) -> (Share, bool) {
-    // libomp's `sched_type`, whose upper bits are modifiers.
-    const CHUNKS: i32 = 33;
-    const SIMD_CHUNKS: i32 = 45;
-    const TEAM_CHUNKS: i32 = 91;
-    const TEAM_BLOCKS: i32 = 92;
-    let kind = schedule & 0xffff;
+    let kind = schedule & KIND;
     let mut worker = match kind {
         CHUNKS | SIMD_CHUNKS => Worker::thread(chunk),
         TEAM_CHUNKS => Worker::team(chunk),
@@ -92,9 +94,59 @@ fn share_of(schedule: i32, chunk: u64, trips: u64) -> (Share, bool) {
     (Share { offset, length: length.min(trips - offset), period: period.min(trips) }, is_last)
 }
 
-/// Each narrows `lower..=upper` to the caller's first part, which may be empty.
+/// libomp sets no stride for `schedule(simd: static)`, so iterations are repeated. It also gives a lone
+/// thread all of a loop with chunks of one, where clang's code then runs only the first iteration.
+fn libomp_is_wrong(schedule: i32, chunk: i64) -> bool {
+    match schedule & KIND {
+        CHUNKS => chunk <= 1 && Worker::thread(0).count == 1,
+        kind => kind == SIMD_CHUNKS,
+    }
+}
+
+/// Each narrows `lower..=upper` to the caller's first part, which may be empty. The second function of
+/// each pair also has libomp tell an OMPT tool of the loop.
 macro_rules! starts {
-    ($($name:ident: $counter:ty, $signed:ty;)*) => {$(
+    ($($name:ident, $told:ident, $libomps:ident: $counter:ty, $signed:ty;)*) => {$(
+        libomp::import! {
+            fn $libomps(
+                location: Location,
+                thread: i32,
+                schedule: i32,
+                is_last: &mut i32,
+                lower: &mut $counter,
+                upper: &mut $counter,
+                stride: &mut $signed,
+                step: $signed,
+                chunk: $signed,
+            );
+        }
+
+        unsafe extern "C" fn $told(
+            location: Location,
+            thread: i32,
+            schedule: i32,
+            is_last: &mut i32,
+            lower: &mut $counter,
+            upper: &mut $counter,
+            stride: &mut $signed,
+            step: $signed,
+            chunk: $signed,
+        ) {
+            let all = (*lower, *upper);
+            // SAFETY: this is the call that the kernel made.
+            let mut call = || unsafe {
+                $libomps(location, thread, schedule, is_last, lower, upper, stride, step, chunk)
+            };
+            if !libomp_is_wrong(schedule, chunk.into()) {
+                // This compiles to a jump, so the tool gets the kernel's own return address.
+                return call();
+            }
+            call();
+            (*lower, *upper) = all;
+            $name(location, thread, schedule, is_last, lower, upper, stride, step, chunk);
+        }
+
+        #[inline(never)]
         extern "C" fn $name(
             _: Location,
             _thread: i32,
@@ -120,22 +172,22 @@ macro_rules! starts {
 }
 
 starts! {
-    start_4: i32, i32;
-    start_4u: u32, i32;
-    start_8: i64, i64;
-    start_8u: u64, i64;
+    start_4, start_told_4, __kmpc_for_static_init_4: i32, i32;
+    start_4u, start_told_4u, __kmpc_for_static_init_4u: u32, i32;
+    start_8, start_told_8, __kmpc_for_static_init_8: i64, i64;
+    start_8u, start_told_8u, __kmpc_for_static_init_8u: u64, i64;
 }
 
 extern "C" fn end(_: Location, _thread: i32) {}
 
-pub fn replacement(import: &str) -> Option<Address> {
-    let function = match import.strip_prefix("__kmpc_for_static_")? {
-        "init_4" => start_4 as *const (),
-        "init_4u" => start_4u as _,
-        "init_8" => start_8 as _,
-        "init_8u" => start_8u as _,
-        "fini" => end as _,
+pub fn replacement(import: &str, has_tool: bool) -> Option<Address> {
+    let (own, told) = match import.strip_prefix("__kmpc_for_static_")? {
+        "init_4" => (start_4 as *const (), start_told_4 as *const ()),
+        "init_4u" => (start_4u as _, start_told_4u as _),
+        "init_8" => (start_8 as _, start_told_8 as _),
+        "init_8u" => (start_8u as _, start_told_8u as _),
+        "fini" if !has_tool => return Some(end as *const () as Address),
         _ => return None,
     };
-    Some(function as Address)
+    Some(if has_tool { told } else { own } as Address)
 }

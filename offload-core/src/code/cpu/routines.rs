@@ -28,9 +28,9 @@ pub fn has_tool() -> bool {
 pub fn replacement(name: &str) -> Option<Address> {
     if !has_tool() {
         teams::allow_lone_teams();
-        if let Some(function) = loops::replacement(name) {
-            return Some(function);
-        }
+    }
+    if let Some(function) = loops::replacement(name, has_tool()) {
+        return Some(function);
     }
     let function = match name {
         "__kmpc_push_num_threads" => push_num_threads as *const (),
