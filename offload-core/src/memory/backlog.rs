@@ -13,11 +13,15 @@ use plugin_abi::Address;
 
 use super::pool::Storage;
 use super::transfer::Ticket;
+use crate::base::source::Location;
 use crate::base::sync::{AtomicBool, Mutex, Ordering, Rank};
 
 /// A construct waits if the backlog has this many constructs, or would keep more bytes than this.
 const MOST_CONSTRUCTS: usize = 1024;
 const MOST_BYTES: usize = 16 << 20;
+
+/// A kernel's id, and the construct that launched it.
+pub type Launch = (Address, Location);
 
 pub struct Backlog {
     is_empty: AtomicBool,
@@ -26,8 +30,8 @@ pub struct Backlog {
 
 #[derive(Default)]
 struct State {
-    /// Each construct's work, and the id of its kernel if it has one.
-    constructs: Vec<(Ticket, Option<Address>)>,
+    /// Each construct's work, and its kernel if it has one.
+    constructs: Vec<(Ticket, Option<Launch>)>,
     end: End,
     released: Vec<Storage>,
     released_bytes: usize,
@@ -47,6 +51,11 @@ impl Backlog {
         self.is_empty.load(Ordering::SeqCst)
     }
 
+    /// [`super::direct_access`] relies on this ordering.
+    fn set_empty(&self, is_empty: bool) {
+        self.is_empty.store(is_empty, Ordering::SeqCst);
+    }
+
     /// The ticket that stands for the whole backlog, and its present end. `None` if it is empty.
     pub(super) fn last(&self) -> Option<(Ticket, End)> {
         let state = (!self.is_empty()).then(|| self.state.lock())?;
@@ -54,14 +63,14 @@ impl Backlog {
     }
 
     /// Returns whether the work was added.
-    pub(super) fn add(&self, followed: Option<End>, work: Ticket, kernel: Option<Address>) -> bool {
+    pub(super) fn add(&self, followed: Option<End>, work: Ticket, kernel: Option<Launch>) -> bool {
         let mut state = self.state.lock();
         let is_last = state.constructs.is_empty() || followed == Some(state.end);
         let is_added = is_last && state.constructs.len() < MOST_CONSTRUCTS;
         if is_added {
             state.constructs.push((work, kernel));
             state.end.0 += 1;
-            self.is_empty.store(false, Ordering::SeqCst);
+            self.set_empty(false);
         }
         is_added
     }
@@ -87,12 +96,12 @@ impl Backlog {
             state.constructs.drain(..).for_each(|(work, _)| work.note_done());
             state.released_bytes = 0;
             free.append(&mut state.released);
-            self.is_empty.store(true, Ordering::SeqCst);
+            self.set_empty(true);
         }
     }
 
-    /// The ids of the backlog's kernels, oldest first.
-    pub fn kernels(&self) -> Vec<Address> {
+    /// The backlog's kernels, oldest first.
+    pub fn kernels(&self) -> Vec<Launch> {
         self.state.lock().constructs.iter().filter_map(|&(_, kernel)| kernel).collect()
     }
 }

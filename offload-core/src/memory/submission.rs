@@ -1,9 +1,8 @@
 //! What one construct has given a device to do, and the memory that this work needs until it is done.
 
 use anyhow::Result;
-use plugin_abi::Address;
 
-use super::backlog::{Backlog, End};
+use super::backlog::{Backlog, End, Launch};
 use super::pool::{Allocator, Storage};
 use super::transfer::{DeviceLocation, WorkQueue};
 
@@ -73,7 +72,7 @@ impl Submission {
 
     /// Adds the queued work to the backlog, if the work no longer reads or writes the program's host
     /// memory and the backlog takes it. Returns whether it did; the queue then has nothing to wait for.
-    pub fn run_ahead(&mut self, kernel: Option<Address>) -> bool {
+    pub fn run_ahead(&mut self, kernel: Option<Launch>) -> bool {
         let backlog = self.backlog.filter(|_| !self.queue.involves_host());
         let is_added = backlog
             .zip(self.queue.ticket())

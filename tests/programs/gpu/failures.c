@@ -4,7 +4,7 @@
 // ABORTS
 // RUN: STAND_IN_FAULT=write_through fault
 // STDERR: failures.c:14:
-// STDERR: _write_through_l14
+// STDERR: the kernel in write_through failed
 // RUN: memory
 // STDERR: out of memory: 1099511627776 bytes
 // STDERR: in use

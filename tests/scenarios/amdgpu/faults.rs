@@ -54,7 +54,7 @@ fn a_failed_copy_is_an_error_in_a_nowait_region_too() -> Result<()> {
         let (outcome, _) = Log::of(run().env("STAND_IN_FAILED_COPY", upload.to_string()))?;
         outcome
             .aborts()?
-            .stderr_has("_regions_l")?
+            .stderr_has("the kernel in regions failed")?
             .stderr_has("reported a failed transfer")
             .map(drop)
     })

@@ -103,7 +103,8 @@ fn a_fault_in_flight_names_its_region() -> Result<()> {
         let run = stand_in.run(&runtime, &program).args(["regions", "20"]);
         let (outcome, _) =
             Log::of(run.envs([("STAND_IN_HOLD", "held"), ("STAND_IN_FAULT", "regions")]))?;
-        outcome.aborts()?.stderr_has("in_flight.c:")?.stderr_has("_regions_l").map(drop)
+        outcome.aborts()?.stderr_has("in_flight.c:")?;
+        outcome.stderr_has("the kernel in regions failed").map(drop)
     })
 }
 
@@ -194,7 +195,7 @@ fn a_late_fault_lists_the_kernels_that_may_have_caused_it() -> Result<()> {
         for case in ["fault", "fault at-exit"] {
             ahead(stand_in, case, |run| {
                 let (outcome, log) = Log::of(run.env("STAND_IN_FAULT", "faulty"))?;
-                outcome.aborts()?.stderr_has("_step_l")?.stderr_has("_faulty_l")?;
+                outcome.aborts()?.stderr_has(", in step\n")?.stderr_has(", in faulty\n")?;
                 outcome.stderr_has("run the program again without run-ahead").map(|_| log)
             })?;
         }

@@ -18,7 +18,7 @@ impl Launched {
             kernel.server.as_deref().map_or(Ok(()), Server::begin)?;
             Ok(Self { id: id.clone(), note })
         });
-        begun.with_context(|| context.device.failure_of(kernel))
+        begun.with_context(|| context.failure_of(kernel))
     }
 
     /// Takes the result of launching and waiting, on any thread, and names the kernel in an error.
@@ -30,6 +30,17 @@ impl Launched {
         if let Some(server) = &kernel.server {
             result = server.end(result);
         }
-        result.with_context(|| context.device.failure_of(kernel))
+        result.with_context(|| context.failure_of(kernel))
+    }
+}
+
+impl ThreadContext {
+    /// How the error of the running construct's kernel starts. It follows the construct's place, if that
+    /// is known, and the kernel's symbol would then add nothing.
+    pub fn failure_of(&self, kernel: &Kernel) -> String {
+        match self.list.location.place() {
+            Some(at) => format!("the kernel in {} failed on {}", at.function, self.device.listing),
+            None => self.device.failure_of(kernel),
+        }
     }
 }

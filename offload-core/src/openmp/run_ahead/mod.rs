@@ -203,7 +203,8 @@ pub fn try_to(context: &mut ThreadContext, id: Option<&KernelId>) -> Result<()> 
         unsafe { libc::atexit(at_exit) };
     }
     context.work.queue.flush()?;
-    if context.work.run_ahead(id.map(KernelId::get)) && direct_access::exists() {
+    let launch = id.map(|id| (id.get(), context.list.location));
+    if context.work.run_ahead(launch) && direct_access::exists() {
         context.work.follow_backlog()?;
     }
     Ok(())
@@ -233,16 +234,19 @@ pub fn explain(error: Error, context: &mut ThreadContext) -> Error {
 }
 
 fn with_suspects(error: Error, device: &'static Device) -> Error {
-    let mut ids = Vec::new();
-    for id in device.backlog.map(|backlog| backlog.kernels()).unwrap_or_default() {
-        ids.extend((!ids.contains(&id)).then_some(id));
+    let mut suspects = Vec::new();
+    for launch in device.backlog.map(|backlog| backlog.kernels()).unwrap_or_default() {
+        suspects.extend((!suspects.contains(&launch)).then_some(launch));
     }
-    let names = ids.iter().take(MOST_KERNELS_NAMED).filter_map(|&id| device.kernel_name(id));
+    let names = suspects.iter().take(MOST_KERNELS_NAMED).filter_map(|&(id, location)| {
+        let place = location.place().map(|place| format!("{place}, in {}", place.function));
+        place.or_else(|| device.kernel_name(id))
+    });
     let mut list: String = names.map(|name| format!("\n    {name}")).collect();
-    if ids.len() > MOST_KERNELS_NAMED {
-        list += &format!("\n    and {} more", ids.len() - MOST_KERNELS_NAMED);
+    if suspects.len() > MOST_KERNELS_NAMED {
+        list += &format!("\n    and {} more", suspects.len() - MOST_KERNELS_NAMED);
     }
-    let kernels = if ids.is_empty() { "" } else { ", with these kernels:" };
+    let kernels = if suspects.is_empty() { "" } else { ", with these kernels:" };
     anyhow!(
         "{error:#}\n  note: the cause may be an earlier construct that ran ahead{kernels}{list}\n  \
          help: run the program again without run-ahead, and it stops at the construct that fails"
