@@ -105,3 +105,25 @@ impl Backlog {
         self.state.lock().constructs.iter().filter_map(|&(_, kernel)| kernel).collect()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::base::sync::weak;
+    use crate::memory::direct_access::{self, DirectAccess};
+
+    #[test]
+    fn work_that_runs_ahead_and_a_new_access_never_miss_each_other() {
+        weak::check(|| {
+            let backlog = Backlog::new();
+            assert!(backlog.is_empty() && !direct_access::exists());
+            let construct = weak::spawn(|| {
+                backlog.set_empty(false);
+                direct_access::exists()
+            });
+            let _access = DirectAccess::new();
+            let access_waits = !backlog.is_empty();
+            assert!(construct.join().unwrap() || access_waits);
+        });
+    }
+}

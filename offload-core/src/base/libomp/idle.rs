@@ -13,13 +13,14 @@
 use std::cell::Cell;
 use std::ffi::c_int;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32};
+use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::time::{Duration, Instant};
 
 use rustix::thread::futex;
 
 use super::helper_team::{self, Helper};
 use crate::base::loader;
+use crate::base::sync::unmodelled::AtomicU8;
 
 /// How long an idle helper looks for a task before it sleeps.
 const SEARCH: Duration = Duration::from_micros(20);
@@ -88,6 +89,11 @@ impl Search {
         Self { start: Instant::now(), calls: IDLE.calls.load(SeqCst), takes_posts }
     }
 
+    /// Returns whether a helper is searching, and so will find the task.
+    fn leave_post() -> bool {
+        SEARCHER.compare_exchange(SEARCHING, POSTED, SeqCst, SeqCst).is_ok()
+    }
+
     /// Returns whether a post was left to this helper.
     fn end(self) -> bool {
         self.takes_posts && SEARCHER.swap(NOBODY, SeqCst) == POSTED
@@ -147,7 +153,7 @@ unsafe extern "C" fn post(semaphore: *mut libc::sem_t) -> c_int {
         None if helper_team::are_all_taken() => drop(RESTING.wake(ALL)),
         _ => {}
     }
-    if SEARCHER.compare_exchange(SEARCHING, POSTED, SeqCst, SeqCst).is_ok() || IDLE.wake(1) {
+    if Search::leave_post() || IDLE.wake(1) {
         return 0;
     }
     let mut posts = 0;
@@ -184,4 +190,26 @@ extern "C" fn give_way() -> c_int {
         IDLE.sleep(search.calls, sleep_length(LONGEST_IDLE_SLEEP));
     }
     0
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::base::sync::weak::{self, Guarded};
+
+    #[test]
+    fn a_post_that_is_left_to_a_helper_reaches_it_with_the_task() {
+        weak::check(|| {
+            let (search, task) = (Search::begin(), Guarded::new());
+            let poster = weak::spawn(|| {
+                task.write();
+                Search::leave_post()
+            });
+            let is_posted = search.end();
+            if is_posted {
+                task.write();
+            }
+            assert_eq!(poster.join().unwrap(), is_posted);
+        });
+    }
 }

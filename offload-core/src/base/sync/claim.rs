@@ -109,3 +109,26 @@ impl<T> Drop for Claim<T> {
         self.0.word.store(FREE, Ordering::Release);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::base::sync::weak::{self, Guarded};
+
+    #[test]
+    fn a_claim_shows_what_the_last_holder_wrote() {
+        weak::check(|| {
+            let mapping: &Claimable<_> = Box::leak(Box::new(Claimable::new(Guarded::new())));
+            assert!(mapping.is_free());
+            let write = move |claimant| {
+                if let Attempt::Claimed(claim) = mapping.claim(claimant, 0) {
+                    claim.write();
+                }
+            };
+            let (older, younger) = (Claimant::new(), Claimant::new());
+            let other = weak::spawn(move || write(younger));
+            write(older);
+            other.join().unwrap();
+        });
+    }
+}

@@ -11,8 +11,11 @@ mod once;
 mod primitives;
 mod rank;
 mod threads;
+#[cfg(test)]
+pub mod weak;
 
-/// The atomics of protocols that the model checker need not see. `tests/weak-memory` checks them.
+/// The atomics of protocols that the model checker need not see. Unit tests check them, with `weak`.
+#[cfg(not(test))]
 pub use std::sync::atomic as unmodelled;
 
 pub use backoff::Backoff;
@@ -25,3 +28,5 @@ pub use primitives::{PerProcess, begin_process};
 pub(crate) use primitives::{per_process, per_thread};
 pub use rank::{Mutex, MutexGuard, Rank};
 pub use threads::{ThreadExit, spawn, spawn_with_stack};
+#[cfg(test)]
+pub use weak::atomic as unmodelled;

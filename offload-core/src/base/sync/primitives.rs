@@ -1,9 +1,12 @@
 //! What the locks are made of. The model checker puts `model/primitives.rs` in this file's place.
 
-pub use std::hint::spin_loop;
-pub use std::sync::{Mutex, MutexGuard, atomic};
-pub use std::thread::yield_now;
+pub use std::sync::{Mutex, MutexGuard};
 pub(crate) use std::thread_local as per_thread;
+#[cfg(not(test))]
+pub use std::{hint::spin_loop, sync::atomic, thread::yield_now};
+
+#[cfg(test)]
+pub use super::weak::{atomic, yield_now, yield_now as spin_loop};
 
 /// Unlike the standard library's this is no cancellation point, and a signal may cut it short.
 pub fn sleep(time: std::time::Duration) {

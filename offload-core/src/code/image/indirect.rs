@@ -92,12 +92,33 @@ extern "C" fn __llvm_omp_indirect_call_lookup(address: Address) -> Address {
     address
 }
 
-#[cfg(all(test, not(feature = "model-check")))]
+#[cfg(test)]
 mod tests {
     use super::*;
+    use crate::base::sync::weak;
+
+    /// There is only one table.
+    static TURN: std::sync::Mutex<()> = std::sync::Mutex::new(());
+
+    #[test]
+    fn a_look_up_never_mixes_two_versions_of_the_table() {
+        let _turn = TURN.lock();
+        weak::check(|| {
+            // This leaves wrong rows where the writer will put the right ones.
+            let stale = [[400, 9], [500, 9]];
+            add(0, &stale);
+            remove(0, &stale);
+            add(0, &[[500, 1]]);
+            let writer = weak::spawn(|| add(0, &[[100, 2]]));
+            assert_eq!(look_up(500, 0), 1);
+            writer.join().unwrap();
+            remove(0, &[[100, 2], [500, 1]]);
+        });
+    }
 
     #[test]
     fn look_ups_are_right_while_other_rows_come_and_go() {
+        let _turn = TURN.lock();
         add(7, &[[500, 1]]);
         std::thread::scope(|scope| {
             let writer = scope.spawn(|| {
@@ -112,5 +133,6 @@ mod tests {
             }
         });
         assert_eq!(pairs_of(7), [[500, 1]]);
+        remove(7, &[[500, 1]]);
     }
 }

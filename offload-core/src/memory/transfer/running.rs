@@ -11,8 +11,8 @@ use crate::base::sync::unmodelled::{AtomicBool, AtomicU32};
 use crate::base::sync::{Backoff, Mutex, Rank};
 
 /// The call that paused launches may itself be waiting for another library's work, which may be long
-/// or depend on our kernel.
-const LONGEST_PAUSE: Duration = Duration::from_millis(100);
+/// or depend on our kernel. The unit test must not depend on the clock.
+const LONGEST_PAUSE: Duration = if cfg!(test) { Duration::MAX } else { Duration::from_millis(100) };
 
 pub struct RunningKernels {
     pauses: AtomicU32,
@@ -72,5 +72,30 @@ impl Drop for Pause {
         if let Some(kernels) = self.0 {
             kernels.pauses.fetch_sub(1, SeqCst);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::base::sync::weak::{self, Guarded};
+
+    #[test]
+    fn no_kernel_runs_during_a_pause() {
+        weak::check(|| {
+            let (kernels, device) = (RunningKernels::new(), Guarded::new());
+            let flag = kernels.add_flag();
+            let launch = move || {
+                flag.raise();
+                device.write();
+                flag.lower();
+            };
+            launch();
+            let launcher = weak::spawn(launch);
+            if let Some(_pause) = kernels.pause_if_none() {
+                device.write();
+            }
+            launcher.join().unwrap();
+        });
     }
 }

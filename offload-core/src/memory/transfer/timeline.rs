@@ -13,10 +13,23 @@ use crate::base::sync::{AtomicU64, Once, Ordering};
 /// A plugin's queue, and how much of its work is known to be done.
 pub struct Timeline {
     pub queue: client::Queue,
-    /// The position of the last ticket whose work is done.
-    done: AtomicU64,
+    done: Progress,
     /// The event that is recorded again for each exact ticket.
     mark: Once<plugin_abi::Result<client::Event>>,
+}
+
+/// The position of the last ticket whose work is done.
+#[derive(Default)]
+struct Progress(AtomicU64);
+
+impl Progress {
+    fn reach(&self, position: u64) {
+        self.0.fetch_max(position, Ordering::Release);
+    }
+
+    fn has_reached(&self, position: u64) -> bool {
+        self.0.load(Ordering::Acquire) >= position
+    }
 }
 
 /// Stands for the work that a queue had been given at some moment.
@@ -32,7 +45,7 @@ const EXACT: u64 = 1;
 
 impl Timeline {
     pub fn new(queue: client::Queue) -> &'static Self {
-        Box::leak(Box::new(Self { queue, done: AtomicU64::new(0), mark: Once::new() }))
+        Box::leak(Box::new(Self { queue, done: Progress::default(), mark: Once::new() }))
     }
 
     /// The ticket after `last`, which is the queue's latest. It costs no call to the driver.
@@ -50,12 +63,12 @@ impl Ticket {
     }
 
     pub(super) fn is_done(self) -> bool {
-        self.timeline.done.load(Ordering::Acquire) >= self.position
+        self.timeline.done.has_reached(self.position)
     }
 
     /// Called by whoever has waited for the work, on any queue.
     pub fn note_done(self) {
-        self.timeline.done.fetch_max(self.position, Ordering::Release);
+        self.timeline.done.reach(self.position);
     }
 
     pub(super) fn is_of(self, timeline: &Timeline) -> bool {
@@ -68,5 +81,29 @@ impl Ticket {
             Some(Ok(mark)) if self.position & EXACT != 0 => Ok(mark),
             _ => Ok(self.timeline.queue.record(spare).map(|()| spare)?),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::base::sync::weak::{self, Guarded};
+
+    #[test]
+    fn a_ticket_that_is_done_shows_its_work_whoever_notes_an_earlier_one() {
+        weak::check(|| {
+            let (done, data): (&Progress, _) = (Box::leak(Box::default()), Guarded::new());
+            assert!(!done.has_reached(2));
+            let earlier = weak::spawn(|| done.reach(2));
+            let later = weak::spawn(|| {
+                data.write();
+                done.reach(4);
+            });
+            if done.has_reached(4) {
+                data.write();
+            }
+            [earlier, later].into_iter().for_each(|thread| thread.join().unwrap());
+            assert!(done.has_reached(4));
+        });
     }
 }

@@ -6,12 +6,11 @@
 
 use std::ffi::{c_int, c_void};
 use std::ptr::null;
-use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::Duration;
 
 use crate::base::libomp::{self, Location, global_thread, helpers};
-use crate::base::sync;
+use crate::base::sync::{self, unmodelled::AtomicU32};
 
 libomp::import! {
     pub safe fn omp_get_cancellation() -> i32;
@@ -72,5 +71,29 @@ extern "C" fn wait(_: usize) {
         // The rest may depend on host tasks. Outside a team, this thread runs those only while it waits
         // for a child of its own.
         super::spawn_target_task(&mut [], || std::thread::sleep(Duration::from_millis(1)));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::base::sync::weak::{self, Guarded};
+
+    #[test]
+    fn the_last_wait_shows_the_results_of_every_task() {
+        weak::check(|| {
+            let results = [Guarded::new(), Guarded::new()];
+            UNFINISHED.store(2, Relaxed);
+            let tasks = results.map(|result| {
+                weak::spawn(|| {
+                    result.write();
+                    end_task();
+                })
+            });
+            if !are_unfinished() {
+                results.into_iter().for_each(Guarded::write);
+            }
+            tasks.into_iter().for_each(|task| task.join().unwrap());
+        });
     }
 }
