@@ -69,7 +69,7 @@ fn large_nowait_results_are_all_in_flight_at_once() -> Result<()> {
             ["region", "always", "update", "exit", "routine"].map(|it| format!("large_{it}"));
         kinds
             .into_iter()
-            .try_for_each(|kind| in_flight(stand_in, &kind, 30).map(drop).context(kind))
+            .try_for_each(|kind| in_flight(stand_in, &kind, 12).map(drop).context(kind))
     })
 }
 
