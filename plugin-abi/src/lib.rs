@@ -16,6 +16,8 @@ mod error;
 #[doc(hidden)]
 pub mod export;
 pub mod extension;
+#[doc(hidden)]
+pub mod first_touch;
 #[cfg(test)]
 mod frozen;
 #[doc(hidden)]

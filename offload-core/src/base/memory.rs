@@ -112,6 +112,28 @@ impl DeviceMemory {
     }
 }
 
+/// Fills one huge page with values, which are never freed. Scattered accesses to them then miss the
+/// processor's cache of page addresses far less often.
+pub fn fill_huge_page<T>(value: impl Fn() -> T) -> &'static [T] {
+    use std::alloc::{Layout, alloc, handle_alloc_error};
+
+    use plugin_abi::first_touch::{self, HUGE_PAGE};
+
+    const { assert!(0 < size_of::<T>() && size_of::<T>() <= HUGE_PAGE) };
+    let layout = Layout::from_size_align(HUGE_PAGE, HUGE_PAGE).expect("it is a power of two");
+    let count = HUGE_PAGE / size_of::<T>();
+    // SAFETY: the page has the size and the alignment for `count` values, and each is written.
+    unsafe {
+        let page = alloc(layout).cast::<T>();
+        if page.is_null() {
+            handle_alloc_error(layout);
+        }
+        first_touch::prepare(page.addr(), HUGE_PAGE);
+        (0..count).for_each(|index| page.add(index).write(value()));
+        std::slice::from_raw_parts(page, count)
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -14,6 +14,7 @@ use super::ranges::Ranges;
 use super::slot::{Mapping, Slot};
 use crate::base::address::HostAddress;
 use crate::base::lookup_cache::scatter;
+use crate::base::memory;
 use crate::base::span::HostSpan;
 use crate::base::sync::{AtomicU64, AtomicUsize, Mutex, MutexGuard, Ordering, Rank};
 
@@ -22,6 +23,8 @@ const SHARDS: usize = u64::BITS as usize;
 /// the shard of each granule that it touches.
 const GRANULE_BITS: u32 = 20;
 pub const SLOT_BATCH: usize = 64;
+/// After this many batches, which together would fill a huge page, slots are made a huge page at a time.
+const SMALL_BATCHES: usize = 256;
 
 #[derive(Clone, Copy)]
 pub enum Side {
@@ -52,6 +55,8 @@ struct Shard {
 struct Supply {
     batches: Vec<&'static [Slot]>,
     spare: Vec<&'static Slot>,
+    /// Slots that are in no batch yet.
+    fresh: &'static [Slot],
 }
 
 impl Default for Table {
@@ -140,8 +145,15 @@ impl Table {
         if let Some(from) = supply.spare.len().checked_sub(SLOT_BATCH) {
             spare.extend(supply.spare.drain(from..));
         } else {
-            let batch: Vec<_> = (0..SLOT_BATCH).map(|_| Slot::new(Mapping::unlisted())).collect();
-            let batch = &*batch.leak();
+            if supply.fresh.is_empty() {
+                let slot = || Slot::new(Mapping::unlisted());
+                supply.fresh = match supply.batches.len() < SMALL_BATCHES {
+                    true => Vec::from_iter((0..SLOT_BATCH).map(|_| slot())).leak(),
+                    false => memory::fill_huge_page(slot),
+                };
+            }
+            let batch;
+            (batch, supply.fresh) = supply.fresh.split_at(SLOT_BATCH.min(supply.fresh.len()));
             supply.batches.push(batch);
             spare.extend(batch.iter().rev());
         }

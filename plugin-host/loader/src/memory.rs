@@ -1,15 +1,32 @@
 //! Device memory, taken straight from the kernel: the runtime pools it.
 
 use std::ptr;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use plugin_abi::first_touch::{self, HUGE_PAGE};
 use plugin_abi::{Address, Direction, Error, Result, Transfer};
 use rustix::io::Errno;
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 
-use crate::first_touch::{self, HUGE_PAGE};
-
 pub fn allocate(size: usize) -> Result<Address> {
-    map(0, size, MapFlags::PRIVATE).map_err(Error::out_of_memory)
+    let start = map(0, size, MapFlags::PRIVATE).map_err(Error::out_of_memory)?;
+    if size == HUGE_PAGE {
+        prepare_if_filling(start);
+    }
+    Ok(start)
+}
+
+/// The runtime cuts small data from allocations of one huge page's size. A program that has filled the
+/// last of those will most likely fill this one too.
+fn prepare_if_filling(start: Address) {
+    static LAST: AtomicUsize = AtomicUsize::new(0);
+    let last = LAST.swap(start, Relaxed);
+    if last != 0 && first_touch::is_nearly_resident(last) {
+        first_touch::prepare(start, HUGE_PAGE);
+        // The system would otherwise fill the holes that `discard` makes.
+        // SAFETY: the advice changes neither the contents nor the pages that are there.
+        _ = unsafe { mm::madvise(start as *mut _, HUGE_PAGE, Advice::LinuxNoHugepage) };
+    }
 }
 
 pub fn allocate_at(address: Address, size: usize) -> Result<()> {
