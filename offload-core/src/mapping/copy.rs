@@ -13,7 +13,7 @@ use crate::base::item::{HeldIndex, Item, MapType};
 use crate::base::memory::HostMemory;
 use crate::base::source::Name;
 use crate::base::span::HostSpan;
-use crate::memory::transfer::{DeviceLocation, WorkQueue};
+use crate::memory::transfer::{DeviceSide, WorkQueue};
 use crate::observe::{self, Event};
 
 impl DataEnvironment {
@@ -43,11 +43,11 @@ impl DataEnvironment {
                     host,
                     #[inline(always)]
                     move |part, attached| {
-                        let site = mapping.site(*part, blank);
+                        let side = mapping.device_side(*part, blank);
                         match attached {
-                            None => queue.upload(site, part),
+                            None => queue.upload(side, part),
                             // Writing an attached pointer again saves splitting the transfer there.
-                            Some(value) if !queue.is_immediate() => queue.write_word(site, value.0),
+                            Some(value) if !queue.is_immediate() => queue.write_word(side, value.0),
                             Some(_) => Ok(()),
                         }
                     },
@@ -84,11 +84,11 @@ impl DataEnvironment {
                     host,
                     #[inline(always)]
                     move |part, attached| {
-                        let site = mapping.site(*part, false);
-                        if attached.is_some() || prefetched && queue.take_prefetched(part, site) {
+                        let side = mapping.device_side(*part, false);
+                        if attached.is_some() || prefetched && queue.take_prefetched(part, side) {
                             return Ok(());
                         }
-                        queue.download(part, site)
+                        queue.download(part, side)
                     },
                 )
             },
@@ -131,9 +131,9 @@ impl DataEnvironment {
             was_attached || pointer_is_new || self.rules.unified
         };
         if write {
-            let site = mapping.site(pointer, pointer_is_new);
+            let side = mapping.device_side(pointer, pointer_is_new);
             held.marks |= Marks::COPYING;
-            write_pointer(queue, self.rules.device, site, item, value)?;
+            write_pointer(queue, self.rules.device, side, item, value)?;
         }
         Ok(())
     }
@@ -143,7 +143,7 @@ impl DataEnvironment {
 pub fn write_pointer(
     queue: &mut WorkQueue,
     device: usize,
-    site: DeviceLocation,
+    side: DeviceSide,
     item: &Item,
     value: DeviceAddress,
 ) -> Result<()> {
@@ -151,16 +151,16 @@ pub fn write_pointer(
     let event = || Event::Copy {
         direction: Direction::ToDevice,
         host: host.plain(),
-        device: site.memory.start.0,
+        device: side.memory.start.0,
         name: item.name,
         strided: false,
         attaches: true,
     };
     observe::copying(device, queue, event, |queue| {
-        queue.write_word(site, value.0)?;
+        queue.write_word(side, value.0)?;
         match host.size() - POINTER_SIZE {
             0 => Ok(()),
-            rest => queue.upload(site.slice(POINTER_SIZE, rest), host.slice(POINTER_SIZE, rest)),
+            rest => queue.upload(side.slice(POINTER_SIZE, rest), host.slice(POINTER_SIZE, rest)),
         }
     })
 }

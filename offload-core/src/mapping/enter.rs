@@ -13,7 +13,7 @@ use crate::base::span::HostSpan;
 use crate::base::summary::{Lifetime, Overlap};
 use crate::memory::pool::{Allocator, Shape, Storage};
 use crate::memory::submission::Submission;
-use crate::memory::transfer::{DeviceLocation, Ticket, WorkQueue};
+use crate::memory::transfer::{DeviceSide, Ticket, WorkQueue};
 use crate::observe::{self, Change, Event};
 
 /// On a CPU device, packing new items saves only memory, so it is done from this many items on.
@@ -106,7 +106,7 @@ impl DataEnvironment {
                 let mapping = &self.claims[index];
                 let span = item.host.within(mapping.host);
                 if work.queue.gains_from_prefetch(span) {
-                    work.likely_results.push(mapping.site(*span, false));
+                    work.likely_results.push(mapping.device_side(*span, false));
                 }
             }
         }
@@ -342,7 +342,7 @@ impl DataEnvironment {
             let Some(shape) = private_shape(item) else { continue };
             let storage = allocate(&mut self.memory, self.rules.device, *item.host, shape)
                 .with_context(|| format!("cannot copy {item}"))?;
-            let site = DeviceLocation {
+            let side = DeviceSide {
                 memory: storage.memory(),
                 allocation: storage.block_id(),
                 blank: true,
@@ -350,23 +350,23 @@ impl DataEnvironment {
             let (device, host) = (self.rules.device, item.host);
             work.privates.push(storage);
             if item.is(MapType::ATTACH) {
-                write_pointer(queue, device, site, item, item.device_base)?;
-                item.device_base = site.memory.start;
+                write_pointer(queue, device, side, item, item.device_base)?;
+                item.device_base = side.memory.start;
                 continue;
             }
-            item.device_base = site.memory.start + (item.base - host.start);
+            item.device_base = side.memory.start + (item.base - host.start);
             if item.is(MapType::TO) {
                 let event = || Event::Copy {
                     direction: Direction::ToDevice,
                     host: host.plain(),
-                    device: site.memory.start.0,
+                    device: side.memory.start.0,
                     name: item.name,
                     strided: false,
                     attaches: false,
                 };
-                observe::copying(device, queue, event, |queue| queue.upload(site, host))?;
+                observe::copying(device, queue, event, |queue| queue.upload(side, host))?;
             }
-            self.patch_captures(items, position, site, queue)?;
+            self.patch_captures(items, position, side, queue)?;
         }
         Ok(())
     }
@@ -376,7 +376,7 @@ impl DataEnvironment {
         &mut self,
         items: &mut [Item],
         lambda: usize,
-        site: DeviceLocation,
+        side: DeviceSide,
         queue: &mut WorkQueue,
     ) -> Result<()> {
         let (earlier, later) = items.split_at_mut(lambda + 1);
@@ -394,8 +394,8 @@ impl DataEnvironment {
                 None => private_address(earlier, capture.base),
             };
             if let Some(value) = value {
-                let site = site.slice(capture.pointer() - host.start, POINTER_SIZE);
-                write_pointer(queue, self.rules.device, site, capture, value)?;
+                let side = side.slice(capture.pointer() - host.start, POINTER_SIZE);
+                write_pointer(queue, self.rules.device, side, capture, value)?;
             }
         }
         Ok(())

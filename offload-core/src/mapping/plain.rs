@@ -19,7 +19,7 @@ use super::slot::{Label, Mapping, Phase};
 use crate::base::item::{Item, ItemList, MapType};
 use crate::base::summary::Counts;
 use crate::memory::pool::Shape;
-use crate::memory::transfer::{BRIEF, DeviceLocation, WorkQueue};
+use crate::memory::transfer::{BRIEF, DeviceSide, WorkQueue};
 use crate::observe;
 
 const PLAIN: MapType = MapType::TO
@@ -151,7 +151,11 @@ impl DataEnvironment {
     #[inline(always)]
     fn fill(&mut self, mapping: &mut Mapping, item: &Item, queue: &mut WorkQueue) -> Result<()> {
         mapping.place(self.memory.allocate(Shape::like(*item.host, item.base))?);
-        if item.is(MapType::TO) { queue.upload(site(mapping, item), item.host) } else { Ok(()) }
+        if item.is(MapType::TO) {
+            queue.upload(device_side(mapping, item), item.host)
+        } else {
+            Ok(())
+        }
     }
 
     /// Returns whether that has dropped all of the region's references.
@@ -177,7 +181,7 @@ impl DataEnvironment {
                 Some(mut mapping) if held.is(Marks::PLAIN) && is_alone(&mapping) => {
                     held.marks = Marks::empty();
                     if item.is(MapType::FROM) {
-                        let copied = queue.download(item.host, site(&mapping, item));
+                        let copied = queue.download(item.host, device_side(&mapping, item));
                         copied.with_context(|| format!("cannot copy back {item}"))?;
                     }
                     let storage = self.claims.end(index, &mut mapping);
@@ -201,6 +205,6 @@ fn is_alone(mapping: &Mapping) -> bool {
 
 /// The device's copy of the item that made the mapping.
 #[inline(always)]
-fn site(mapping: &Mapping, item: &Item) -> DeviceLocation {
-    DeviceLocation::lone(mapping.device.slice(0, item.host.size()))
+fn device_side(mapping: &Mapping, item: &Item) -> DeviceSide {
+    DeviceSide::lone(mapping.device.slice(0, item.host.size()))
 }

@@ -275,7 +275,7 @@ impl DataEnvironment {
         queue: &mut WorkQueue,
     ) -> Result<bool> {
         let mapping = &mut self.claims[index];
-        let device = mapping.site(guess.span(), false).memory;
+        let device = mapping.device_side(guess.span(), false).memory;
         let part = mapping.sparse().and_then(|sparse| sparse.part(guess));
         let sent = part.and_then(|part| part.sent.as_mut()).ok_or_else(|| unplaced(item))?;
         let mut bytes = vec![0; guess.size()];

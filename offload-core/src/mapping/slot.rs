@@ -10,7 +10,7 @@ use crate::base::summary::{Counts, Lifetime, Summary};
 use crate::base::sync::{AtomicU32, Claimable, Claimant, Ordering};
 use crate::memory::direct_access::DirectAccess;
 use crate::memory::pool::Storage;
-use crate::memory::transfer::{DeviceLocation, Ticket};
+use crate::memory::transfer::{DeviceSide, Ticket};
 
 /// Slots are recycled within their table and never freed, so anyone may keep a reference to one,
 /// claim it later, and see whether it still describes the same storage.
@@ -108,10 +108,10 @@ impl Mapping {
 
     /// The device's copy of a part of the mapping.
     #[inline(always)]
-    pub fn site(&self, host: HostSpan, blank: bool) -> DeviceLocation {
+    pub fn device_side(&self, host: HostSpan, blank: bool) -> DeviceSide {
         let allocation = self.storage.as_ref().map_or(self.device.start.0, Storage::block_id);
         let memory = self.device.slice(host.start - self.host.start, host.size());
-        DeviceLocation { memory, allocation, blank }
+        DeviceSide { memory, allocation, blank }
     }
 
     #[inline]

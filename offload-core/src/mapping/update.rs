@@ -95,7 +95,7 @@ impl DataEnvironment {
         grid.for_each_plane(direction, |plane| {
             let host =
                 item.host.within(HostSpan { start: HostAddress(plane.source), ..mapping.host });
-            let device = mapping.site(*host, false).memory;
+            let device = mapping.device_side(*host, false).memory;
             let rows = Rows { rows: plane.rows, width: plane.width, pitch: plane.source_pitch };
             let event = || Event::Copy {
                 direction,

@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::backlog::{Backlog, End, Launch};
 use super::pool::{Allocator, Storage};
-use super::transfer::{DeviceLocation, WorkQueue};
+use super::transfer::{DeviceSide, WorkQueue};
 
 /// One submission serves construct after construct, so that its lists keep their capacity.
 pub struct Submission {
@@ -17,7 +17,7 @@ pub struct Submission {
     /// A region's private copies.
     pub privates: Vec<Storage>,
     /// What the construct will copy back, unless another thread maps it too.
-    pub likely_results: Vec<DeviceLocation>,
+    pub likely_results: Vec<DeviceSide>,
     /// Memory that only queued work still needs. [`Self::release_spent`] returns it to the pool.
     pub spent: Vec<Storage>,
     /// The device's backlog, if run-ahead is on.

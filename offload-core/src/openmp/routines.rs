@@ -13,7 +13,7 @@ use crate::base::span::Span;
 use crate::code::registry;
 use crate::device::open::{Device, Lease, ThreadContext};
 use crate::device::platform::{self, for_routine};
-use crate::memory::transfer::{DeviceLocation, Grid, WorkQueue, copy_on_host};
+use crate::memory::transfer::{DeviceSide, Grid, WorkQueue, copy_on_host};
 use crate::observe::{self, Event};
 
 /// How much passes through the host at a time, between devices that cannot reach each other.
@@ -211,10 +211,10 @@ unsafe fn add(queue: &mut WorkQueue, plane: &Transfer) -> Result<()> {
     unsafe {
         let host =
             || HostMemory::new(Span { start: HostAddress(host), end: HostAddress(host) + width });
-        let site = || DeviceLocation::lone(DeviceMemory::at(device, width));
+        let side = || DeviceSide::lone(DeviceMemory::at(device, width));
         match plane.direction {
-            Direction::ToDevice if plane.rows == 1 => queue.upload(site(), host()),
-            Direction::ToHost if plane.rows == 1 => queue.download(host(), site()),
+            Direction::ToDevice if plane.rows == 1 => queue.upload(side(), host()),
+            Direction::ToHost if plane.rows == 1 => queue.download(host(), side()),
             _ => queue.add_plane(plane),
         }
     }

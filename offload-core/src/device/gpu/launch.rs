@@ -8,7 +8,7 @@ use super::{GpuKernel, Sizes};
 use crate::code::groupprivate;
 use crate::code::release::{Convention, Fallback, Groupprivate, LaunchEnvironment, Mode};
 use crate::memory::pool::{Allocator, Shape, Storage};
-use crate::memory::transfer::{DeviceLocation, WorkQueue};
+use crate::memory::transfer::{DeviceSide, WorkQueue};
 
 impl GpuKernel {
     pub fn groupprivate(&self, asked: &Sizes, convention: Convention) -> Result<Groupprivate> {
@@ -59,8 +59,7 @@ impl GpuKernel {
             groupprivate_buffer: buffer(global_offset, global_bytes),
         };
         for (position, word) in environment.words(convention).into_iter().enumerate() {
-            queue
-                .write_word(DeviceLocation::lone(storage.memory()).slice(8 * position, 8), word)?;
+            queue.write_word(DeviceSide::lone(storage.memory()).slice(8 * position, 8), word)?;
         }
         Ok(Some(storage))
     }

@@ -37,17 +37,17 @@ pub const BRIEF: usize = 64 << 10;
 /// From this size a copy on an immediate device outgrows a core's caches, and gains from more threads.
 const SHARED_FROM: usize = 8 << 20;
 
-/// Device memory, and what is known of the memory around it.
+/// The device's side of a copy: its memory, and what is known of the memory around it.
 #[derive(Clone, Copy)]
-pub struct DeviceLocation {
+pub struct DeviceSide {
     pub memory: DeviceMemory,
-    /// Locations with the same value lie in one allocation, so a transfer may span them.
+    /// Sides with the same value lie in one allocation, so a transfer may span them.
     pub allocation: usize,
     /// The allocation holds nothing yet, so a transfer may overwrite its gaps.
     pub blank: bool,
 }
 
-impl DeviceLocation {
+impl DeviceSide {
     pub fn lone(memory: DeviceMemory) -> Self {
         Self { memory, allocation: memory.start.0, blank: false }
     }
@@ -62,25 +62,25 @@ impl DeviceLocation {
 /// one starts inside the earlier, in which case it wins.
 #[derive(Clone, Copy)]
 struct Piece {
-    site: DeviceLocation,
+    side: DeviceSide,
     action: Action,
     label: Label,
 }
 
 impl Piece {
     #[inline(always)]
-    fn new(site: DeviceLocation, action: Action) -> Self {
-        Self { site, action, label: Label::default() }
+    fn new(side: DeviceSide, action: Action) -> Self {
+        Self { side, action, label: Label::default() }
     }
 
     #[inline(always)]
     fn span(&self) -> Span {
-        self.site.memory.plain()
+        self.side.memory.plain()
     }
 
     #[inline(always)]
     fn size(&self) -> usize {
-        self.site.memory.size()
+        self.side.memory.size()
     }
 
     fn part(&self, offset: usize, size: usize) -> Self {
@@ -89,7 +89,7 @@ impl Piece {
             Action::Download(host) => Action::Download(host + offset),
             other => other,
         };
-        Self { site: self.site.slice(offset, size), action, ..*self }
+        Self { side: self.side.slice(offset, size), action, ..*self }
     }
 }
 
@@ -168,32 +168,32 @@ impl WorkQueue {
     }
 
     #[inline]
-    pub fn upload(&mut self, site: DeviceLocation, host: HostMemory) -> Result<()> {
-        self.add(Piece::new(site.slice(0, host.size()), Action::Upload(host.start.0)))
+    pub fn upload(&mut self, side: DeviceSide, host: HostMemory) -> Result<()> {
+        self.add(Piece::new(side.slice(0, host.size()), Action::Upload(host.start.0)))
     }
 
     #[inline]
-    pub fn download(&mut self, host: HostMemory, site: DeviceLocation) -> Result<()> {
-        self.add(Piece::new(site.slice(0, host.size()), Action::Download(host.start.0)))
+    pub fn download(&mut self, host: HostMemory, side: DeviceSide) -> Result<()> {
+        self.add(Piece::new(side.slice(0, host.size()), Action::Download(host.start.0)))
     }
 
     #[inline]
-    pub fn write_word(&mut self, site: DeviceLocation, value: Address) -> Result<()> {
-        self.add(Piece::new(site.slice(0, POINTER_SIZE), Action::Write(value)))
+    pub fn write_word(&mut self, side: DeviceSide, value: Address) -> Result<()> {
+        self.add(Piece::new(side.slice(0, POINTER_SIZE), Action::Write(value)))
     }
 
     /// Uploads the runtime's own data, and waits.
     pub fn write<T>(&mut self, device: DeviceMemory, values: &[T]) -> Result<()> {
-        let site = DeviceLocation::lone(device).slice(0, size_of_val(values));
-        self.add(Piece::new(site, Action::Upload(values.as_ptr() as Address)))?;
+        let side = DeviceSide::lone(device).slice(0, size_of_val(values));
+        self.add(Piece::new(side, Action::Upload(values.as_ptr() as Address)))?;
         self.finish()
     }
 
     /// Downloads into the runtime's own memory, and waits.
     pub fn read(&mut self, device: DeviceMemory, bytes: &mut [u8]) -> Result<()> {
         if !bytes.is_empty() {
-            let site = DeviceLocation::lone(device).slice(0, bytes.len());
-            self.add(Piece::new(site, Action::Download(bytes.as_mut_ptr() as Address)))?;
+            let side = DeviceSide::lone(device).slice(0, bytes.len());
+            self.add(Piece::new(side, Action::Download(bytes.as_mut_ptr() as Address)))?;
         }
         self.finish()
     }
@@ -262,11 +262,11 @@ impl WorkQueue {
     /// Fetches data that may be wanted once the queued work is done, so that one wait serves both.
     /// What does not fit the stage is left for the download itself.
     #[inline(never)]
-    pub fn prefetch(&mut self, wanted: &mut Vec<DeviceLocation>) {
+    pub fn prefetch(&mut self, wanted: &mut Vec<DeviceSide>) {
         let stage = self.stage();
         stage.forget_prefetched();
         stage.fit(wanted);
-        self.pieces.extend(wanted.drain(..).map(|site| Piece::new(site, Action::Prefetch)));
+        self.pieces.extend(wanted.drain(..).map(|side| Piece::new(side, Action::Prefetch)));
     }
 
     /// A large download into pinned memory is quicker without the stage, though it has to come later.
@@ -288,8 +288,8 @@ impl WorkQueue {
     }
 
     /// Completes a download from what was prefetched before the last wait, if that covers it.
-    pub fn take_prefetched(&self, host: HostMemory, site: DeviceLocation) -> bool {
-        self.stage.as_ref().is_some_and(|stage| stage.take_prefetched(host, site.memory.start))
+    pub fn take_prefetched(&self, host: HostMemory, side: DeviceSide) -> bool {
+        self.stage.as_ref().is_some_and(|stage| stage.take_prefetched(host, side.memory.start))
     }
 
     /// Queues everything that was added. Returns whether that will keep the device busy for long.
@@ -327,7 +327,7 @@ impl WorkQueue {
     /// Finishes in the middle of a construct's copies. The pending ones then leave the gaps between
     /// them alone.
     pub fn finish_early(&mut self) -> Result<()> {
-        self.pieces.iter_mut().for_each(|piece| piece.site.blank = false);
+        self.pieces.iter_mut().for_each(|piece| piece.side.blank = false);
         self.finish()
     }
 

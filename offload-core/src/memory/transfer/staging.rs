@@ -31,7 +31,7 @@ use plugin_abi::{Address, Direction, Transfer, client};
 use super::pinned::PinnedStore;
 use super::ring::{self, Ring};
 use super::timing::{Label, Operation, Stopwatch};
-use super::{Action, DeviceLocation, Piece, copy_on_host, copy_threads, send};
+use super::{Action, DeviceSide, Piece, copy_on_host, copy_threads, send};
 use crate::base::address::DeviceAddress;
 use crate::base::memory::HostMemory;
 use crate::base::span::Span;
@@ -107,7 +107,7 @@ impl Stage {
             if first.size() > LARGEST_STAGED {
                 self.send_large(first, stopwatch)?;
             } else {
-                let blank = first.site.blank && span.start >= written_to;
+                let blank = first.side.blank && span.start >= written_to;
                 (count, span) = longest_run(first, after, blank || !is_upload(first));
                 self.send_run(&rest[..count], span, stopwatch)?;
             }
@@ -245,11 +245,11 @@ impl Stage {
     }
 
     /// Keeps the pieces that there is room to prefetch.
-    pub fn fit(&mut self, wanted: &mut Vec<DeviceLocation>) {
+    pub fn fit(&mut self, wanted: &mut Vec<DeviceSide>) {
         let mut room = self.room();
-        wanted.retain(|site| {
+        wanted.retain(|side| {
             // With the padding that keeps its alignment, or that follows it in the stage.
-            let (size, needed) = (site.memory.size(), site.memory.size() + 64);
+            let (size, needed) = (side.memory.size(), side.memory.size() + 64);
             let fits = size <= LARGEST_STAGED && needed <= room;
             room -= if fits { needed } else { 0 };
             fits || self.grow(size)
@@ -383,7 +383,7 @@ fn longest_run(first: &Piece, after: &[Piece], may_cross_gaps: bool) -> (usize, 
     let joined = after.iter().take_while(|piece| {
         let end = span.end.max(piece.span().end);
         let joins = is_upload(piece) == is_upload(first)
-            && piece.site.allocation == first.site.allocation
+            && piece.side.allocation == first.side.allocation
             && piece.span().start <= span.end + largest_gap
             && piece.size() <= LARGEST_STAGED
             && end - span.start <= CAPACITY;

@@ -16,7 +16,7 @@ use crate::code::image::{self, Entry, EntryKind};
 use crate::device::open::Device;
 use crate::device::open::ThreadContext;
 use crate::device::rpc;
-use crate::memory::transfer::DeviceLocation;
+use crate::memory::transfer::DeviceSide;
 use crate::observe::{self, Event};
 
 impl Program {
@@ -111,7 +111,7 @@ impl Program {
             // SAFETY: the entry describes a variable of the binary, which is open.
             let host =
                 unsafe { HostMemory::new(Span::new(HostAddress(entry.address), entry.size)) };
-            context.work.queue.upload(DeviceLocation::lone(pointer), host)?;
+            context.work.queue.upload(DeviceSide::lone(pointer), host)?;
             context.work.queue.finish()
         };
         self.binary.while_open(copy).unwrap_or(Ok(()))
