@@ -8,6 +8,7 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::sync::Mutex;
+use std::sync::atomic::Ordering::Relaxed;
 
 use host_loader::module::memory_file;
 use plugin_abi::strict::{Access, Verdict};
@@ -16,6 +17,7 @@ use plugin_abi::{Error, Result};
 use rustix::io::fcntl_dupfd_cloexec;
 
 use crate::shared::connection::Connection;
+use crate::shared::mailbox::{Mailbox, Side};
 use crate::shared::message::{Query, Reply, Work};
 use crate::{imports, lock};
 
@@ -63,15 +65,17 @@ pub fn spawn(executable: &Path, memory: &File) -> Result<(Worker, Control)> {
 /// Sends a new process its descriptors, and waits until it is ready.
 fn connect(through: &Connection, memory: &File) -> io::Result<(Worker, Control)> {
     let ((work, their_work), (control, their_control)) = (socket_pair()?, socket_pair()?);
-    let output = memory_file("offload-output")?;
+    let (output, mailbox) = (memory_file("offload-output")?, Mailbox::file()?);
     through.send_descriptors([
         memory.as_fd(),
         their_work.as_fd(),
         their_control.as_fd(),
         output.as_fd(),
+        mailbox.as_fd(),
     ])?;
     drop((their_work, their_control));
     let mut connection = Connection::new(work);
+    connection.mailbox = Some(Mailbox::open(mailbox, Side::Plugin)?);
     connection.receive::<Reply>()?;
     let socket = control.as_raw_fd();
     Ok((
@@ -99,7 +103,10 @@ impl Worker {
         loop {
             // The monitor may end the program.
             let is_done = !matches!(reply, Ok(Reply::Fault(_) | Reply::Hazard(_)));
-            self.pass_on_output(is_done).map_err(Error::failed)?;
+            let mailbox = self.connection.mailbox.as_ref().filter(|_| reply.is_ok());
+            if mailbox.is_none_or(|mailbox| mailbox.has_output().load(Relaxed)) {
+                self.pass_on_output(is_done).map_err(Error::failed)?;
+            }
             let verdict = match &reply {
                 Ok(Reply::Fault(access)) => judge(access),
                 Ok(Reply::Hazard(hazard)) => {

@@ -40,6 +40,6 @@ pub fn launch(grid: &Grid, arguments: &[u64], briefing: &Briefing) -> Result<Rep
 
 fn report(hazard: Hazard) {
     with_plugin(|plugin| {
-        plugin.send(&Reply::Hazard(hazard.into())).and_then(|()| plugin.receive::<Work>())
+        crate::send(plugin, &Reply::Hazard(hazard.into())).and_then(|()| plugin.receive::<Work>())
     });
 }

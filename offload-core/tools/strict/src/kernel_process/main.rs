@@ -9,7 +9,7 @@
     allow(dead_code, reason = "only CPU kernels need some parts")
 )]
 
-#[cfg(target_arch = "x86_64")]
+#[cfg_attr(not(target_arch = "x86_64"), path = "no_cpu.rs")]
 mod cpu;
 mod grids;
 mod modules;
@@ -19,11 +19,13 @@ use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::CommandExt;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use plugin_abi::strict::{Access, Verdict};
 use strict_plugin::shared::connection::{Connection, Descriptors};
 use strict_plugin::shared::layout;
+use strict_plugin::shared::mailbox::{Mailbox, Side};
 use strict_plugin::shared::message::{Query, Reply, Work};
 use virtual_gpu_sanitizer::Briefing;
 
@@ -42,7 +44,6 @@ fn main() -> io::Result<()> {
     rustix::stdio::dup2_stdin(File::open("/dev/null")?)?;
     // SAFETY: nothing has been printed. Whole lines then survive a crash.
     unsafe { libc::setvbuf(stdout, std::ptr::null_mut(), libc::_IOLBF, 1 << 20) };
-    #[cfg(target_arch = "x86_64")]
     cpu::start();
     let mut control = connect(descriptors, false)?;
     loop {
@@ -50,15 +51,9 @@ fn main() -> io::Result<()> {
             Work::Load { module, image, imports } => {
                 modules::load(module, image, &imports).map_or_else(failed, |()| Reply::Done)
             }
-            #[cfg(target_arch = "x86_64")]
             Work::Unload { module } => cpu::unload(module),
-            #[cfg(target_arch = "x86_64")]
             Work::Launch { kernel, arguments, plan, freed } => {
                 cpu::launch(kernel, &arguments, &plan, &freed)
-            }
-            #[cfg(not(target_arch = "x86_64"))]
-            Work::Unload { .. } | Work::Launch { .. } => {
-                Reply::Failed("CPU kernels can be checked only on x86-64".into())
             }
             Work::LoadGpu { module, image } => {
                 grids::load(module, &image).map_or_else(failed, |()| Reply::Done)
@@ -80,7 +75,7 @@ fn main() -> io::Result<()> {
         };
         // SAFETY: the stream is open.
         unsafe { libc::fflush(stdout) };
-        with_plugin(|plugin| plugin.send(&reply));
+        with_plugin(|plugin| send(plugin, &reply));
     }
 }
 
@@ -115,10 +110,12 @@ fn detach() -> io::Result<()> {
 /// Starts to use the descriptors that the plugin sent, and starts the thread for queries. Returns
 /// that thread's socket.
 fn connect(descriptors: Descriptors<OwnedFd>, replace: bool) -> io::Result<libc::c_int> {
-    let [memory, work, control, output] = descriptors;
+    let [memory, work, control, output, mailbox] = descriptors;
     layout::map(memory.as_fd(), replace)?;
     rustix::stdio::dup2_stdout(output)?;
-    *lock(&PLUGIN) = Some(Connection::new(work));
+    let mut plugin = Connection::new(work);
+    plugin.mailbox = Some(Mailbox::open(mailbox, Side::KernelProcess)?);
+    *lock(&PLUGIN) = Some(plugin);
     let number = std::os::fd::AsRawFd::as_raw_fd(&control);
     std::thread::Builder::new().spawn(|| answer_queries(Connection::new(control)))?;
     with_plugin(|plugin| plugin.send(&Reply::Done));
@@ -158,9 +155,17 @@ fn answer_queries(mut plugin: Connection) {
     quit()
 }
 
+/// Sends a reply after device code has run, and spares the plugin a look at the output if there is none.
+fn send(plugin: &mut Connection, reply: &Reply) -> io::Result<()> {
+    let has_output = rustix::fs::tell(rustix::stdio::stdout()) != Ok(0);
+    plugin.mailbox.iter().for_each(|mailbox| mailbox.has_output().store(has_output, Relaxed));
+    plugin.send(reply)
+}
+
 /// Takes an access to the monitor, and waits for its verdict.
 fn ask(access: Access) -> Verdict {
-    match with_plugin(|plugin| plugin.send(&Reply::Fault(access)).and_then(|()| plugin.receive())) {
+    match with_plugin(|plugin| send(plugin, &Reply::Fault(access)).and_then(|()| plugin.receive()))
+    {
         Work::Resume(verdict) => verdict,
         _ => quit(),
     }

@@ -2,4 +2,5 @@
 
 pub mod connection;
 pub mod layout;
+pub mod mailbox;
 pub mod message;
