@@ -27,6 +27,7 @@ fn stale_reads_on_the_host_are_found() -> Result<()> {
         checked.finds_what_is_marked(&source("host_reads.c"))?;
         checked.outcome.stderr_has("the host reads `p[0:n]`, which is newer on the device")?;
         checked.outcome.stderr_has("the device has changed byte 21 of 64")?.succeeds()?;
+        checked.outcome.stderr_has("fail only with --fail-on warnings")?;
     }
     Ok(())
 }
@@ -53,6 +54,30 @@ fn races_with_nowait_are_judged_by_synchronisation() -> Result<()> {
     let checked = check(&[], &compile("nowait.c", "-O1")?, &[])?;
     checked.finds_what_is_marked(&source("nowait.c"))?;
     checked.outcome.exits_with(1)?.stderr_has("may still be copying it to the device")?;
+    Ok(())
+}
+
+#[test]
+fn copies_that_race_with_other_constructs_are_found() -> Result<()> {
+    check(&[], &compile("unordered.c", "-O1")?, &[])?.finds_what_is_marked(&source("unordered.c"))
+}
+
+#[test]
+fn a_forgotten_update_is_found_after_the_budget_has_run_out() -> Result<()> {
+    let checked = check(&[], &compile("over_budget.c", "-O2")?, &[])?;
+    checked.finds_what_is_marked(&source("over_budget.c"))?;
+    checked.outcome.stderr_has("watched only in part (--exact for more)").map(drop)
+}
+
+#[test]
+fn a_busy_stack_hides_no_scalar_or_else_the_summary_says_so() -> Result<()> {
+    for level in ["-O0", "-O2"] {
+        let checked = check(&[], &compile("busy_stack.c", level)?, &[])?;
+        match checked.outcome.stdout.trim() {
+            "granted" => checked.finds_what_is_marked(&source("busy_stack.c"))?,
+            _ => _ = checked.outcome.stdout_has("refused")?.stderr_has("watched only in part")?,
+        }
+    }
     Ok(())
 }
 

@@ -72,6 +72,8 @@ pub enum Limit {
     UnifiedMemory,
     ManyMappings,
     HostNotWatched,
+    /// Some of the host's data was left unwatched for a time, to keep to the budget.
+    HostPartlyWatched,
     TasksNotFollowed,
     /// The program was stopped at an error.
     Stopped,
@@ -91,6 +93,7 @@ impl Limit {
                 "the host's own accesses were not watched, so stale reads and races there were not \
                  looked for"
             }
+            Self::HostPartlyWatched => "the host's accesses were watched only in part",
             Self::TasksNotFollowed => {
                 "races with `nowait` constructs were not looked for, since the checker could not be \
                  the program's OMPT tool"
@@ -134,7 +137,7 @@ kinds! {
     Uninitialized, "uninitialized", "Data was used that was never copied in or written";
     StaleCopy, "stale-copy", "A kernel read a copy that the host has since changed";
     StaleHost, "stale-host", "The host read data that is newer on the device";
-    NowaitRace, "nowait-race", "The host used data that a `nowait` construct may still be copying";
+    NowaitRace, "nowait-race", "Data was used or copied while a `nowait` construct may still use it";
     LostResult, "lost-result", "A kernel's changes never reached the host";
     Leak, "leak", "Mappings or allocations were left at exit";
     Race, "race", "Two threads used the same bytes, one of them wrote, and nothing ordered them";

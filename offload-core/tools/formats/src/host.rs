@@ -24,12 +24,16 @@ pub struct Watcher {
     pub start: extern "C" fn(listener: AccessListener, is_exact: bool) -> bool,
     /// Returns false for memory that is not private, writable data.
     pub watch: extern "C" fn(Reason, Extent) -> bool,
+    /// Watches the first few of these bytes for the calling thread, at no cost to the rest of their
+    /// page. Returns how many, which is zero once the few means of doing so are in use.
+    pub watch_start: extern "C" fn(Reason, Extent) -> usize,
     pub unwatch: extern "C" fn(Reason, Extent),
     /// Returns bytes that are no longer watched for any reason, or an empty extent. That happens when
     /// their memory is unmapped, or when the rest of their page is used too often.
     pub next_lapse: extern "C" fn() -> Extent,
-    /// Allows this many more accesses to the neighbours of watched bytes, up to a limit.
-    pub allow_steps: extern "C" fn(usize),
+    /// Allows `more` accesses to the neighbours of watched bytes, up to a limit. If fewer than `least`
+    /// are then allowed, it makes up the difference, and returns that.
+    pub allow_steps: extern "C" fn(more: usize, least: usize) -> usize,
     /// Between these two calls, which nest, the calling thread's accesses are not the program's.
     pub enter: extern "C" fn(),
     pub leave: extern "C" fn(),

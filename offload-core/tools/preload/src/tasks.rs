@@ -146,6 +146,25 @@ unsafe extern "C" fn end_thread(tasks: *mut c_void) {
     tasks.iter().flat_map(|task| &task.barriers).for_each(finish);
 }
 
+/// The main thread's tasks are complete before the first exit handler runs. So is the destructor of a
+/// thread-local, which this registers without having one.
+#[used]
+#[unsafe(link_section = ".init_array")]
+static FINISH_AT_EXIT: extern "C" fn() = {
+    unsafe extern "C" {
+        fn __cxa_thread_atexit_impl(call: extern "C" fn(usize), argument: usize, owner: *const ());
+    }
+    extern "C" fn at_exit(_: usize) {
+        let initial = implicit_tasks().and_then(|tasks| tasks.first());
+        initial.iter().flat_map(|task| &task.barriers).for_each(finish);
+    }
+    extern "C" fn register() {
+        // SAFETY: the last argument is any address in this library.
+        unsafe { __cxa_thread_atexit_impl(at_exit, 0, at_exit as _) };
+    }
+    register
+};
+
 const BEGIN: c_int = 1;
 
 /// The parallel regions that are running, each with the number of implicit tasks that its encountering

@@ -33,6 +33,19 @@ void freed_before_more_is_mapped(void) {
   b[0] = 2;
 }
 
+void one_is_not_released(void) {
+  double *a = ones(), *b = ones();
+#pragma omp target enter data map(to : a[0 : N], b[0 : N])
+#pragma omp target exit data map(release : a[0 : N])
+  free(a), free(b);
+}
+
+void only_the_result_is_unmapped(void) {
+  double *a = ones(), *b = ones();
+#pragma omp target enter data map(to : a[0 : N], b[0 : N])
+#pragma omp target exit data map(from : a[0 : N])
+}
+
 void leaks_in_each_step(void) {
   for (volatile int step = 0; step < 3; step++) {
     double *a = ones();
@@ -89,6 +102,17 @@ void missing_update(void) {
   }
 }
 
+void missing_fetch(void) {
+  double *a = ones();
+#pragma omp target data map(tofrom : a[0 : N])
+  for (int step = 0; step < 2; step++) {
+#pragma omp target
+    a[0] += 1;
+    sink = a[0];
+  }
+  puts("ended");
+}
+
 void stops(void) {
   double *a = ones();
 #pragma omp target
@@ -106,4 +130,5 @@ void no_device(void) {}
 
 MAIN(CASE(freed_at_the_end), CASE(freed_before_more_is_mapped), CASE(leaks_in_each_step),
      CASE(scratch_array), CASE(nothing_comes_back), CASE(message_with_gaps), CASE(missing_update),
-     CASE(stops), CASE(one_rank_stops), CASE(no_device))
+     CASE(stops), CASE(one_rank_stops), CASE(no_device), CASE(one_is_not_released),
+     CASE(only_the_result_is_unmapped), CASE(missing_fetch))

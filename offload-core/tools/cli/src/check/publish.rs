@@ -153,6 +153,12 @@ impl<'a> Publisher<'a> {
             });
         report.findings = causes::fold(report.findings);
         report.count_findings();
+        let is_default = matches!(self.options.fail_on[..], [Failing::From(Severity::Error)]);
+        if is_default && !has_failed && report.warnings > 0 {
+            notes.push(
+                "warnings are mostly real mistakes, but fail only with --fail-on warnings".into(),
+            );
+        }
         // MPI gives a rank to a program that runs by itself, too.
         if report.job_size.unwrap_or(1) == 1 && report.ranks.iter().all(|&rank| rank == 0) {
             report.ranks.clear();

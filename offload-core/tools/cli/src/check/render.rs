@@ -9,7 +9,7 @@ use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 
 use clap::builder::styling::{AnsiColor, Style};
-use offload_formats::findings::{Kind, Severity, Site};
+use offload_formats::findings::{Kind, Limit, Severity, Site};
 
 use super::report::{Folded, Report};
 use crate::style::{BAD, DOUBTFUL, HEADING, bytes, count, plain};
@@ -30,8 +30,8 @@ pub fn report(report: &Report, more_notes: &[String], why_unchecked: Option<&str
     let hidden = shown.len().saturating_sub(MOST_SHOWN);
     let mut text: String = shown[hidden..].iter().map(|folded| finding(folded)).collect();
 
-    let mut notes: Vec<String> =
-        report.limits.iter().map(|&limit| limit.explanation().into()).collect();
+    let limits = report.limits.iter().filter(|&&limit| limit != Limit::HostPartlyWatched);
+    let mut notes: Vec<String> = limits.map(|&limit| limit.explanation().into()).collect();
     if hidden > 0 {
         notes.push(format!("{hidden} more are not shown; --json lists them all"));
     }
@@ -78,6 +78,9 @@ fn summary(report: &Report) -> String {
             let whole = size.map(|size| format!(" of {size}")).unwrap_or_default();
             let _ = write!(text, ", on {}{whole}", ranks(&report.ranks));
         }
+    }
+    if report.limits.contains(&Limit::HostPartlyWatched) {
+        let _ = write!(text, "; {} (--exact for more)", Limit::HostPartlyWatched.explanation());
     }
     if report.notes > 0 {
         let _ = write!(text, "; {}", count(report.notes, "note"));

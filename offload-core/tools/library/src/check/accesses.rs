@@ -10,7 +10,7 @@
 //! 4. `kernel_ended`, with the watched bytes that the kernel wrote. The redzones of its buffers
 //!    then show the overruns at which the device did not stop.
 
-use offload_formats::findings::{Kind, Severity};
+use offload_formats::findings::{Kind, Limit, Severity};
 use plugin_abi::strict::{Access, Action, Extent, Plan, Tally, Verdict};
 
 use super::Checker;
@@ -18,6 +18,7 @@ use super::buffer::{Buffer, BufferKey, Role};
 use super::construct::this_thread;
 use super::contents::{Bytes, overlap};
 use super::log::FindingBuilder;
+use super::unordered::{Hazard, race_with_copy};
 
 pub const IN_KERNEL: &str = "in this kernel";
 
@@ -37,6 +38,7 @@ impl Checker {
         let mut plan = Plan { steps, ..Plan::default() };
         for key in self.variables(device).filter(|_| steps > 0).collect::<Vec<_>>() {
             plan.watched_variables.extend(self.doubtful_bytes(key).into_iter().map(Extent::from));
+            self.take_snapshot(key);
         }
         plan
     }
@@ -47,7 +49,8 @@ impl Checker {
         self.buffers.range(key(0)..key(usize::MAX)).map(|(&key, _)| key)
     }
 
-    /// The bytes of a buffer that are stale or unwritten, if this thread's launch is to look for them.
+    /// The bytes of a buffer that are stale, unwritten or being copied in, if this thread's launch is to
+    /// look for them.
     fn doubtful_bytes(&mut self, key: BufferKey) -> Vec<Bytes> {
         let (Some(construct), Some(buffer)) =
             (self.constructs.get_mut(&this_thread()), self.buffers.get(&key))
@@ -55,14 +58,17 @@ impl Checker {
             return Vec::new();
         };
         let is_compared = construct.examination.may_compare(buffer.span.size);
+        let hazards = construct.hazards.iter().filter(|it| it.key == key && it.is_incoming);
+        let mut doubtful: Vec<_> = hazards.map(|hazard| hazard.bytes.clone()).collect();
         if construct.created.binary_search(&key).is_err() {
             self.look_at(key, is_compared);
         }
-        let Some(buffer) = self.buffers.get_mut(&key).filter(|_| is_compared) else {
-            return Vec::new();
-        };
-        buffer.find_writes(&buffer.bytes());
-        buffer.find_stale().into_iter().chain(buffer.contents.unwritten.iter().cloned()).collect()
+        if let Some(buffer) = self.buffers.get_mut(&key).filter(|_| is_compared) {
+            buffer.find_writes(&buffer.bytes());
+            doubtful.extend(buffer.find_stale());
+            doubtful.extend(buffer.contents.unwritten.iter().cloned());
+        }
+        doubtful
     }
 
     pub(super) fn kernel_access(&mut self, device: usize, access: &Access) -> Verdict {
@@ -99,18 +105,29 @@ impl Checker {
             buffer.note_kernel(&construct.site);
         }
         buffer.poison();
-        Verdict::Grant {
-            valid: buffer.extent(),
-            watched: watched.into_iter().map(Extent::from).collect(),
-        }
+        let valid = buffer.extent();
+        self.take_snapshot(key);
+        Verdict::Grant { valid, watched: watched.into_iter().map(Extent::from).collect() }
     }
 
-    /// Reports an access to a granted buffer if it is out of bounds, or reads unwritten or stale
-    /// data.
+    /// Reports an access to a granted buffer if it is out of bounds, or reads data that is unwritten,
+    /// stale or being copied in.
     fn judge(&mut self, key: BufferKey, access: &Access) -> Verdict {
         let (site, bytes) = (self.site(), access.bytes.range());
         let Some(buffer) = self.buffers.get_mut(&key) else { return Verdict::Proceed };
         let inside = overlap(&bytes, &buffer.bytes());
+        let (mut race, mut verdict) = (None, Verdict::Proceed);
+        if let Some(construct) = self.constructs.get_mut(&this_thread()) {
+            let is_met = |it: &&Hazard| {
+                it.key == key && it.is_incoming && !overlap(&it.bytes, &bytes).is_empty()
+            };
+            for hazard in construct.hazards.iter().filter(is_met) {
+                let copier = hazard.copier.as_ref();
+                race = race.or_else(|| Some(race_with_copy(buffer, verb(access).0, copier?)));
+                construct.reads.push((key, overlap(&hazard.bytes, &bytes)));
+                verdict = Verdict::Dismiss;
+            }
+        }
         let finding = if inside != bytes && buffer.role != Role::Variable {
             buffer.has_reported_overrun |= access.action == Action::Write;
             Some(out_of_bounds(buffer, &format!("a kernel {}", verb(access).0), &bytes))
@@ -121,9 +138,9 @@ impl Checker {
             let stale = unwritten.is_none().then(|| stale(buffer, &inside, item)).flatten();
             buffer.has_reported_unwritten_read |=
                 unwritten.as_ref().is_some_and(|it| it.0.severity != Severity::Note);
-            unwritten.or(stale)
+            unwritten.or(stale).or(race)
         };
-        let Some(finding) = finding else { return Verdict::Proceed };
+        let Some(finding) = finding else { return verdict };
         self.log.report(finding.construct(&site, IN_KERNEL).kernel_access(access, verb(access).1));
         Verdict::Dismiss
     }
@@ -139,7 +156,7 @@ impl Checker {
         }
         if tally.is_crowded {
             self.unexamined_launches += 1;
-            self.log.note_many_mappings();
+            self.log.note_limit(Limit::ManyMappings);
         }
         let Some(construct) = self.current_construct() else { return };
         let (mut used, site) = (construct.used.clone(), construct.site.clone());

@@ -25,6 +25,8 @@ pub enum Account {
     Page(Address),
     /// All of the two kinds above, together.
     Host,
+    /// Watching the few bytes that matter most, where those accounts do not allow more.
+    Essentials,
 }
 
 impl Account {
@@ -34,7 +36,7 @@ impl Account {
             Self::Launches => (500 * MILLISECOND, 4),
             Self::Original(_) => (100 * MILLISECOND, 4),
             Self::Page(_) => (100 * MILLISECOND, 16),
-            Self::Host => (500 * MILLISECOND, 2),
+            Self::Host | Self::Essentials => (500 * MILLISECOND, 2),
         }
     }
 }
@@ -64,7 +66,7 @@ impl Budget {
     fn note_work(&mut self, work: i64) {
         let steps = |work: i64| (work / (4 * HOST_STEP)) as usize;
         let earned = steps(self.work + work) - steps(self.work);
-        preloaded::watcher().inspect(|watcher| (watcher.allow_steps)(earned));
+        preloaded::watcher().inspect(|watcher| _ = (watcher.allow_steps)(earned, 0));
         self.work += work;
     }
 
@@ -80,6 +82,7 @@ impl Budget {
     pub fn allows(&self, account: Account) -> bool {
         let (own, shared) = (self.share_left(account), self.share_left(Account::Host));
         settings().is_all_exact()
+            || account == Account::Essentials && own > 0
             || !self.repaid_at.contains_key(&account)
             || own > 0 && shared > 0
             || own > 90 && shared > -100

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::hash::Hash;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use offload_formats::findings::{Site, StackFrame};
 use offload_formats::observer::{ListItem, MapType, Span};
@@ -16,7 +17,7 @@ use crate::runtime;
 
 /// Identifies a buffer. All devices allocate from one range of addresses, so the start is enough
 /// for those. Variables of different devices may have the same address.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct BufferKey {
     /// The device, if the buffer is a `declare target` variable.
     pub variable_of: Option<usize>,
@@ -60,6 +61,11 @@ pub struct Buffer {
     /// The host's calls at that time, if it may outlive its construct, and the launches before it.
     pub created_in: Arc<[StackFrame]>,
     pub created_after: u64,
+    /// Shared by all that one construct has mapped. Set once the program has released one of them
+    /// without ever fetching it, which it does only to tidy up.
+    pub is_tidied: Arc<AtomicBool>,
+    /// MPI has been asked to write to it, which it may do at any time.
+    pub receives_messages: bool,
     pub freed_at: Option<Arc<Site>>,
     /// Where the program freed the original, if it did so while the buffer was mapped.
     pub host_freed_at: Option<Arc<Site>>,
@@ -103,6 +109,8 @@ impl Buffer {
             created_at,
             created_in: Arc::default(),
             created_after: 0,
+            is_tidied: Arc::default(),
+            receives_messages: false,
             freed_at: None,
             host_freed_at: None,
             last_kernel: None,

@@ -1,7 +1,8 @@
 //! Chooses the launches to examine, by what has happened and never by the clock.
 //!
 //! A launch has *inputs*: its scalar arguments, the shape of each piece of data that it names, and
-//! the host's changes to that data. A bug shows when an input has a value that the kernel has not had
+//! what has happened to that data: the host's changes, the copies since the last kernel, and those that
+//! may still be running. A bug shows when an input has a value that the kernel has not had
 //! before, and the first changes of an input say more than the thousandth. So a launch is examined:
 //! - always, if it is the kernel's first, or has one of an input's first changes;
 //! - while the budget lasts, if it has some later change;
@@ -15,6 +16,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use super::budget::{self, Account, Budget, KERNEL_STEP};
 use super::buffer::BufferKey;
 use super::construct::{Construct, this_thread};
+use super::footprints::Memory;
 use super::{Checker, settings};
 
 /// A *step* is one access at which the device stops. A launch may take between these many.
@@ -31,6 +33,10 @@ pub enum Input {
     Item(usize),
     /// What the host has changed and not sent, in the buffers with this hash of their description.
     HostChange(u64),
+    /// The copies of its data since that was last used. A new value is a break in the program's routine.
+    Copies,
+    /// The bytes that it may share with a copy, without being ordered with that.
+    Unordered,
     /// The launch's own number, so that even a kernel whose inputs stay the same is looked at again.
     Number,
 }
@@ -41,6 +47,7 @@ pub struct Kernel {
     inputs: FxHashMap<Input, History>,
     /// The buffers that it has used without naming them, through pointers in other data.
     reaches: Vec<BufferKey>,
+    pub memory: Memory,
 }
 
 #[derive(Default)]
@@ -73,7 +80,7 @@ impl Examination {
     }
 }
 
-fn hash(value: impl Hash) -> u64 {
+pub fn hash(value: impl Hash) -> u64 {
     FxBuildHasher.hash_one(value)
 }
 
@@ -90,7 +97,8 @@ impl History {
         let is_sampled = self.changes.is_power_of_two();
         match (input, self.changes) {
             (Input::HostChange(_), changes) if changes <= 4 || is_sampled => Interest::Most,
-            (Input::HostChange(_), _) => Interest::Some,
+            (Input::Copies | Input::Unordered, ..=8) => Interest::Most,
+            (Input::HostChange(_) | Input::Copies | Input::Unordered, _) => Interest::Some,
             (Input::Item(_), ..=2) | (Input::Number, 1) => Interest::Most,
             (Input::Item(_), ..=16) => Interest::Some,
             _ if is_sampled => Interest::Some,
@@ -161,10 +169,11 @@ impl Checker {
         expected.sort_unstable();
         expected.dedup();
         expected.retain(|key| self.buffers.get(key).is_some_and(|it| it.is_usable_on(device)));
-        let mut sizes = Vec::new();
+        let (mut sizes, mut copies) = (Vec::new(), 0);
         for &key in &expected {
             if construct.created.binary_search(&key).is_err() {
                 self.look_at(key, false);
+                copies = hash((copies, self.buffers[&key].watch.copies));
             }
             let buffer = &self.buffers[&key];
             sizes.extend(key.variable_of.is_none().then_some(buffer.span.size));
@@ -173,8 +182,11 @@ impl Checker {
                 construct.inputs.push((input, buffer.watch.host_version));
             }
         }
+        construct.expected = expected;
+        construct.inputs.push((Input::Copies, copies));
+        self.expect_unordered(&mut construct, &kernel.memory);
         let examination = kernel.choose(&construct, &sizes, &mut self.budget);
-        (construct.examination, construct.expected) = (examination, expected);
+        construct.examination = examination;
         self.kernels.insert(construct.kernel.clone(), kernel);
         self.constructs.insert(this_thread(), construct);
         examination
@@ -194,6 +206,7 @@ impl Checker {
         for key in [&construct.expected[..], granted].concat() {
             self.watch_after_kernel(key);
         }
+        self.take_footprints();
     }
 
     /// The value of a list item as an input. It holds no address, since those differ between runs.

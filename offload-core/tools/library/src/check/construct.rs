@@ -10,13 +10,16 @@ use rangemap::RangeSet;
 
 use super::buffer::BufferKey;
 use super::choice::{Examination, Input};
+use super::contents::Bytes;
 use super::unfinished::Copy;
+use super::unordered::Hazard;
 use super::{Checker, host};
 use crate::runtime;
 
+#[derive(Default)]
 pub struct Construct {
     pub site: Arc<Site>,
-    pub directive: Directive,
+    pub directive: Option<Directive>,
     /// The host's calls, once something has needed them.
     pub frames: Option<Arc<[StackFrame]>>,
     /// Its list items that have a copy, each with its buffer.
@@ -34,9 +37,18 @@ pub struct Construct {
     pub examination: Examination,
     /// The buffers that its kernel is expected to use, in order.
     pub expected: Vec<BufferKey>,
-    /// With `nowait`, its id among the unfinished constructs and what it has copied. Otherwise zero.
+    /// With `nowait`, its id among the unfinished constructs. Otherwise zero.
     pub id: u64,
+    /// Some unfinished construct is not ordered before it.
+    pub follows_unordered: bool,
+    /// In either case, what it has copied and freed.
     pub copies: Vec<Copy>,
+    pub freed: Vec<BufferKey>,
+    /// What its kernel may share with copies, what it has read of that, and its buffers' snapshots,
+    /// of which a spoiled one is empty.
+    pub hazards: Vec<Hazard>,
+    pub reads: Vec<(BufferKey, Bytes)>,
+    pub snapshots: Vec<(BufferKey, Vec<u8>)>,
     /// The buffer whose list item is being copied back, and the parts that have been so far.
     pub copied_back: Option<(BufferKey, RangeSet<Address>)>,
 }
@@ -52,26 +64,13 @@ pub struct Argument {
 
 impl Construct {
     pub fn new(directive: Directive, location: Location) -> Self {
-        let site = site_of(location);
-        let (created, used, untranslated, kernel, copied_back) = Default::default();
-        let (inputs, examination, expected, id, copies) = Default::default();
-        let (site, frames, named) = (site.into(), None, Vec::new());
-        Self {
-            site,
-            directive,
-            frames,
-            named,
-            created,
-            used,
-            untranslated,
-            kernel,
-            inputs,
-            examination,
-            expected,
-            id,
-            copies,
-            copied_back,
-        }
+        Self { site: site_of(location).into(), directive: Some(directive), ..Self::default() }
+    }
+
+    /// The list item with which it maps some of a buffer, if there is exactly one.
+    pub fn section_of(&self, key: BufferKey) -> Option<&ListItem> {
+        let mut items = self.named.iter().filter(|(other, item)| *other == key && item.has_storage);
+        items.next().filter(|_| items.next().is_none()).map(|(_, item)| item)
     }
 
     pub fn is_fortran(&self) -> bool {
@@ -106,7 +105,7 @@ impl Checker {
     /// microseconds, which a `target` construct is spared.
     pub(super) fn lasting_frames(&mut self, site: &Site) -> Arc<[StackFrame]> {
         match self.current_construct() {
-            Some(construct) if construct.directive == Directive::EnterData => {
+            Some(construct) if construct.directive == Some(Directive::EnterData) => {
                 construct.frames.get_or_insert_with(|| host::call_site().frames.into()).clone()
             }
             _ => site.frames[..].into(),

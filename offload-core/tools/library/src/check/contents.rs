@@ -217,6 +217,15 @@ impl Buffer {
         is_read
     }
 
+    /// Whether a copy of these bytes would carry anything that the last one did not.
+    pub fn has_news(&self, bytes: &Bytes, is_back: bool) -> bool {
+        self.contents.order.unrelated.gaps(bytes).flat_map(chunks).any(|chunk| {
+            let read = || if is_back { self.read(&chunk) } else { self.read_original(&chunk) };
+            self.contents.synced.gaps(&chunk).next().is_some()
+                || read().is_some_and(|source| source != self.baseline(&chunk))
+        })
+    }
+
     /// Saves the first baseline of a `declare target` variable. It starts with the same value on
     /// both sides, except for words that look like addresses.
     pub fn sync_variable(&mut self) {

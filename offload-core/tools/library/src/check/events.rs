@@ -5,6 +5,7 @@
 //! is released, copied back, unmapped and freed.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use offload_formats::findings::{Kind, Site};
 use offload_formats::observer::{
@@ -36,7 +37,7 @@ pub fn handle(device: usize, phase: Phase, event: &Event) {
         (Phase::Begin, &Event::Free { device: start }) => {
             with(|checker| checker.free(device, start))
         }
-        (Phase::End, Event::Copy { .. }) => with(Checker::item_copied),
+        (Phase::End, Event::Copy { .. } | Event::Fill(_)) => with(Checker::item_copied),
         (Phase::Begin, &Event::Fill(span)) => with(|checker| checker.fill(device, span)),
         (Phase::Begin, Event::Launch { kernel }) => with(|checker| checker.launch(kernel)),
         (_, Event::Mapped(mapping)) => with(|checker| checker.mapped(mapping)),
@@ -71,6 +72,7 @@ fn begin_construct(device: usize, directive: Directive, nowait: bool, location: 
     with(|checker| {
         checker.last_device = device;
         construct.id = if nowait { checker.begin_deferred() } else { 0 };
+        construct.follows_unordered = checker.unfinished.has_unordered();
         checker.constructs.insert(this_thread(), construct);
     });
 }
@@ -78,7 +80,7 @@ fn begin_construct(device: usize, directive: Directive, nowait: bool, location: 
 fn end_construct() {
     with(|checker| {
         let ended = checker.constructs.remove(&this_thread());
-        ended.into_iter().for_each(|construct| checker.leave_unfinished(construct));
+        ended.into_iter().for_each(|construct| checker.end_copies(construct));
     });
     watcher().inspect(|watcher| (watcher.leave)());
 }
@@ -97,10 +99,13 @@ impl Checker {
         if !is_shared {
             buffer.contents.unwritten.insert(buffer.bytes());
         }
+        if let Some(construct) = self.constructs.get_mut(&this_thread()) {
+            let sibling = construct.created.first().and_then(|key| self.buffers.get(key));
+            sibling.inspect(|sibling| buffer.is_tidied = sibling.is_tidied.clone());
+            construct.created.push(BufferKey::allocated(start));
+        }
+        self.unfinished.forget_buffer(BufferKey::allocated(start));
         self.insert(buffer);
-        self.current_construct()
-            .into_iter()
-            .for_each(|construct| construct.created.push(BufferKey::allocated(start)));
     }
 
     fn declared(&mut self, device: usize, host: Span, start: Address, name: Name) {
@@ -142,6 +147,10 @@ impl Checker {
         }
         let Some(buffer) = self.buffer_of(mapping) else { return };
         heap::lock_mappings().remove(&(mapping.host.start, mapping.device));
+        // What has attached pointers is a descriptor or a struct, which goes when its data is fetched.
+        if !buffer.was_copied_back && buffer.contents.order.unrelated.is_empty() {
+            buffer.is_tidied.store(true, Relaxed);
+        }
         let Some(finding) = lost_at_unmap(buffer, &site) else { return };
         let finding =
             self.scratch.judge(&self.buffers[&BufferKey::allocated(mapping.device)], finding);
@@ -175,7 +184,7 @@ impl Checker {
                 self.log.report(finding);
             }
         }
-        if construct.directive == Directive::Target {
+        if construct.directive == Some(Directive::Target) {
             let input = |(place, item)| (Input::Item(place), self.input_value(device, item));
             construct.inputs = items.iter().enumerate().map(input).collect();
         }
@@ -206,6 +215,10 @@ impl Checker {
             self.log.stop(finding.construct(&site, "in this call"));
         }
         self.check_redzones(key);
+        match self.current_construct() {
+            Some(construct) => construct.freed.extend(construct.follows_unordered.then_some(key)),
+            None => self.check_end(key, &site),
+        }
         if let Some(buffer) = self.buffers.get_mut(&key) {
             (buffer.freed_at, buffer.contents) = (Some(site), Contents::default());
         }

@@ -1,5 +1,7 @@
 //! Reports device memory that is left at exit, and kernels' results that never reach the host.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use offload_formats::findings::{Kind, Site, StackFrame};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -39,7 +41,12 @@ impl Checker {
             }
         }
         for buffer in left {
-            let leak = leak(buffer).harmless_if(!growing.contains(&origin(buffer)));
+            let leak = match buffer.is_tidied.load(Relaxed) {
+                true => {
+                    leak(buffer).note("the program releases other data that was mapped with it")
+                }
+                false => leak(buffer).harmless_if(!growing.contains(&origin(buffer))),
+            };
             // The stack at exit would say nothing.
             let [lost, leak] = [lost_at_exit(buffer), Some(leak)].map(|mut finding| {
                 finding.iter_mut().for_each(|it| it.0.frames = buffer.created_in.to_vec());

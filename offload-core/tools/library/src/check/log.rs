@@ -110,7 +110,7 @@ pub struct Log {
     /// Copies of the images that findings point into, by their paths in the kernel process.
     images: FxHashMap<PathBuf, PathBuf>,
     launches: Launches,
-    has_many_mappings: bool,
+    limits: Vec<Limit>,
     has_used_memory: bool,
 }
 
@@ -148,7 +148,7 @@ impl Log {
     pub fn stop(&mut self, mut finding: FindingBuilder) -> ! {
         finding.0.is_fatal = true;
         self.report(finding);
-        self.write(&Record::Limit(Limit::Stopped));
+        self.note_limit(Limit::Stopped);
         self.write_totals();
         runtime::exit_now(1)
     }
@@ -171,9 +171,10 @@ impl Log {
         }
     }
 
-    pub fn note_many_mappings(&mut self) {
-        if !std::mem::replace(&mut self.has_many_mappings, true) {
-            self.write(&Record::Limit(Limit::ManyMappings));
+    pub fn note_limit(&mut self, limit: Limit) {
+        if !self.limits.contains(&limit) {
+            self.limits.push(limit);
+            self.write(&Record::Limit(limit));
         }
     }
 

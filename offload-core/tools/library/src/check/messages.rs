@@ -47,6 +47,9 @@ impl Checker {
     }
 
     fn use_on_device(&mut self, key: BufferKey, bytes: &Bytes, message: &MessageBuffer, who: &str) {
+        if message.is_dense && (message.reads || message.writes) {
+            self.check_call(key, bytes, who, message.writes);
+        }
         self.look_at(key, false);
         let Some(buffer) = self.buffers.get_mut(&key) else { return };
         buffer.poison();
@@ -61,7 +64,7 @@ impl Checker {
             buffer.contents.unwritten.remove(bytes.clone());
             buffer.contents.order.host_newer.remove(bytes.clone());
             // The data arrives later, so a small buffer cannot be compared now.
-            buffer.watch.expects_changes = true;
+            (buffer.watch.expects_changes, buffer.receives_messages) = (true, true);
         }
         self.watch_after_kernel(key);
     }

@@ -20,6 +20,7 @@ mod construct;
 mod contents;
 mod events;
 mod failures;
+mod footprints;
 mod fork;
 mod heap;
 mod host;
@@ -36,12 +37,13 @@ mod spelling;
 mod threads;
 mod transfers;
 mod unfinished;
+mod unordered;
 mod wild_accesses;
 
 use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
-use offload_formats::findings::{Limit, Record, VIRTUAL_GPU, is_for_virtual_gpu};
+use offload_formats::findings::{Limit, VIRTUAL_GPU, is_for_virtual_gpu};
 use offload_formats::observer::{CHECK_VARIABLE, Event, Needs, Phase, ROption};
 use once_cell::race::OnceBox;
 use plugin_abi::strict::InspectorBox;
@@ -73,6 +75,8 @@ struct Checker {
     buffers: BTreeMap<BufferKey, Buffer>,
     /// By thread, the construct that it is running.
     constructs: FxHashMap<libc::pthread_t, Construct>,
+    /// By thread, the buffer to which it is copying.
+    copy_targets: FxHashMap<libc::pthread_t, BufferKey>,
     originals: Originals,
     unfinished: Unfinished,
     /// By name.
@@ -97,11 +101,11 @@ pub fn start() -> Needs {
     busy::start();
     // A strict device cannot reach host memory, and such a program has few mappings to get wrong.
     let plugin = if runtime::requires_unified_memory() {
-        with(|checker| checker.log.write(&Record::Limit(Limit::UnifiedMemory)));
+        with(|checker| checker.log.note_limit(Limit::UnifiedMemory));
         if is_for_virtual_gpu() { VIRTUAL_GPU } else { "host" }
     } else {
         if !preloaded::connect_watcher() {
-            with(|checker| checker.log.write(&Record::Limit(Limit::HostNotWatched)));
+            with(|checker| checker.log.note_limit(Limit::HostNotWatched));
         }
         "strict"
     };

@@ -12,14 +12,21 @@
 //! A small buffer is compared after each kernel instead, and watched only once it has changed, as its
 //! page is likely to hold other data that is in use. When the budget runs out, more bytes are released
 //! than were used, and they stay so for longer. Either can hide a mistake, but cannot invent one.
+//!
+//! Even then, the *essentials* are watched after each kernel: the bytes that the program fetched after
+//! the kernel before, and the start of a small buffer. While the program goes on fetching those before
+//! it reads them, that costs no step. The first time that it forgets, the read is caught.
 
 use std::collections::BTreeMap;
+use std::hash::BuildHasher;
+use std::mem::take;
 
-use offload_formats::findings::{Kind, Site};
+use offload_formats::findings::{Kind, Limit, Site};
 use offload_formats::host::{HostAccess, Reason};
 use plugin_abi::Address;
 use plugin_abi::strict::{Extent, PAGE};
 use rangemap::RangeSet;
+use rustc_hash::FxBuildHasher;
 
 use super::budget::{self, Account, Budget, HOST_STEP};
 use super::buffer::{Buffer, BufferKey, Role};
@@ -33,6 +40,10 @@ const SMALL: usize = 2 * PAGE;
 const FEW_RUNS: usize = 16;
 /// A lapse shows that a page's other data has taken about this many steps.
 const STEPS_OF_LAPSE: i64 = 4096;
+/// The price of a lapse where only essentials are watched. The watcher's own limit bounds the true cost.
+const STEPS_OF_LATE_LAPSE: i64 = 128;
+/// How often the neighbours of essentials may be used before the next fetch, as by the runtime's own heap.
+const STEPS_BEFORE_FETCH: usize = 64;
 
 /// The buffers that have originals, by device and host address. Those of one device do not overlap.
 pub type Originals = BTreeMap<(usize, Address), BufferKey>;
@@ -43,6 +54,14 @@ pub struct Watch {
     watched: RangeSet<Address>,
     /// What is to be watched when the running kernel has ended.
     next: Vec<Bytes>,
+    /// Step 1 has been left out for that kernel.
+    is_skipped: bool,
+    /// What has been copied back since the last kernel, so that both sides are known without a look.
+    fetched: RangeSet<Address>,
+    /// The host may have written these before they were watched again, and no look has followed.
+    unseen: RangeSet<Address>,
+    /// A hash of the copies since the last kernel.
+    pub copies: u64,
     /// The number of unexamined launches when the host's unseen writes could have begun. While that is
     /// the same, no kernel has used the buffer after them.
     released_at: Option<u64>,
@@ -70,11 +89,49 @@ impl Buffer {
     }
 
     /// The bytes whose originals are among these.
-    fn on_device(&self, host: &Bytes) -> Bytes {
+    pub fn on_device(&self, host: &Bytes) -> Bytes {
         let whole = self.on_host(&self.bytes());
         let part = overlap(host, &whole);
         let start = self.span.start + (part.start - whole.start);
         start..start + part.len()
+    }
+
+    /// Watches the essentials among the bytes that the budget has left out.
+    fn watch_essentials(
+        &mut self,
+        left_out: &RangeSet<Address>,
+        fetched: &RangeSet<Address>,
+        is_skipped: bool,
+        budget: &mut Budget,
+    ) {
+        for run in left_out.iter().filter(|_| !is_skipped && self.span.size <= PAGE) {
+            let size = watch_start(Reason::Newer, &self.on_host(run), budget).len();
+            self.watch.watched.extend((size > 0).then_some(run.start..run.start + size));
+        }
+        for run in left_out.intersection(fetched) {
+            if !budget.allows(Account::Essentials) || self.watch.watched.overlaps(&run) {
+                continue;
+            }
+            // A page that is busy even before the next fetch runs further into debt.
+            let host = quiet_part(&self.on_host(&run), |page| budget.share_left(page) > -200);
+            if watch(Reason::Newer, &host) {
+                let steps = watcher().map_or(0, |it| (it.allow_steps)(0, STEPS_BEFORE_FETCH));
+                budget.spend(Account::Essentials, (1 + steps as i64) * HOST_STEP / 2);
+                let bytes = self.on_device(&host);
+                self.watch.unseen.extend(is_skipped.then(|| bytes.clone()));
+                self.watch.watched.insert(bytes);
+            }
+        }
+    }
+
+    /// Notes a copy of these bytes between it and its original.
+    pub fn note_copied(&mut self, bytes: &Bytes, is_back: bool) {
+        let place = (bytes.start - self.span.start, bytes.len(), is_back);
+        self.watch.copies = FxBuildHasher.hash_one((self.watch.copies, place));
+        self.watch.unseen.remove(bytes.clone());
+        if is_back && self.watch.fetched.len() < FEW_RUNS {
+            self.watch.fetched.insert(bytes.clone());
+        }
     }
 
     /// The watched bytes among these that are newer on the device.
@@ -85,14 +142,26 @@ impl Buffer {
     }
 }
 
-/// Has the watcher watch host bytes, except on a page at either end that is too busy. Returns what it
-/// watches.
-pub fn watch(reason: Reason, bytes: Bytes, budget: &Budget) -> Option<Bytes> {
+/// Host bytes without the page at either end, if that is busy.
+pub fn quiet_part(bytes: &Bytes, is_quiet: impl Fn(Account) -> bool) -> Bytes {
     let pages = Extent::from(bytes.clone()).pages();
-    let busy = |page| if budget.allows(Account::Page(page)) { 0 } else { PAGE };
-    let bytes =
-        overlap(&bytes, &(pages.start + busy(pages.start)..pages.end - busy(pages.end - PAGE)));
-    (!bytes.is_empty() && (watcher()?.watch)(reason, bytes.clone().into())).then_some(bytes)
+    let busy = |page| if is_quiet(Account::Page(page)) { 0 } else { PAGE };
+    overlap(bytes, &(pages.start + busy(pages.start)..pages.end - busy(pages.end - PAGE)))
+}
+
+/// Returns whether the host bytes are now watched.
+pub fn watch(reason: Reason, bytes: &Bytes) -> bool {
+    !bytes.is_empty() && watcher().is_some_and(|it| (it.watch)(reason, bytes.clone().into()))
+}
+
+/// Watches the start of a few host bytes on a busy page, and returns that.
+pub fn watch_start(reason: Reason, bytes: &Bytes, budget: &mut Budget) -> Bytes {
+    let watcher = watcher().filter(|_| bytes.len() <= PAGE && budget.allows(Account::Essentials));
+    let size = watcher.map_or(0, |watcher| {
+        budget.spend(Account::Essentials, 2 * HOST_STEP);
+        (watcher.watch_start)(reason, bytes.clone().into())
+    });
+    bytes.start..bytes.start + size
 }
 
 pub extern "C" fn on_access(access: &HostAccess) {
@@ -124,6 +193,7 @@ impl Checker {
     }
 
     pub(super) fn remove_original(&mut self, key: BufferKey) {
+        self.collect_lapses();
         let Some(buffer) = self.buffers.get(&key) else { return };
         let (place, host) =
             ((buffer.device, buffer.host.unwrap_or_default()), buffer.on_host(&buffer.bytes()));
@@ -144,23 +214,27 @@ impl Checker {
             return;
         }
         let released: Vec<_> = buffer.watch.watched.gaps(&buffer.bytes()).collect();
-        let size: usize = released.iter().map(|run| run.len()).sum();
+        let mut unknown = buffer.watch.unseen.clone();
+        unknown.extend(released.iter().cloned());
+        let size: usize = unknown.iter().map(|run| run.len()).sum();
         let is_variable = buffer.role == Role::Variable;
-        let is_cheap = size <= SMALL && released.len() <= 2 && !is_variable;
+        let is_cheap = size <= SMALL && unknown.len() <= 2 && !is_variable;
         if !is_cheap && size > 0 {
             let has_changed =
-                || size <= SMALL && released.iter().any(|run| buffer.has_host_changed(run));
+                || size <= SMALL && unknown.iter().any(|run| buffer.has_host_changed(run));
             if !(is_needed || self.budget.allows(buffer.account()) || has_changed()) {
-                buffer.watch.released_at = None;
+                (buffer.watch.released_at, buffer.watch.is_skipped) = (None, true);
                 return;
             }
             // A variable lies in the kernels' process, which must be asked for it.
             let each = if is_variable { 4 * HOST_STEP } else { HOST_STEP / 2 };
-            let cost = released.len() as i64 * each + 2 * budget::comparison(size);
+            let cost = unknown.len() as i64 * each + 2 * budget::comparison(size);
             self.budget.spend(buffer.account(), cost);
         }
-        let is_host_last = buffer.watch.released_at == Some(self.unexamined_launches);
-        for run in &released {
+        let is_host_last = buffer.watch.released_at == Some(self.unexamined_launches)
+            && buffer.watch.unseen.is_empty();
+        (buffer.watch.unseen, buffer.watch.is_skipped) = Default::default();
+        for run in unknown.iter() {
             if buffer.look(run, is_host_last) {
                 self.host_changes += 1;
                 buffer.watch.host_version = self.host_changes;
@@ -177,15 +251,35 @@ impl Checker {
         if !buffer.watch.next.is_empty() {
             buffer.watch.released_at = Some(self.unexamined_launches);
         }
-        for run in std::mem::take(&mut buffer.watch.next) {
-            let is_wanted = watcher().is_some()
-                && (buffer.span.size > SMALL
-                    || buffer.watch.expects_changes
-                    || buffer.newer_on_device(&run).next().is_some());
-            let host = is_wanted.then(|| watch(Reason::Newer, buffer.on_host(&run), &self.budget));
-            if let Some(host) = host.flatten() {
-                buffer.watch.watched.insert(buffer.on_device(&host));
+        let (next, fetched) = (take(&mut buffer.watch.next), take(&mut buffer.watch.fetched));
+        let is_skipped = take(&mut buffer.watch.is_skipped);
+        buffer.watch.copies = 0;
+        if watcher().is_none() {
+            return;
+        }
+        let mut left_out = RangeSet::new();
+        left_out.extend(buffer.watch.watched.gaps(&buffer.bytes()).filter(|_| is_skipped));
+        for run in next {
+            if buffer.span.size > SMALL
+                || buffer.watch.expects_changes
+                || buffer.newer_on_device(&run).next().is_some()
+            {
+                let quiet = quiet_part(&buffer.on_host(&run), |page| self.budget.allows(page));
+                left_out.insert(run);
+                if !quiet.is_empty() {
+                    left_out.remove(buffer.on_device(&quiet));
+                }
+                if watch(Reason::Newer, &quiet) {
+                    buffer.watch.watched.insert(buffer.on_device(&quiet));
+                }
             }
+        }
+        if left_out.is_empty() {
+            return;
+        }
+        buffer.watch_essentials(&left_out, &fetched, is_skipped, &mut self.budget);
+        if left_out.iter().any(|run| buffer.watch.watched.gaps(run).next().is_some()) {
+            self.log.note_limit(Limit::HostPartlyWatched);
         }
     }
 
@@ -206,6 +300,9 @@ impl Checker {
             buffer.watch.watched.len() <= FEW_RUNS || self.budget.allows(buffer.account());
         self.budget.spend(buffer.account(), HOST_STEP / 4);
         self.release(&if is_exact { host.clone() } else { buffer.on_host(&buffer.bytes()) });
+        if !is_exact {
+            self.log.note_limit(Limit::HostPartlyWatched);
+        }
     }
 
     /// Spares a construct's copy a fault on each page.
@@ -238,8 +335,12 @@ impl Checker {
             if lapsed.range().is_empty() {
                 break;
             }
-            self.note_released(&lapsed.range());
-            self.budget.spend(Account::Page(lapsed.pages().start), STEPS_OF_LAPSE * HOST_STEP);
+            if self.note_released(&lapsed.range()) || self.unfinished.uses(&lapsed.range()) {
+                self.log.note_limit(Limit::HostPartlyWatched);
+            }
+            let page = Account::Page(lapsed.pages().start);
+            let steps = if self.budget.allows(page) { STEPS_OF_LAPSE } else { STEPS_OF_LATE_LAPSE };
+            self.budget.spend(page, steps * HOST_STEP);
         }
     }
 
@@ -278,6 +379,10 @@ impl Checker {
             );
             if access.code != 0 {
                 self.budget.spend(buffer.account(), HOST_STEP);
+                if !self.budget.allows(buffer.account()) {
+                    self.budget.spend(Account::Essentials, HOST_STEP);
+                    self.log.note_limit(Limit::HostPartlyWatched);
+                }
             }
             if access.code != 0
                 && given_up.is_empty()

@@ -1,5 +1,7 @@
 //! Checks each copy before it is made, and notes what it changes.
 
+use std::sync::Arc;
+
 use offload_formats::findings::{Kind, Site};
 use offload_formats::observer::{Directive, Span};
 use plugin_abi::{Address, Direction, Transfer};
@@ -50,6 +52,7 @@ impl Checker {
             let finding = self.in_copy_of(from.or(to), finding);
             self.log.stop(finding);
         }
+        to.inspect(|&key| self.spoil_snapshots(key));
         for row in 0..rows {
             let source = source + row * transfer.source_pitch;
             let destination = destination + row * transfer.destination_pitch;
@@ -64,6 +67,7 @@ impl Checker {
         if super::INSPECTOR.get().is_some()
             && let Some(key) = self.device_side(device, &bytes, "`omp_target_memset` writes")
         {
+            self.spoil_snapshots(key);
             self.copy_in(key, bytes, None);
         }
     }
@@ -128,14 +132,32 @@ impl Checker {
         finding.construct(&self.site(), IN_COPY)
     }
 
+    /// What a copy in either direction starts with. Returns the place of its construct, if it has one.
+    fn before_copy(
+        &mut self,
+        key: BufferKey,
+        bytes: &Bytes,
+        host: Option<Address>,
+        is_back: bool,
+    ) -> Option<Arc<Site>> {
+        let original = self.buffers.get(&key).and_then(|buffer| buffer.original(bytes.start));
+        if host.is_some() && host == original {
+            self.note_copy(key, bytes, is_back);
+        }
+        let site = self.current_construct().map(|construct| construct.site.clone());
+        if site.is_none() {
+            self.check_call(key, bytes, "a copy", !is_back);
+        }
+        site
+    }
+
     /// Notes a copy into a buffer. `source` is its host address, if it comes from the host.
     fn copy_in(&mut self, key: BufferKey, bytes: Bytes, source: Option<Address>) {
-        let construct_site = self.current_construct().map(|construct| construct.site.clone());
+        let construct_site = self.before_copy(key, &bytes, source, false);
         let Some(buffer) = self.buffers.get_mut(&key) else { return };
         let is_construct = construct_site.is_some();
         buffer.contents.unwritten.remove(bytes.clone());
         if source.is_some() && source == buffer.original(bytes.start) {
-            let host = buffer.on_host(&bytes);
             if let Some(site) = construct_site
                 && let Some(finding) = lost_result(buffer, &bytes, "overwritten")
             {
@@ -152,7 +174,6 @@ impl Checker {
                 let finding = self.in_copy_of(Some(key), finding.help(CHECK_LENGTH));
                 self.log.report(finding);
             }
-            self.note_copy(key, host, false);
         } else if is_construct {
             buffer.separate(bytes);
         } else {
@@ -163,7 +184,7 @@ impl Checker {
 
     /// Notes a copy out of a buffer. `destination` is its host address, if it goes to the host.
     fn copy_out(&mut self, key: BufferKey, bytes: Bytes, destination: Option<Address>) {
-        let construct_site = self.current_construct().map(|construct| construct.site.clone());
+        let construct_site = self.before_copy(key, &bytes, destination, true);
         let Some(buffer) = self.buffers.get_mut(&key) else { return };
         let original = buffer.host.map(|host| host + (bytes.start - buffer.span.start));
         if let Some(site) =
@@ -195,14 +216,12 @@ impl Checker {
             buffer.contents.synced.remove(bytes);
         }
         self.release_copied(key, &host);
-        if is_to_original {
-            self.note_copy(key, host, true);
-        }
     }
 
-    /// Warns if a list item that has been copied back, perhaps in many transfers, held unwritten
-    /// bytes.
+    /// Ends a copy. Warns if a list item that has been copied back, perhaps in many transfers, held
+    /// unwritten bytes.
     pub(super) fn item_copied(&mut self) {
+        self.copy_targets.remove(&this_thread());
         let Some(construct) = self.constructs.get_mut(&this_thread()) else { return };
         let Some((key, copied)) = construct.copied_back.take() else { return };
         let Some(buffer) =
@@ -242,7 +261,7 @@ fn host_overrun(device: usize, bytes: &Bytes, what_happened: &str) -> Option<Fin
 fn unwritten_copy(
     buffer: &Buffer,
     copied: &RangeSet<Address>,
-    directive: Directive,
+    directive: Option<Directive>,
 ) -> Option<FindingBuilder> {
     let runs: Vec<_> = buffer.contents.unwritten.intersection(copied).collect();
     let size: usize = copied.iter().map(|run| run.len()).sum();
@@ -257,7 +276,7 @@ fn unwritten_copy(
         return None;
     }
     // A buffer for messages is often packed with gaps, and the host keeps nothing of its own there.
-    let is_staging = directive == Directive::Update && buffer.map_type_name() == "alloc";
+    let is_staging = directive == Some(Directive::Update) && buffer.map_type_name() == "alloc";
     let finding = FindingBuilder::about(
         Kind::Uninitialized,
         buffer,

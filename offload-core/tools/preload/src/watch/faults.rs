@@ -16,7 +16,7 @@ use plugin_abi::Address;
 use super::pages::{Term, pages_of};
 use super::threads::Thread;
 use super::x86_64::Context;
-use super::{Bytes, CHECKER, State, lock, memory_map, signals};
+use super::{Bytes, CHECKER, State, breakpoints, lock, memory_map, signals};
 
 /// A page's watches lapse each time that its neighbours have taken this many steps.
 const STEPS_OF_PAGE: usize = 4096;
@@ -38,6 +38,20 @@ pub struct History {
 }
 
 impl History {
+    fn decoded(&mut self, code: Address) -> &Decoded {
+        self.code.entry(code).or_insert_with(|| Decoded::new(code, is_library(code)))
+    }
+
+    /// Counts a step that was of no use, and returns whether its page has had enough of them.
+    fn is_too_busy(&mut self, page: Address) -> bool {
+        let is_exact = CHECKER.wait().is_exact;
+        let steps = self.steps.entry(page).or_default();
+        *steps = (*steps + 1) % if is_exact { EXACT_STEPS_OF_PAGE } else { STEPS_OF_PAGE };
+        let take = |left: usize| left.checked_sub(1);
+        let has_run_out = STEPS.fetch_update(Ordering::Relaxed, Ordering::Relaxed, take).is_err();
+        *steps == 0 || has_run_out && !is_exact
+    }
+
     pub fn forget(&mut self, pages: Bytes) {
         self.code.extract_if(pages.clone(), |_, _| true).for_each(drop);
         self.steps.extract_if(pages, |_, _| true).for_each(drop);
@@ -51,9 +65,10 @@ pub fn find_libraries() {
     LIBRARIES.get_or_init(|| code.map(|code| around(code as Address).unwrap_or_default()));
 }
 
-pub extern "C" fn allow_steps(steps: usize) {
-    let add = |old: usize| Some(old.saturating_add(steps).min(MOST_STEPS));
+pub extern "C" fn allow_steps(more: usize, least: usize) -> usize {
+    let add = |old: usize| Some(old.saturating_add(more).min(MOST_STEPS));
     let _ = STEPS.fetch_update(Ordering::Relaxed, Ordering::Relaxed, add);
+    least.saturating_sub(STEPS.fetch_max(least, Ordering::Relaxed))
 }
 
 /// Returns false if the fault is not our doing.
@@ -75,13 +90,44 @@ pub fn handle(thread: &Thread, context: &mut Context, address: Address) -> bool 
         let (instruction, operands, are_watched) = state.examine(context, address);
         drop(state);
         for (operand, _) in operands.iter().flatten().zip(are_watched).filter(|&(_, is)| is) {
-            let &Operand { ref bytes, read, writes, is_exact } = operand;
-            let (bytes, reads, code) = (bytes.clone().into(), read.is_some(), context.code());
-            tell_checker(thread, &HostAccess { bytes, reads, writes, is_exact, code });
+            tell_checker(thread, &access_of(operand, context.code()));
         }
         carry_out(thread, context, address, &instruction, &operands);
     }
     true
+}
+
+fn access_of(operand: &Operand, code: Address) -> HostAccess {
+    let &Operand { ref bytes, read, writes, is_exact } = operand;
+    HostAccess { bytes: bytes.clone().into(), reads: read.is_some(), writes, is_exact, code }
+}
+
+/// Handles the use of the word at `address`, by the instruction that has just ended.
+pub fn handle_breakpoint(thread: &Thread, context: &mut Context, address: Address) {
+    let end = context.code();
+    if thread.is_in_checker() || super::is_locked_by_caller() || LIBRARIES.wait()[1].contains(&end)
+    {
+        return;
+    }
+    let starts = breakpoints::starts_before(end);
+    let access = lock().examine_past(context, starts, address);
+    if let Some(access) = access {
+        // The stack then shows the instruction, as it does at a fault.
+        context.jump(access.code);
+        tell_checker(thread, &access);
+        context.jump(end);
+    }
+}
+
+fn is_library(code: Address) -> bool {
+    LIBRARIES.wait().iter().any(|library| library.contains(&code))
+}
+
+/// Whether a watched variable that this uses has gone out of scope. The code may be `malloc`, in which
+/// the checker must not be called.
+fn is_in_librarys_frame(instruction: &Instruction) -> bool {
+    is_library(instruction.ip() as Address)
+        && (instruction.is_stack_instruction() || instruction.memory_base() == Register::RSP)
 }
 
 /// No instruction uses more than two places in memory, except those that gather and scatter.
@@ -95,9 +141,7 @@ impl State {
         address: Address,
     ) -> (Instruction, Operands, [bool; 2]) {
         let (code, registers) = (context.code(), context.registers());
-        let is_library = LIBRARIES.wait().iter().any(|library| library.contains(&code));
-        let decoded =
-            self.faults.code.entry(code).or_insert_with(|| Decoded::new(code, is_library));
+        let decoded = self.faults.decoded(code);
         let other = decoded.operands(&registers).find(|operand| !operand.bytes.contains(&address));
         let first = decoded.faulting_operand(&registers, Some(address));
         let (instruction, page) = (decoded.instruction, pages_of(&(address..address + 1)));
@@ -105,25 +149,39 @@ impl State {
         let are_watched = operands.each_ref().map(|operand| {
             operand.as_ref().is_some_and(|it| self.pages.is_watched(&it.bytes, it.writes))
         });
-        let uses_own_frame =
-            instruction.is_stack_instruction() || instruction.memory_base() == Register::RSP;
-        if are_watched[0] && is_library && uses_own_frame {
-            // The watched variable has gone out of scope, and this may be `malloc`.
+        if are_watched[0] && is_in_librarys_frame(&instruction) {
             self.pages.lapse(&page);
             return (instruction, operands, [false; 2]);
         }
-        if are_watched == [false; 2] {
-            let is_exact = CHECKER.wait().is_exact;
-            let steps = self.faults.steps.entry(page.start).or_default();
-            *steps = (*steps + 1) % if is_exact { EXACT_STEPS_OF_PAGE } else { STEPS_OF_PAGE };
-            let take = |left: usize| left.checked_sub(1);
-            let has_run_out =
-                STEPS.fetch_update(Ordering::Relaxed, Ordering::Relaxed, take).is_err();
-            if *steps == 0 || has_run_out && !is_exact {
-                self.pages.lapse(&page);
-            }
+        if are_watched == [false; 2] && self.faults.is_too_busy(page.start) {
+            self.pages.give_up(&page);
         }
         (instruction, operands, are_watched)
+    }
+
+    /// The access to a word with a breakpoint, if the checker must hear of it. Its instruction is the
+    /// first of `starts` whose operand lies there. There is none if it has overwritten its own address.
+    fn examine_past(
+        &mut self,
+        context: &mut Context,
+        mut starts: impl Iterator<Item = Address>,
+        address: Address,
+    ) -> Option<HostAccess> {
+        let (word, registers) = (self.pages.breakpoints.word_at(address)?, context.registers());
+        let found = starts.find_map(|code| {
+            let decoded = self.faults.decoded(code);
+            let is_there = |it: &Operand| it.bytes.start < word.end && word.start < it.bytes.end;
+            Some((decoded.instruction, decoded.operands(&registers).find(is_there)?))
+        });
+        match found {
+            Some((instruction, _)) if is_in_librarys_frame(&instruction) => self.pages.lapse(&word),
+            Some((instruction, it)) if self.pages.is_watched(&it.bytes, it.writes) => {
+                return Some(access_of(&it, instruction.ip() as Address));
+            }
+            _ if self.faults.is_too_busy(pages_of(&word).start) => self.pages.lapse(&word),
+            _ => {}
+        }
+        None
     }
 }
 

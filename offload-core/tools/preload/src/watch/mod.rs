@@ -13,6 +13,8 @@
 //!    that one instruction and traps, and the page is closed again.
 //! 4. A system call would fail on a closed page. So the pages that it may use are opened while it
 //!    lasts (`system_calls`, `arguments`), and the checker is told of watched bytes that it transfers.
+//! 5. A page whose other data is too busy is left open. A few of its words can still be watched, by
+//!    the processor itself (`breakpoints`).
 //!
 //! # Rules
 //!
@@ -22,6 +24,7 @@
 //! a number that Linux does not have. The program's memory is never touched under the lock.
 
 mod arguments;
+mod breakpoints;
 mod faults;
 mod memory_map;
 mod pages;
@@ -37,6 +40,7 @@ use std::ops::{Deref, DerefMut, Range};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{LazyLock, Mutex, MutexGuard, OnceLock};
 
+use offload_formats::findings::DEBUGGER_VARIABLE;
 use offload_formats::host::{AccessListener, Watcher};
 use plugin_abi::Address;
 
@@ -48,6 +52,7 @@ type Bytes = Range<Address>;
 static OFFLOAD_WATCHER: Watcher = Watcher {
     start,
     watch: requests::watch,
+    watch_start: requests::watch_start,
     unwatch: requests::unwatch,
     next_lapse: requests::next_lapse,
     allow_steps: faults::allow_steps,
@@ -122,8 +127,8 @@ fn install() -> bool {
 fn is_possible() -> bool {
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
     let has = |line| status.lines().any(|own| own == line);
-    // A debugger would stop at each of our signals.
-    has("Threads:\t1") && has("TracerPid:\t0")
+    // A debugger would stop at each of our signals, unless `offload check --gdb` has set it up.
+    has("Threads:\t1") && (has("TracerPid:\t0") || std::env::var_os(DEBUGGER_VARIABLE).is_some())
 }
 
 #[unsafe(no_mangle)]

@@ -1,5 +1,5 @@
-//! Which pages are closed. A page is closed while it holds a watched byte and no thread has an
-//! *exemption* for it.
+//! Which pages are closed. A page is closed while it holds a watched byte without a breakpoint,
+//! and no thread has an *exemption* for it.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -10,6 +10,7 @@ use rangemap::{RangeMap, RangeSet};
 use rustix::mm::{MprotectFlags, mprotect};
 
 use super::Bytes;
+use super::breakpoints::Breakpoints;
 use super::memory_map::MemoryMap;
 use super::threads::Thread;
 use super::x86_64::ADDRESS_SPACE;
@@ -33,6 +34,7 @@ pub struct Pages {
     /// The system may use any memory at any time.
     is_off: bool,
     pub map: MemoryMap,
+    pub breakpoints: Breakpoints,
 }
 
 struct Exemption {
@@ -76,9 +78,21 @@ impl Pages {
         is_possible
     }
 
+    /// Returns how many bytes have got a breakpoint.
+    pub fn watch_start(&mut self, reason: Reason, bytes: Bytes) -> usize {
+        if self.is_off || bytes.is_empty() || !self.map.is_plain(&bytes) {
+            return 0;
+        }
+        self.free_a_register();
+        let start = self.breakpoints.set(&bytes);
+        self.watched[reason as usize].extend(Some(start.clone()).filter(|it| !it.is_empty()));
+        start.len()
+    }
+
     pub fn unwatch(&mut self, reason: Reason, bytes: Bytes) {
         if !bytes.is_empty() {
             self.watched[reason as usize].remove(bytes.clone());
+            self.drop_idle_breakpoints();
             self.refresh(&pages_of(&bytes));
         }
     }
@@ -101,11 +115,36 @@ impl Pages {
         }
     }
 
+    /// Opens a page whose other data is busy. Its shortest runs get breakpoints, and the rest lapses.
+    pub fn give_up(&mut self, page: &Bytes) {
+        let runs = self.watched.iter().flat_map(|watched| watched.overlapping(page));
+        let mut short: Vec<_> = runs.filter(|run| run.len() <= PAGE).cloned().collect();
+        short.sort_by_key(Bytes::len);
+        if !short.is_empty() {
+            self.free_a_register();
+        }
+        let is_watched = |run: &&Bytes| self.watched.iter().any(|it| it.gaps(run).next().is_none());
+        short.iter().filter(is_watched).for_each(|run| _ = self.breakpoints.set(run));
+        let rest: Vec<_> = self.breakpoints.bytes.gaps(page).collect();
+        rest.iter().for_each(|bytes| self.drop_watches(bytes));
+        self.refresh(page);
+    }
+
+    /// A word that the program never comes back to must not keep its register for ever.
+    fn free_a_register(&mut self) {
+        self.breakpoints.oldest_if_full().inspect(|word| self.drop_watches(word));
+    }
+
+    fn drop_idle_breakpoints(&mut self) {
+        self.breakpoints.retain(|word| self.watched.iter().any(|watched| watched.overlaps(word)));
+    }
+
     fn drop_watches(&mut self, bytes: &Bytes) {
         for watched in &mut self.watched {
             self.lapsed.extend(watched.overlapping(bytes).map(|run| common(run, bytes)));
             watched.remove(bytes.clone());
         }
+        self.drop_idle_breakpoints();
         HAS_LAPSES.store(true, Ordering::Release);
     }
 
@@ -150,8 +189,10 @@ impl Pages {
         });
     }
 
-    /// For the child of a `fork`.
-    pub fn end_other_threads(&mut self, thread: &Thread) {
+    /// For the child of a `fork`, which has neither the other threads nor the breakpoints.
+    pub fn after_fork(&mut self, thread: &Thread) {
+        let words = std::mem::take(&mut self.breakpoints).bytes;
+        words.iter().for_each(|words| self.refresh(&pages_of(words)));
         self.end_all(|exemption| exemption.thread != thread.id());
     }
 
@@ -173,7 +214,9 @@ impl Pages {
         let none = MprotectFlags::empty();
         for (watched, rights) in self.watched.iter().zip([none, none, MprotectFlags::READ]).rev() {
             for run in watched.overlapping(pages) {
-                wanted.insert(common(&pages_of(run), pages), rights);
+                let parts = self.breakpoints.bytes.gaps(run);
+                let parts = parts.map(|part| (common(&pages_of(&part), pages), rights));
+                wanted.extend(parts.filter(|(part, _)| !part.is_empty()));
             }
         }
         for exemption in &self.exemptions {

@@ -20,6 +20,7 @@ const UNWATCH: usize = 1;
 const NEXT_LAPSE: usize = 2;
 const LEND: usize = 3;
 const END_LOANS: usize = 4;
+const WATCH_START: usize = 5;
 
 fn send(request: usize, bytes: Extent, detail: usize) -> isize {
     // SAFETY: it only reaches `serve`.
@@ -31,6 +32,7 @@ pub fn serve(call: &Call) -> isize {
     let reason = || [Reason::Newer, Reason::CopyingBack, Reason::CopyingIn][detail];
     match request {
         WATCH => return pages.watch(reason(), start..end).into(),
+        WATCH_START => return pages.watch_start(reason(), start..end) as isize,
         UNWATCH => pages.unwatch(reason(), start..end),
         NEXT_LAPSE => {
             let bytes = pages.next_lapse();
@@ -47,6 +49,10 @@ pub fn serve(call: &Call) -> isize {
 
 pub extern "C" fn watch(reason: Reason, bytes: Extent) -> bool {
     send(WATCH, bytes, reason as usize) == 1
+}
+
+pub extern "C" fn watch_start(reason: Reason, bytes: Extent) -> usize {
+    send(WATCH_START, bytes, reason as usize) as usize
 }
 
 pub extern "C" fn unwatch(reason: Reason, bytes: Extent) {

@@ -12,7 +12,7 @@ use plugin_abi::Address;
 
 use super::system_calls::{self, Call};
 use super::x86_64::{self, Context, current_thread, system_call};
-use super::{faults, lock};
+use super::{breakpoints, faults, lock};
 
 const SIGNALS: usize = 65;
 const OURS: u64 = bit(SIGSEGV) | bit(SIGSYS) | bit(SIGTRAP);
@@ -129,6 +129,9 @@ unsafe extern "C-unwind" fn ours(signal: c_int, info: &siginfo_t, context: &mut 
                 faults::handle(thread, context, unsafe { info.si_addr() } as _)
             }
             (SIGTRAP, libc::TRAP_TRACE) => faults::end_step(thread, context),
+            (SIGTRAP, _) => breakpoints::cause_of(info)
+                .inspect(|&word| faults::handle_breakpoint(thread, context, word))
+                .is_some(),
             _ => false,
         };
         // SAFETY: as above.

@@ -179,7 +179,7 @@ pub fn clone(call: &Call, context: &Context) -> isize {
         // SAFETY: it is the program's call. The child gets a copy of this stack, and of the lock.
         let result = unsafe { system_call(call.number, &call.arguments) };
         if result == 0 {
-            state.pages.end_other_threads(call.thread);
+            state.pages.after_fork(call.thread);
             call.thread.enable_dispatch();
         }
         return result;

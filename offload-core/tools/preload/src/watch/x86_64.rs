@@ -157,12 +157,13 @@ impl Context {
 
 /// The code to which signal handlers return. Its system call is never turned into a signal.
 pub fn signal_return() -> Bytes {
-    // Unwinders know a signal frame by these very bytes, if the byte before has no unwind table.
+    // Unwinders know a signal frame by these very bytes, if the byte before has no unwind table. gdb
+    // looks at them only in a function that has `sigaction` in its name.
     #[unsafe(naked)]
-    unsafe extern "C" fn code() {
+    unsafe extern "C" fn sigaction_return() {
         naked_asm!("nop", ".byte 0x48, 0xc7, 0xc0, 15, 0, 0, 0", "syscall", "ud2")
     }
-    let start = code as *const () as Address + 1;
+    let start = sigaction_return as *const () as Address + 1;
     start..start + 11
 }
 
