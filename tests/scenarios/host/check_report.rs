@@ -31,6 +31,8 @@ fn one_cause_gives_one_finding_and_harmless_ones_are_notes() -> Result<()> {
     for (case, severity, kind, other_variables) in [
         ("freed_at_the_end", "note", "freed-while-mapped", 2),
         ("freed_before_more_is_mapped", "warning", "freed-while-mapped", 0),
+        ("one_is_not_released", "warning", "leak", 0),
+        ("only_the_result_is_unmapped", "note", "leak", 0),
         ("leaks_in_each_step", "warning", "leak", 0),
         ("scratch_array", "note", "lost-result", 0),
         ("nothing_comes_back", "warning", "lost-result", 1),
@@ -51,6 +53,7 @@ fn the_user_chooses_what_fails() -> Result<()> {
     let (folder, program) = (workspace::scratch()?, causes()?);
     for (options, case, status) in [
         (&["--fail-on", "warnings"][..], "missing_update", 1),
+        (&["--fail-on", "warnings"], "missing_fetch", 1),
         (&["--fail-on", "errors, Stale-Copy"], "missing_update", 1),
         (&["--fail-on", "errors,leak"], "missing_update", 0),
         (&["--fail-on-warnings"], "freed_at_the_end", 0),
@@ -185,6 +188,17 @@ fn gdb_stops_at_a_finding() -> Result<()> {
     let outcome = run.finish()?;
     outcome.stderr_has("offload check: a kernel reads a stale copy")?;
     outcome.stdout_has("offload_check_finding")?.stdout_has(" in use_twice (x=").map(drop)
+}
+
+#[test]
+fn gdb_stops_at_a_stale_read_and_goes_on() -> Result<()> {
+    setup::apt(&["gdb"])?;
+    let runtime = Runtime::with_plugins(&["host"])?;
+    let script = r#"printf 'backtrace\ncontinue\n' | "$0" check --gdb -- "$1" missing_fetch"#;
+    let run = runtime.run("sh").args(["-c", script]).arg(runtime.command()?).arg(causes()?);
+    let outcome = run.finish()?;
+    outcome.stderr_has("offload check: the host reads `a[0:N]`")?.stderr_lacks("not watched")?;
+    outcome.stdout_has(" in missing_fetch ()")?.stdout_has("ended\n").map(drop)
 }
 
 #[test]

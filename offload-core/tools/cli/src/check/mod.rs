@@ -76,7 +76,7 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     let folder = folder.context("cannot make a temporary folder")?;
 
     let mut command = match options.gdb {
-        true => debugger::command(&options.program)?,
+        true => debugger::command(&options.program, folder.path())?,
         false => options.program.command()?,
     };
     let logs = std::path::absolute(folder.path())?;
