@@ -39,6 +39,13 @@ ompt_start_tool_result_t *ompt_start_tool(unsigned version, const char *runtime)
   return getenv("TRACE") ? &tool : NULL;
 }
 
+static void time_loop(void) {
+  for (int step = 0; step < STEPS; step++) {
+#pragma omp target
+    first[0]++;
+  }
+}
+
 int main(int argc, char **argv) {
 #pragma omp target map(to : large) map(first, second)
   first[0] = second[0] = !omp_is_initial_device() + large[0];
@@ -47,9 +54,18 @@ int main(int argc, char **argv) {
     return 0;
 
 #pragma omp target data map(first)
-  for (int step = 0; step < STEPS; step++) {
-#pragma omp target
-    first[0]++;
+  if (is_case(argc, argv, "chain")) {
+    for (int step = 0; step < STEPS; step++) {
+#pragma omp target nowait depend(inout : first)
+      first[0]++;
+    }
+#pragma omp taskwait
+  } else if (is_case(argc, argv, "team")) {
+#pragma omp parallel num_threads(2)
+#pragma omp master
+    time_loop();
+  } else {
+    time_loop();
   }
   CHECK_EQ(first[0], 1 + STEPS);
 }

@@ -118,6 +118,15 @@ fn timing_adds_no_wait_and_a_loop_is_told_of_run_ahead_unless_that_is_on() -> Re
 }
 
 #[test]
+fn a_nowait_chain_is_told_of_run_ahead_and_a_parallel_region_is_not() -> Result<()> {
+    on_stand_in(|stand_in| {
+        let (chain, ..) = profile(stand_in, |run| run.arg("chain"))?;
+        chain.stderr_has("run-ahead would save")?.stderr_has("120 of 122 waits")?;
+        profile(stand_in, |run| run.arg("team"))?.0.stderr_lacks("run-ahead").map(drop)
+    })
+}
+
+#[test]
 fn profiled_nowait_regions_stay_in_flight_and_share_no_track() -> Result<()> {
     on_stand_in(|stand_in| {
         let program =

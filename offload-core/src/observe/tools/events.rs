@@ -5,6 +5,7 @@ use offload_formats::observer::{self as tools, Directive, ListItem, Passed};
 
 use super::Library;
 use crate::base::item::{Item, ItemList, MapType};
+use crate::base::libomp::{self, target_tasks};
 use crate::base::source::{Location, Name};
 use crate::base::span::Span;
 use crate::base::summary::{Counts, Lifetime, Overlap, Summary};
@@ -22,12 +23,15 @@ pub fn forward(device: usize, phase: Phase, event: &Event) {
         Event::Construct { kind, nowait, list } => {
             let location = tools::Location(list.location.address());
             send(&tools::Event::Construct { directive: directive(kind), nowait, location });
-            if phase == tools::Phase::Begin && list.has(MapType::RETURNED) {
-                (library.tools.observe)(
-                    device,
-                    tools::Phase::Instant,
-                    &tools::Event::DeviceAddressAsked,
-                );
+            if phase == tools::Phase::Begin {
+                let note = |event| (library.tools.observe)(device, tools::Phase::Instant, event);
+                if list.has(MapType::RETURNED) {
+                    note(&tools::Event::DeviceAddressAsked);
+                }
+                let is_alone = || !libomp::is_in_team() && !target_tasks::are_unfinished();
+                if if nowait { target_tasks::is_in_chain() } else { is_alone() } {
+                    note(&tools::Event::InSequence);
+                }
             }
         }
         Event::Allocate { host, device } => {

@@ -150,7 +150,7 @@ pub fn is_worth_trying(context: &ThreadContext, task: Option<TargetTask>, nowait
         Obstacle::Tool
     } else if nowait {
         // Other `nowait` constructs are meant to overlap, and keep no thread waiting as it is.
-        return task.is_some_and(|task| task.is_in_chain);
+        return task.is_some() && target_tasks::is_in_chain();
     } else if libomp::is_in_team() {
         Obstacle::Team
     } else if target_tasks::are_unfinished() {

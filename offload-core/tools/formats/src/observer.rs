@@ -207,6 +207,8 @@ pub enum Event<'a> {
     },
     /// The construct that has just begun has `use_device_ptr` or `use_device_addr`.
     DeviceAddressAsked,
+    /// The construct that has just begun is not meant to overlap with others, so it could run ahead.
+    InSequence,
     /// The thread leaves a `nowait` construct whose work is in flight. The rest of its events follow
     /// `Resumed`, on any thread.
     Suspended {

@@ -75,6 +75,8 @@ struct Header {
 thread_local! {
     /// The task whose code this thread has started, until its construct takes it.
     static STARTED: Cell<Option<TargetTask>> = const { Cell::new(None) };
+    /// Whether the task that this helper started last is in a chain.
+    static IS_IN_CHAIN: Cell<bool> = const { Cell::new(false) };
     /// The queries in which this helper has found unfinished work since it last rested.
     static MISSES: Cell<u32> = const { Cell::new(0) };
 }
@@ -150,7 +152,7 @@ unsafe extern "C" fn submit(
 ) -> i32 {
     // SAFETY: these are a compiler's arguments, and only `allocate` makes a task with that code.
     unsafe {
-        if (*task).entry == run as Entry as usize && count > 0 && CONFIG.runs_ahead {
+        if (*task).entry == run as Entry as usize && count > 0 {
             let is_in_chain = chains::continues(std::slice::from_raw_parts(list, count as usize));
             (&raw mut (*header_of(task)).is_in_chain).write(is_in_chain);
         }
@@ -169,8 +171,8 @@ unsafe extern "C" fn run(thread: i32, task: *mut Task) -> i32 {
         return code();
     }
     let handle = current_task().cast_mut().cast();
-    let outer =
-        STARTED.replace(Some(TargetTask { handle, has_destructors, is_in_chain, is_counted }));
+    let outer = STARTED.replace(Some(TargetTask { handle, has_destructors, is_counted }));
+    IS_IN_CHAIN.set(is_in_chain);
     let status = idle::in_task(code);
     idle::note_progress();
     // SAFETY: the handle lies in libomp's record of the running task.
@@ -180,6 +182,12 @@ unsafe extern "C" fn run(thread: i32, task: *mut Task) -> i32 {
     }
     STARTED.set(outer);
     status
+}
+
+/// For a `nowait` construct that is starting: whether its task depends on the one before it, as did the
+/// tasks before that.
+pub fn is_in_chain() -> bool {
+    IS_IN_CHAIN.get()
 }
 
 /// Makes `work`, which must not panic, a deferred child of the calling task. libomp reorders and
@@ -208,8 +216,6 @@ pub struct TargetTask {
     handle: *mut *mut Pending,
     is_counted: bool,
     has_destructors: bool,
-    /// The task depends on the one before it, as did the tasks before that.
-    pub is_in_chain: bool,
 }
 
 /// What is left to do of a target task whose code has returned.

@@ -127,8 +127,8 @@ fn write_run_ahead(text: &mut String, gain: &RunAhead, total: u64) -> std::fmt::
     writeln!(
         text,
         "  note: {needless_waits} of {waits} waits are for constructs that copy nothing back\n  \
-         help: try `offload run --run-ahead`, unless the kernels print or the program uses device \
-         addresses"
+         help: try `offload run --run-ahead`, and set LIBOMPTARGET_INFO=4096 to see what \
+         holds it back"
     )
 }
 

@@ -107,6 +107,8 @@ pub struct Call {
     pub kind: CallKind,
     pub location: Location,
     pub is_nowait: bool,
+    /// See [`Event::InSequence`].
+    pub is_in_sequence: bool,
     /// Its device has no queues, so the host's clock times the work.
     pub is_immediate: bool,
     /// An index into the totals, set when it has ended.

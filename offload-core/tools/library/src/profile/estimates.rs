@@ -38,10 +38,11 @@ pub fn over_pcie(call: &Call) -> Nanoseconds {
 pub struct RunAheadModel {
     /// It is on already, or unified memory would make every construct wait.
     pub is_pointless: bool,
-    /// Run-ahead ends for good when the program is given one.
+    /// Run-ahead pauses while the program has one, which is taken to be for good.
     pub has_device_address: bool,
     totals: RunAhead,
-    threads: FxHashMap<i32, Replay>,
+    /// `None` stands for the chains of `nowait` constructs, which pass from thread to thread.
+    threads: FxHashMap<Option<i32>, Replay>,
 }
 
 #[derive(Default)]
@@ -58,13 +59,13 @@ impl RunAheadModel {
     /// `work` is when the device worked on the call.
     pub fn add(&mut self, call: &Call, work: Option<Interval>) {
         self.has_device_address |= call.kind == CallKind::Allocate;
-        let Some(work) = work.filter(|_| !call.is_nowait) else { return };
-        let runs_ahead = matches!(call.kind, CallKind::Construct(_))
+        let Some(work) = work.filter(|_| !call.is_nowait || call.is_in_sequence) else { return };
+        let runs_ahead = call.is_in_sequence
             && !self.has_device_address
             && !call.operations.iter().any(|operation| operation.is_copy(Direction::ToHost));
         self.totals.waits += 1;
         self.totals.needless_waits += u64::from(runs_ahead);
-        let replay = self.threads.entry(call.part.thread).or_default();
+        let replay = self.threads.entry((!call.is_nowait).then_some(call.part.thread)).or_default();
         if call.is_immediate {
             replay.saving += if runs_ahead { USUAL_COST_OF_A_WAIT } else { 0 };
             return;

@@ -99,6 +99,9 @@ pub fn observe(device: usize, phase: Phase, event: &Event) {
         (_, Event::DeviceAddressAsked) => {
             profiler.with_profile(|profile| profile.run_ahead.has_device_address = true);
         }
+        (_, Event::InSequence) => {
+            call::with_current(|call| call.iter_mut().for_each(|call| call.is_in_sequence = true));
+        }
         (_, &Event::Suspended { token }) => {
             call::with_current(|current| profiler.suspend(current, token));
         }
