@@ -150,6 +150,10 @@ fn test_on_checked_gpu(program: &Program, vendor: &'static Vendor) -> Result<()>
 fn passes_checker(program: &Program, start: impl Fn() -> Result<Run>) -> Result<()> {
     for case in program.cases.iter().filter(|case| case.is_checked()) {
         let outcome = case.configure(start()?).finish()?;
+        if let Some(kind) = &case.finding {
+            outcome.exits_with(1)?.stderr_has(&format!("[{kind}]"))?;
+            continue;
+        }
         let is_empty = case.exit_code == 0 && outcome.stderr.contains("nothing was checked");
         outcome.exits_with(if is_empty { 2 } else { case.exit_code })?;
         outcome.check(case.no_launch || !outcome.stderr.contains(" 0 kernel runs"), "a launch")?;

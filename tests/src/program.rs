@@ -42,6 +42,8 @@ pub struct Case {
     pub llvm_differs: bool,
     /// It does what a discrete GPU would not allow, or is wrong by design.
     pub not_checked: bool,
+    /// It is wrong by design, and the checker gives an error of this kind.
+    pub finding: Option<String>,
 }
 
 /// All programs, in order of name.
@@ -134,13 +136,14 @@ impl Case {
             "TIMEOUT" => self.timeout = Some(Duration::from_secs(number()?.into())),
             "NO-LAUNCH" => self.no_launch = true,
             "NOT-CHECKED" => self.not_checked = true,
+            "FINDS" => self.finding = Some(value.into()),
             "LLVM-DIFFERS" => self.llvm_differs = true,
             _ => bail!("{key} is not a directive; docs/testing.md lists them"),
         }
         Ok(())
     }
 
-    /// Whether it must pass under `offload check`.
+    /// Whether it is run under `offload check`.
     pub fn is_checked(&self) -> bool {
         !self.aborts && !self.not_checked
     }

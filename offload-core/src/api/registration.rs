@@ -38,6 +38,7 @@ unsafe extern "C" fn __tgt_register_lib(raw: Option<&'static RawDescriptor>) {
         if !for_gpus.is_empty() {
             platform::load_drivers_for(&for_gpus);
         }
+        observe::tools::steer_target_tasks();
         libomp::keep_helpers_if_used(descriptor.address(), is_starting);
         Ok(())
     });

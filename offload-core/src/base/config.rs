@@ -21,8 +21,6 @@ pub struct Config {
     pub largest_pooled: usize,
     pub always_attach: bool,
     pub bind_ranks: bool,
-    /// The program runs under `offload check`.
-    pub is_checked: bool,
     pub runs_ahead: bool,
     pub copy_threads: Option<u32>,
     pub gpu: GpuConfig,
@@ -57,7 +55,6 @@ impl Config {
             largest_pooled: read("LIBOMPTARGET_MEMORY_MANAGER_THRESHOLD").unwrap_or(usize::MAX),
             always_attach: read("LIBOMPTARGET_TREAT_ATTACH_AUTO_AS_ALWAYS").unwrap_or(false),
             bind_ranks: read("OFFLOAD_BIND_RANKS").unwrap_or(false),
-            is_checked: read_paths(offload_formats::observer::CHECK_VARIABLE).is_some(),
             runs_ahead: read("OFFLOAD_RUN_AHEAD").unwrap_or(false),
             records: read("LIBOMPTARGET_RECORD").unwrap_or(false),
             copy_threads: positive("OFFLOAD_COPY_THREADS"),

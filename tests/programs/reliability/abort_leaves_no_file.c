@@ -2,7 +2,7 @@
 // COMPILERS: clang-22
 // CPU-ONLY
 // LLVM-DIFFERS: it leaves the file
-// NOT-CHECKED: it makes a mistake on purpose
+// FINDS: runtime-error
 // STDERR: offload-rs: error:
 #include "usage.h"
 

@@ -1,6 +1,5 @@
 // The tasks that `main` leaves unfinished are complete before the first exit handler runs.
 // LLVM-DIFFERS: it waits only after the exit handlers
-// NOT-CHECKED: the checker runs a `nowait` construct at once, so none is left
 // RUN: returns
 // RUN: exits
 // RUN: nested

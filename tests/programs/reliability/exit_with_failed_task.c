@@ -1,7 +1,7 @@
 // A `nowait` construct fails during exit, as it does when its driver shuts down. The status stands.
 // COMPILERS: clang-22
 // LLVM-DIFFERS: it aborts
-// NOT-CHECKED: the checker runs a `nowait` construct at once, so it is the main thread that fails
+// FINDS: runtime-error
 // EXIT: 7
 // STDOUT: unflushed
 // STDERR: offload-rs: warning: a thread was stopped during exit: there is no device 99

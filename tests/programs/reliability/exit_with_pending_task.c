@@ -2,7 +2,7 @@
 // COMPILERS: clang-22
 // CPU-ONLY
 // LLVM-DIFFERS: it aborts
-// NOT-CHECKED: the checker runs a `nowait` construct at once, so it is the main thread that fails
+// FINDS: runtime-error
 // EXIT: 7
 // STDOUT: unflushed
 // STDERR: offload-rs: warning: a thread was stopped during exit: there is no device 99

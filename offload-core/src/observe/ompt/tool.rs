@@ -64,7 +64,7 @@ unsafe extern "C" fn initialise(lookup: Lookup, _initial_device: c_int, _data: D
     let Some(tool) = found() else { return 0 };
     TOOL.get_or_init(|| tool);
     // A checked kernel runs in another process, where no tool would see it.
-    if !crate::base::config::CONFIG.is_checked {
+    if crate::observe::tools::needs().monitor.is_none() {
         crate::code::cpu::routines::keep_visible_to_tool();
     }
     OBSERVER.listen(true);

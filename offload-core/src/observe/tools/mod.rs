@@ -13,6 +13,7 @@ use offload_formats::observer::{
 use plugin_abi::client;
 
 use super::Observer;
+use crate::base::libomp::target_tasks::RUN_AT_ONCE;
 use crate::base::sync::{self, Once};
 use crate::base::{config, loader, report};
 use crate::memory::transfer;
@@ -67,7 +68,13 @@ pub fn recorder() -> Option<&'static Tools> {
     load().or_else(late).map(|library| library.tools)
 }
 
+/// A target task is made before its construct has loaded the library, so it has to do that.
+pub fn steer_target_tasks() {
+    RUN_AT_ONCE.get_or_init(|| || load().is_some_and(|library| library.needs.tasks_at_once));
+}
+
 fn start() -> Result<Library> {
+    steer_target_tasks();
     let path = loader::runtime_folder()?.join(LIBRARY);
     let tools = open(&path).map_err(|error| {
         anyhow!(

@@ -103,6 +103,9 @@ pub struct Needs {
     /// Each copy is made by the thread that asked for it, and is complete at its [`Phase::End`].
     /// So is each construct: none is suspended, and none runs ahead.
     pub synchronous_copies: bool,
+    /// A `nowait` construct runs as soon as its dependences allow, so that it comes before the host's
+    /// accesses that race with it.
+    pub tasks_at_once: bool,
     /// [`Event::Entered`] and [`Event::Released`] are sent, which takes time for each list item.
     pub mapping_details: bool,
     /// Queued work is followed by [`Event::Timed`], and an immediate device's is done at its

@@ -25,7 +25,6 @@ pub use self::last_wait::are_unfinished;
 use self::last_wait::omp_get_cancellation;
 use super::tasks::{__kmpc_omp_task_alloc, Dependence, Entry, Task, current_task};
 use super::{chains, global_thread, helper_team, helpers, idle};
-use crate::base::config::CONFIG;
 use crate::base::source::{Ident, Location};
 use crate::base::sync::Once;
 use crate::base::{loader, shutdown};
@@ -71,6 +70,9 @@ struct Header {
     /// [`last_wait`] has counted it.
     is_counted: bool,
 }
+
+/// Says whether an observer needs each task to run as early as it can, and not on a helper.
+pub static RUN_AT_ONCE: Once<fn() -> bool> = Once::new();
 
 thread_local! {
     /// The task whose code this thread has started, until its construct takes it.
@@ -119,14 +121,14 @@ unsafe extern "C" fn allocate(
     // Helpers run the task, so this thread may never call the runtime.
     shutdown::note_thread();
     super::renew_helper_guard();
+    let runs_at_once = RUN_AT_ONCE.get().is_some_and(|ask| ask());
     let (has_destructors, is_counted) = (flags & HAS_DESTRUCTORS != 0, last_wait::count_task());
     let header = Header { entry, has_destructors, is_in_chain: false, is_counted };
     let shared_size = shared_size + size_of::<Header>();
     // SAFETY: libomp returns a task with room of the sizes asked for, or ends the program. The caller
     // finds its own room through the field.
     unsafe {
-        let task = match CONFIG.is_checked {
-            // The checker must see a construct's copies before the host's accesses that race with them.
+        let task = match runs_at_once {
             true => {
                 __kmpc_omp_task_alloc(ident, thread, flags | AT_ONCE, size, shared_size, Some(run))
             }

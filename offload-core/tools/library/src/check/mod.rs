@@ -114,6 +114,7 @@ pub fn start() -> Needs {
         plugin: ROption::RSome(plugin.into()),
         separate_allocations: true,
         synchronous_copies: true,
+        tasks_at_once: true,
         mapping_details: true,
         monitor: ROption::RSome(monitor::MONITORING),
         ..Needs::default()
