@@ -174,7 +174,22 @@ void in_a_late_checkpoint(void) {
   fclose(file), free(p);
 }
 
+void fetched_from_each_device_in_turn(void) {
+  int n = small;
+  double *p = calloc(n, sizeof *p);
+  for (int device = 0; device < 2; device++) {
+#pragma omp target enter data map(to : p[0 : n]) device(device)
+#pragma omp target device(device)
+    p[0] += device;
+  }
+  for (int device = 0; device < 2; device++) {
+#pragma omp target exit data map(from : p[0 : n]) device(device)
+    CHECK(p[0] == device);
+  }
+  free(p);
+}
+
 MAIN(CASE(own_reads), CASE(to_the_byte), CASE(halos_share_pages_with_stale_data),
      CASE(on_the_stack), CASE(in_a_variable), CASE(never_copied_in), CASE(by_the_c_library),
      CASE(by_system_calls), CASE(by_other_threads_and_processes), CASE(only_once_and_late),
-     CASE(in_a_late_checkpoint))
+     CASE(in_a_late_checkpoint), CASE(fetched_from_each_device_in_turn))

@@ -294,7 +294,8 @@ impl Checker {
     /// of a strided copy are released together once the budget has run out.
     pub(super) fn release_copied(&mut self, key: BufferKey, host: &Bytes) {
         let Some(buffer) = self.buffers.get(&key).filter(|it| !it.watch.watched.is_empty()) else {
-            return;
+            // Another device's copy may be watched, and the host has chosen this one.
+            return self.release(host);
         };
         let is_exact =
             buffer.watch.watched.len() <= FEW_RUNS || self.budget.allows(buffer.account());
