@@ -105,7 +105,7 @@ fn with_server(
         #[inline(always)]
         || run(context),
     );
-    ran.with_context(|| context.device.failure_of(kernel))
+    ran.with_context(|| context.failure_of(kernel))
 }
 
 /// Runs a CUDA-style kernel, which maps nothing. `pack` fills in the arguments for the kernel's

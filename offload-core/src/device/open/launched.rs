@@ -40,7 +40,7 @@ impl ThreadContext {
     pub fn failure_of(&self, kernel: &Kernel) -> String {
         match self.list.location.place() {
             Some(at) => format!("the kernel in {} failed on {}", at.function, self.device.listing),
-            None => self.device.failure_of(kernel),
+            None => format!("kernel {} failed on {}", kernel.name, self.device.listing),
         }
     }
 }

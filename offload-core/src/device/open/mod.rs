@@ -218,10 +218,6 @@ impl Device {
         })
     }
 
-    pub fn failure_of(&self, kernel: &Kernel) -> String {
-        format!("kernel {} failed on {}", kernel.name, self.listing)
-    }
-
     pub fn kernel_name(&'static self, id: Address) -> Option<String> {
         let name_in = |program: &Arc<Program>| {
             Some(program.contents().ok()?.kernels.get(&id)?.to_string_lossy().into_owned())
