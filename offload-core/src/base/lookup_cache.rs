@@ -30,16 +30,3 @@ impl<T, const SIZE: usize> LookupCache<T, SIZE> {
 pub fn scatter(key: usize, buckets: usize) -> usize {
     key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (usize::BITS - buckets.ilog2())
 }
-
-/// Starts to load what will be needed after a search. Any address will do.
-#[inline(always)]
-pub fn prefetch(address: Address) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: it is only a hint, and never faults.
-    unsafe {
-        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-        _mm_prefetch::<_MM_HINT_T0>(address as *const i8);
-    }
-    #[cfg(not(target_arch = "x86_64"))]
-    let _ = address;
-}

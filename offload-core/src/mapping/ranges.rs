@@ -4,7 +4,7 @@
 //! mappings that was half the cost of a construct.
 
 use crate::base::address::HostAddress;
-use crate::base::lookup_cache::prefetch;
+use crate::base::processor::prefetch;
 use crate::base::span::HostSpan;
 
 const LEAF_SIZE: usize = 32;

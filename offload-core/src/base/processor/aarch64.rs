@@ -14,6 +14,14 @@ pub fn stack_pointer() -> usize {
     pointer
 }
 
+#[inline(always)]
+pub fn prefetch(address: usize) {
+    // SAFETY: it is only a hint, and never faults.
+    unsafe {
+        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(nomem, nostack, preserves_flags));
+    }
+}
+
 macro_rules! numbered_functions {
     ($name:ident, $count:expr, returning) => {
         $crate::base::processor::numbered_functions!(@ $name, $count, "w0", "ret",);

@@ -5,6 +5,7 @@
 //! | `SLOT_RELOCATIONS` | The relocations that fill in the address through which an import is called |
 //! | `ArgumentRegisters` | The registers that hold a function's first integer arguments |
 //! | `stack_pointer` | The calling function's |
+//! | `prefetch` | Starts to load memory that will be needed soon. Any address will do |
 //! | `numbered_functions!` | Defines functions in a row, each of which returns its number or passes it on |
 //! | `forwarding_function!` | Defines a function that shows its arguments to another, which chooses a third to call with them |
 

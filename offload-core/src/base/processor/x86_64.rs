@@ -14,6 +14,13 @@ pub fn stack_pointer() -> usize {
     pointer
 }
 
+#[inline(always)]
+pub fn prefetch(address: usize) {
+    use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+    // SAFETY: it is only a hint, and never faults.
+    unsafe { _mm_prefetch::<_MM_HINT_T0>(address as *const i8) };
+}
+
 macro_rules! numbered_functions {
     ($name:ident, $count:expr, returning) => {
         $crate::base::processor::numbered_functions!(@ $name, $count, "eax", "ret",);

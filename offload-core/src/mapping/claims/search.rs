@@ -3,7 +3,7 @@
 use super::{Blocked, Claims, Marks, reserve};
 use crate::base::address::HostAddress;
 use crate::base::item::HeldIndex;
-use crate::base::lookup_cache::prefetch;
+use crate::base::processor::prefetch;
 use crate::base::span::HostSpan;
 use crate::base::sync::{Attempt, Claim};
 use crate::mapping::index::Side;
