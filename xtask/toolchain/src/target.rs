@@ -91,6 +91,9 @@ impl Target {
                 let help = format!("install micromamba, or run `rustup target add {RUST_TRIPLE}`");
                 cargo.env("RUSTC", RUST.get()?.context(help)?.join("bin/rustc"));
             }
+            // The emulator is very slow at each return from a function, and so at unoptimised Rust.
+            cargo.arg("--config=profile.dev.opt-level=1");
+            cargo.arg("--config=profile.dev.package.'*'.opt-level=0");
             cargo.args(["--target", RUST_TRIPLE, "--target-dir"]);
             cargo.arg(workspace::target()?.join(self.folder()));
         }
