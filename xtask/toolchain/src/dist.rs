@@ -73,7 +73,7 @@ impl Profile {
         create_folder(self.top()?.join("lib"))
     }
 
-    /// A cargo command that builds the core and these packages' libraries. `--bin` adds a program.
+    /// A cargo command that builds these packages' libraries. `--bin` adds a program.
     pub fn cargo_build(self, packages: impl IntoIterator<Item: Display>) -> Result<Command> {
         self.cargo_build_for(Target::current(), packages)
     }
@@ -87,8 +87,8 @@ impl Profile {
         command.arg("--lib").args((self == Self::Release).then_some("--release"));
         command.args(packages.into_iter().map(|package| format!("--package={package}")));
         // Naming these in every command gives the common dependencies the same features each time,
-        // so that they are compiled once. All but the first have no library, and are not built.
-        let packages = ["offload-core", "offload-cli", "offload-retarget", "xtask"];
+        // so that they are compiled once. They have no library, and are not built.
+        let packages = ["offload-cli", "offload-retarget", "xtask"];
         command.args(packages.map(|package| format!("--package={package}")));
         Ok(command)
     }
@@ -144,7 +144,9 @@ fn build_into(profile: Profile, backends: &[&str], lib: PathBuf) -> Result<PathB
     let staging = workspace::scratch()?;
 
     let plugins = backends.iter().map(|backend| format!("plugin-{backend}"));
-    profile.cargo_build(plugins.chain(["offload-tools".into()]))?.run()?;
+    profile
+        .cargo_build(plugins.chain(["offload-core", "offload-tools"].map(String::from)))?
+        .run()?;
     link(profile, &staging.path().join(RUNTIME))?;
     link_names(staging.path())?;
     fs::write(staging.path().join("libomp.a"), find_libomp())?;
