@@ -42,7 +42,8 @@ pub fn build(build: &Build, gpu: &Gpu) -> Result<PathBuf> {
 fn retarget() -> Result<&'static Path> {
     static BUILT: OnceCell<PathBuf> = OnceCell::new();
     let built = BUILT.get_or_try_init(|| {
-        let mut build = Profile::Debug.cargo_build_for(Target::Native, [""; 0])?;
+        // cargo wants some library to build, and the translator needs this one anyway.
+        let mut build = Profile::Debug.cargo_build_for(Target::Native, ["plugin-abi"])?;
         build.arg("--bin=offload-retarget").read()?;
         anyhow::Ok(Target::Native.artifacts()?.join("debug/offload-retarget"))
     });
