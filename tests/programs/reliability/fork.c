@@ -4,8 +4,10 @@
 // LLVM-DIFFERS: the child inherits held locks
 // RUN: steady
 // RUN: OFFLOAD_HOST_DEVICES=48 starting
+#define _GNU_SOURCE
 #include "usage.h"
 
+#include <dlfcn.h>
 #include <stdatomic.h>
 #include <sys/wait.h>
 
@@ -44,6 +46,9 @@ static void run_child(void) {
 }
 
 int main(int argc, char **argv) {
+  // No fork may meet libomp half started. Its name is looked up, since an import would start it.
+  int (*libomp_threads)(void *) = dlsym(RTLD_DEFAULT, "__kmpc_global_num_threads");
+  CHECK(libomp_threads(NULL) > 0);
 #pragma omp target enter data map(to : resident)
 #pragma omp target map(alloc : resident)
   resident++;

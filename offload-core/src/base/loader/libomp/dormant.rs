@@ -60,6 +60,10 @@ fn needs_early_start(import: &[u8]) -> bool {
         b"dlopen" | b"dlmopen" => true,
         // libomp must read the environment with which the program began.
         b"setenv" | b"putenv" | b"unsetenv" | b"clearenv" => true,
+        // A child that was forked while another thread started libomp would wait for its lock for ever.
+        b"fork" | b"forkpty" | b"daemon" => true,
+        // These fail if libomp has not started.
+        b"omp_pause_resource" | b"omp_pause_resource_all" => true,
         // A construct would start it anyway, and take that much longer.
         _ => import.starts_with(b"__kmpc_"),
     }
