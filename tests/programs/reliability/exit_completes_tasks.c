@@ -3,6 +3,8 @@
 // RUN: returns
 // RUN: exits
 // RUN: nested
+// RUN: OMP_CANCELLATION=true nested
+// RUN: late
 #include "usage.h"
 
 static int first, second;
@@ -22,8 +24,23 @@ static void start_tasks(void) {
   second++;
 }
 
+// At exit no region is unfinished, but a task that will start one is ready.
+static void start_task_and_rest(void) {
+#pragma omp target nowait map(first) depend(out : first)
+  for (double end = omp_get_wtime() + 0.05; omp_get_wtime() < end || !first;)
+    first = 1;
+#pragma omp task depend(in : first)
+  {
+#pragma omp target nowait map(second)
+    second = 2;
+  }
+  usleep(300000);
+}
+
 int main(int argc, char **argv) {
-  if (is_case(argc, argv, "nested")) {
+  if (is_case(argc, argv, "late")) {
+    start_task_and_rest();
+  } else if (is_case(argc, argv, "nested")) {
 #pragma omp task
     start_tasks();
   } else {

@@ -1,4 +1,4 @@
-// A `nowait` construct fails while libomp's destructor is waiting for it. The status stands.
+// A `nowait` construct fails while the runtime's destructor is waiting for it. The status stands.
 // COMPILERS: clang-22
 // CPU-ONLY
 // LLVM-DIFFERS: it aborts

@@ -12,9 +12,9 @@
 //! 3. `DriversEnd`: a GPU's driver shuts down. Its exit handlers come after all of the program's, as
 //!    [`drivers`] arranges. From now on a GPU's memory can only be released.
 //! 4. `Last`: the loader has run the destructors of every library that uses the runtime, and runs
-//!    the runtime's own, which tells the observers. libomp's destructor comes next. That frees what
-//!    every construct reads and breaks up the teams of running kernels, so it is skipped if a
-//!    bystander may still need libomp.
+//!    the runtime's own. That waits for the `nowait` constructs that handlers have left, and tells the
+//!    observers. libomp's destructor comes next. That frees what every construct reads and breaks up
+//!    the teams of running kernels, so it is skipped if a bystander or a task may still need libomp.
 //!
 //! A bystander whose construct fails cannot return, for a construct has no way to report an error,
 //! and must not abort, for that would change the exit status. So it calls [`stop_thread`]:
@@ -68,6 +68,7 @@ static PROGRAM_THREADS: AtomicU32 = AtomicU32::new(0);
 static STOPPED: AtomicBool = AtomicBool::new(false);
 static LIBOMP_CANNOT_END: AtomicBool = AtomicBool::new(false);
 static LAST_ACTION: OnceLock<fn()> = OnceLock::new();
+static FINISH_TASKS: OnceLock<fn() -> bool> = OnceLock::new();
 
 thread_local! {
     static RUNS_EXIT: Cell<bool> = const { Cell::new(false) };
@@ -126,16 +127,23 @@ pub fn at_last(action: fn()) {
     let _ = LAST_ACTION.set(action);
 }
 
+/// Sets the function with which the phase `Last` waits for tasks. It returns whether none is left.
+pub fn finish_tasks_with(finish: fn() -> bool) {
+    let _ = FINISH_TASKS.set(finish);
+}
+
 #[cfg_attr(not(test), used, unsafe(link_section = ".fini_array"))]
 #[cfg_attr(test, allow(dead_code, reason = "unit tests have no destructor"))]
 static LAST: extern "C" fn() = {
     extern "C" fn last() {
         advance(Phase::Last);
+        // The task of a thread that was stopped never ends.
+        let has_tasks = STOPPED.load(SeqCst) || FINISH_TASKS.get().is_some_and(|finish| !finish());
         LAST_ACTION.get().inspect(|action| action());
         let threads = PROGRAM_THREADS.load(SeqCst);
         let has_team = || threads > 0 && libomp::is_in_parallel();
         let is_needed = STOPPED.load(SeqCst) || threads > own_count() || has_team();
-        libomp::end_unless(is_needed || LIBOMP_CANNOT_END.load(SeqCst));
+        libomp::end_unless(is_needed || has_tasks || LIBOMP_CANNOT_END.load(SeqCst));
     }
     last
 };

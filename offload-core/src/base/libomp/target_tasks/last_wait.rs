@@ -3,6 +3,9 @@
 //! libomp waits for them only in its destructor, when static objects and the GPUs' drivers have gone. The
 //! destructor of a thread-local comes before all of those. A `taskwait` there would miss the tasks that
 //! other tasks have made, so they are counted. Other threads wait as they [end](libomp::roots).
+//!
+//! libomp's destructor can hang or crash on an unfinished task. So the wait is repeated just before it,
+//! for the tasks of exit handlers, and the destructor is skipped if some must stay unfinished.
 
 use std::ffi::{c_int, c_void};
 use std::ptr::null;
@@ -11,6 +14,7 @@ use std::time::Duration;
 
 use crate::base::libomp::{self, Location, global_thread, helpers};
 use crate::base::sync::{self, unmodelled::AtomicU32};
+use crate::base::{loader, shutdown};
 
 libomp::import! {
     pub safe fn omp_get_cancellation() -> i32;
@@ -20,8 +24,14 @@ libomp::import! {
 static UNFINISHED: AtomicU32 = AtomicU32::new(0);
 
 thread_local! {
-    static WAITS_AT_EXIT: bool =
-        rustix::thread::gettid() == rustix::process::getpid() && sync::while_loading(add_destructor);
+    static WAITS_AT_EXIT: bool = {
+        shutdown::finish_tasks_with(finish);
+        is_main_thread() && sync::while_loading(add_destructor)
+    };
+}
+
+fn is_main_thread() -> bool {
+    rustix::thread::gettid() == rustix::process::getpid()
 }
 
 /// The runtime's own thread-locals are not destroyed at `exit`, and this function is hidden from its
@@ -55,18 +65,28 @@ pub fn are_unfinished() -> bool {
 }
 
 extern "C" fn wait(_: usize) {
-    // The child of a fork has no helpers. An `exit` inside a region or a task completes nothing,
-    // since the tasks may be waiting for that to end.
-    let is_inside = || libomp::is_in_team() || libomp::omp_in_explicit_task() != 0;
-    if !are_unfinished() || !helpers::may_be_used() || is_inside() {
-        return;
+    finish();
+}
+
+/// Waits for the exiting thread's tasks. Returns whether no target task is left.
+fn finish() -> bool {
+    // Without helpers, as in the child of a fork, a task runs when it is made.
+    if !helpers::may_be_used() {
+        return true;
     }
+    // The tasks may be waiting for the region or task that has called `exit` to end.
+    if libomp::is_in_team() || libomp::omp_in_explicit_task() != 0 {
+        return false;
+    }
+    // A cancelled task never runs, and so stays counted.
+    let may_cancel =
+        || omp_get_cancellation() != 0 && loader::any_libomp_user_names(c"__kmpc_cancel");
     loop {
+        // Even if none is unfinished, a host task that has yet to run may make one.
         // SAFETY: the thread's number is libomp's.
         unsafe { __kmpc_omp_taskwait(null(), global_thread()) };
-        // A cancelled task never runs, and so stays counted.
-        if !are_unfinished() || omp_get_cancellation() != 0 {
-            return;
+        if !are_unfinished() || !is_main_thread() || may_cancel() {
+            return !are_unfinished();
         }
         // The rest may depend on host tasks. Outside a team, this thread runs those only while it waits
         // for a child of its own.
