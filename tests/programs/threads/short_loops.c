@@ -89,6 +89,21 @@ static void region_inside_a_loop(int all) {
   CHECK_EQ(sum, 10 * SHORT * (SHORT - 1) / 2);
 }
 
+// The region's first two captures equal the bounds that a short loop would get.
+static void region_that_is_no_loop(int all) {
+  long first = 0, last = 9, visits[10] = {0};
+#pragma omp target teams distribute map(visits)
+  for (int i = 0; i < 10; i++) {
+#pragma omp parallel firstprivate(first, last)
+    {
+      long place = first + i + 9 - last;
+#pragma omp atomic
+      visits[place]++;
+    }
+  }
+  CHECK_EQ(visits[0], all);
+}
+
 // The kernel takes no part in the team of the thread that launches it.
 static void from_a_host_team(void) {
 #pragma omp parallel num_threads(3)
@@ -135,6 +150,7 @@ int main(int argc, char **argv) {
 #pragma omp master
   region_inside_a_loop(omp_get_num_procs());
   region_inside_a_loop(omp_get_num_procs());
+  region_that_is_no_loop(omp_get_num_procs());
   from_a_host_team();
   many_captures();
   teams_thread_limit_is_followed();

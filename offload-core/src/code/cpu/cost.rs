@@ -18,6 +18,10 @@ const LONGEST_WALK: u32 = 2_000;
 pub enum Role {
     /// It starts or ends the loop or its regions, and does that for a thread alone too.
     Frames,
+    /// The same, and it calls a function of the kernel's.
+    Enters,
+    /// clang's start of a loop that is shared out.
+    Shares,
     /// clang's start of a parallel region, which is in the loop over the team's chunks.
     Forks,
     /// flang's loop, which calls a function for each iteration.
@@ -32,13 +36,12 @@ impl Role {
             return (import == "omp_get_num_threads").then_some(Self::CountsThreads);
         };
         match name {
-            "global_thread_num" | "fork_teams" | "barrier" => Some(Self::Frames),
+            "global_thread_num" | "barrier" | "for_static_fini" => Some(Self::Frames),
+            "fork_teams" | "parallel_51" | "parallel_60" => Some(Self::Enters),
             "fork_call" => Some(Self::Forks),
             "reduce" | "end_reduce" | "reduce_nowait" | "end_reduce_nowait" => Some(Self::Frames),
-            "target_init" | "target_deinit" | "parallel_51" | "parallel_60" => Some(Self::Frames),
-            _ if name.starts_with("for_static_init_") || name == "for_static_fini" => {
-                Some(Self::Frames)
-            }
+            "target_init" | "target_deinit" => Some(Self::Frames),
+            _ if name.starts_with("for_static_init_") => Some(Self::Shares),
             _ => name.starts_with("distribute_for_static_loop_").then_some(Self::Iterates),
         }
     }
@@ -47,13 +50,18 @@ impl Role {
 /// The most instructions that one iteration of the kernel's loop takes. `None` if there is no bound,
 /// or if the kernel is more than that loop.
 pub fn iteration_cost(code: &Code, kernel: u64) -> Option<u32> {
-    let (mut pending, mut followed, mut cost) = (vec![(kernel, false)], 0, 1);
-    let mut has_forked = false;
-    while let Some((entry, is_iteration)) = pending.pop() {
+    // Each function comes with the role of the import that calls it.
+    let (mut pending, mut followed, mut cost) = (vec![(kernel, None)], 0, 1);
+    let (mut has_forked, mut is_region_a_loop) = (false, false);
+    while let Some((entry, caller)) = pending.pop() {
         let function = Function::read(code, entry)?;
         let calls = |role| function.calls.contains(&role);
+        let enters = [Role::Iterates, Role::Forks, Role::Enters].into_iter().find(|&it| calls(it));
+        let is_iteration = caller == Some(Role::Iterates);
         followed += function.length;
+        is_region_a_loop |= caller == Some(Role::Forks) && calls(Role::Shares);
         if followed > LONGEST_WALK
+            || enters.is_some() && function.bodies.is_empty()
             || is_iteration && (function.longest_loop > 0 || !function.calls.is_empty())
             || calls(Role::CountsThreads) && !calls(Role::Iterates)
             || calls(Role::Forks) && std::mem::replace(&mut has_forked, true)
@@ -62,9 +70,9 @@ pub fn iteration_cost(code: &Code, kernel: u64) -> Option<u32> {
         }
         // Loops side by side are forms of the same one, such as a vectorised one and its remainder.
         cost = cost.max(if is_iteration { function.length } else { function.longest_loop });
-        pending.extend(function.bodies.iter().map(|&body| (body, calls(Role::Iterates))));
+        pending.extend(function.bodies.iter().map(|&body| (body, enters)));
     }
-    Some(cost)
+    (!has_forked || is_region_a_loop).then_some(cost)
 }
 
 /// A function that calls only imports with a role, and whose loops hold no other loop, and no call
