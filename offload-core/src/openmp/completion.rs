@@ -30,7 +30,9 @@ pub fn prepare(context: &mut ThreadContext, nowait: bool) -> Ways {
     let task = (nowait && may_return).then(TargetTask::take).flatten();
     let runs_ahead = run_ahead::is_worth_trying(context, task, nowait);
     context.work.is_asynchronous = runs_ahead || task.is_some();
-    context.work.queue.set_deferred(task.is_some_and(|task| task.can_stay_unfinished()));
+    // A stage that grows has to be waited for, which would break a chain that runs ahead.
+    let stays_in_flight = !runs_ahead && task.is_some_and(|task| task.can_stay_unfinished());
+    context.work.queue.set_deferred(stays_in_flight);
     Ways { task, runs_ahead }
 }
 

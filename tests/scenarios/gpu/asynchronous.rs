@@ -123,8 +123,16 @@ fn a_time_loop_that_runs_ahead_waits_only_for_its_results() -> Result<()> {
 #[test]
 fn run_ahead_waits_exactly_when_the_program_could_tell() -> Result<()> {
     on_stand_in(|stand_in| {
-        let cases =
-            ["chain", "depth", "sources", "copies_back", "threads", "forks", "leaks masked"];
+        let cases = [
+            "chain",
+            "chain_with_uploads",
+            "depth",
+            "sources",
+            "copies_back",
+            "threads",
+            "forks",
+            "leaks masked",
+        ];
         cases.into_iter().try_for_each(|case| ahead(stand_in, case, passes).map(drop).context(case))
     })
 }
@@ -186,6 +194,19 @@ fn run_ahead_ends_beside_other_code_that_uses_the_driver() -> Result<()> {
         beside("asked", trusted, Some("omp_target_is_accessible"))?;
         let ways = ["argument", "private", "mapped", "routine"];
         ways.into_iter().try_for_each(|way| beside(way, trusted, Some("came from other code")))
+    })
+}
+
+#[test]
+fn a_program_is_not_trusted_for_its_name() -> Result<()> {
+    on_stand_in(|stand_in| {
+        let flags = [FLAGS, &["-DNAMES_A_DRIVER"]].concat();
+        let built = stand_in.build("tests/scenarios/gpu/run_ahead.c", &flags)?;
+        let program = GpuProgram { executable: stand_in.folder().join("mca_solver"), ..built };
+        std::fs::hard_link(built.executable, &program.executable)?;
+        let runtime = stand_in.runtime()?;
+        let run = stand_in.run(&runtime, &program).env("OFFLOAD_RUN_AHEAD", "1");
+        explains(run, &["has ended: mca_solver uses libcuda.so"]).map(drop)
     })
 }
 

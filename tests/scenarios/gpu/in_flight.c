@@ -243,11 +243,35 @@ static void memory(int count) {
   release();
 }
 
+// Copies of several sizes, an attached pointer and rows.
+static void mixed_copies(int count) {
+  const size_t size = MIB + 50000;
+  struct { char *data; int rows[4][4]; } *all = calloc(count, sizeof *all);
+  for (int index = 0; index < count; index++) {
+    __auto_type own = all + index;
+    own->data = calloc(size, 1), own->data[0] = index;
+#pragma omp target nowait map(own[0 : 1], own->data[0 : size])
+    own->rows[1][1] = own->data[size - 1] = own->data[0] + 1;
+  }
+#pragma omp taskwait
+  for (int index = 0; index < count; index++)
+    CHECK(all[index].rows[1][1] == index + 1 && all[index].data[size - 1] == index + 1);
+
+  int device = omp_get_default_device(), host = omp_get_initial_device(), back[4][4] = {0};
+  const size_t volume[] = {2, 2}, at[] = {0, 0}, shape[] = {4, 4};
+  void *there = omp_target_alloc(sizeof back, device);
+  omp_target_memcpy_rect(there, all->rows, sizeof(int), 2, volume, at, at, shape, shape, device, host);
+  omp_target_memcpy_rect(back, there, sizeof(int), 2, volume, at, at, shape, shape, host, device);
+  CHECK_EQ(back[1][1], 1);
+}
+
 int main(int argc, char **argv) {
   const char *kind = argv[1];
   int count = atoi(argv[2]);
   if (IS(regions) || IS(waiting))
     regions(count, IS(waiting));
+  else if (IS(mixed_copies))
+    mixed_copies(count);
   else if (IS(large_upload))
     large_upload();
   else if (strncmp(kind, "large_", 6) == 0)

@@ -63,6 +63,17 @@ static void chain(void) {
   CHECK_EQ(kernels_waiting(), 99); // the first was not yet a chain
 }
 
+static void chain_with_uploads(void) {
+  char *data = calloc(1, MIB);
+#pragma omp target enter data map(alloc : data[0 : MIB])
+  for (; steps < 3; steps++) {
+#pragma omp target nowait depend(inout : counts) map(always, to : data[0 : MIB])
+    counts[LENGTH - 1] += data[0] + 1;
+  }
+#pragma omp taskwait
+  CHECK(kernels_waiting() > 0);
+}
+
 static void depth(void) {
   for (; steps < 1100; steps++) {
 #pragma omp target
@@ -274,7 +285,12 @@ int main(int argc, char **argv) {
 #pragma omp target enter data map(to : counts)
   CASE(time_loop)();
   CASE(chain)();
+  CASE(chain_with_uploads)();
   CASE(depth)();
+#ifdef NAMES_A_DRIVER
+  check_all_waits();
+  dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
+#endif
   CASE(sources)();
   CASE(copies_back)();
   CASE(holds)(argv[2]);

@@ -17,7 +17,8 @@
 //! mapping, [`Stage::take_prefetched`] supplies the bytes without a second wait.
 //!
 //! A piece above [`LARGEST_STAGED`] goes through a [`Ring`] if it is long enough and its host memory
-//! is pageable. Otherwise the driver is given the program's own memory.
+//! is pageable. Otherwise the driver is given the program's own memory, as it is for any piece if no more
+//! memory can be pinned.
 //!
 //! Both of those keep the thread until a download has arrived, as a full stage does. So for a deferred
 //! construct, whose thread has to go on, the stage *grows* instead, and takes large pieces too.
@@ -28,7 +29,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use plugin_abi::{Address, Direction, Transfer, client};
 
-use super::pinned::PinnedStore;
+use super::pinned::{PinnedStore, block_size};
 use super::ring::{self, Ring};
 use super::timing::{Label, Operation, Stopwatch};
 use super::{Action, DeviceSide, Piece, copy_on_host, copy_threads, send};
@@ -49,7 +50,7 @@ const LARGEST_GAP: usize = 32 << 10;
 pub struct Stage {
     pinned: &'static PinnedStore,
     queue: &'static client::Queue,
-    /// The pinned blocks, in growing sizes. After a wait, only the last is used again.
+    /// The pinned blocks. After a wait, only the last is used again.
     blocks: Vec<Span>,
     /// The part of the last block that no queued transfer uses.
     free: Span,
@@ -131,7 +132,7 @@ impl Stage {
             _ => true,
         };
         if !is_staged {
-            return stopwatch.time_copy(once(piece.label), None, || self.send_unstaged(piece));
+            return self.send_singly(std::slice::from_ref(piece), stopwatch);
         }
         (0..size).step_by(CAPACITY).try_for_each(|offset| {
             let part = piece.part(offset, CAPACITY.min(size - offset));
@@ -145,6 +146,14 @@ impl Stage {
         Ok(driver.is_pinned(host.start)? && driver.is_pinned(host.end - 1)?)
     }
 
+    fn send_singly(&mut self, pieces: &[Piece], stopwatch: &Stopwatch) -> Result<()> {
+        pieces.iter().try_for_each(|piece| match piece.action {
+            // The download is made when it is needed.
+            Action::Prefetch => Ok(()),
+            _ => stopwatch.time_copy(once(piece.label), None, || self.send_unstaged(piece)),
+        })
+    }
+
     fn send_unstaged(&mut self, piece: &Piece) -> Result<()> {
         let (address, size) = (piece.span().start, piece.size());
         let (host, whole) = match piece.action {
@@ -154,7 +163,13 @@ impl Stage {
             Action::Download(host) => {
                 (host, Transfer::linear(Direction::ToHost, host, address, size))
             }
-            Action::Write(_) | Action::Prefetch => unreachable!("these pieces are staged"),
+            Action::Write(word) => {
+                let word =
+                    Transfer::linear(Direction::ToDevice, address, &raw const word as _, size);
+                // SAFETY: the word outlives the wait, and the device's side was vouched for.
+                return unsafe { send(self.queue, &word) }.and_then(|()| Ok(self.queue.wait()?));
+            }
+            Action::Prefetch => unreachable!("a prefetch needs the stage"),
         };
         let needs_no_ring = size < ring::SMALLEST || self.is_pinned(Span::new(host, size))?;
         if !needs_no_ring && self.ring.is_none() {
@@ -179,7 +194,9 @@ impl Stage {
 
     /// Moves pieces that all lie in `span`, on the device, with one transfer.
     fn send_run(&mut self, run: &[Piece], span: Span, stopwatch: &Stopwatch) -> Result<()> {
-        let staged = self.take_room(span.size())?;
+        let Some(staged) = self.take_room(span.size())? else {
+            return self.send_singly(run, stopwatch);
+        };
         for piece in run {
             let spot = staged + (piece.span().start - span.start);
             let on_host = |to, from| Transfer::linear(Direction::ToHost, to, from, piece.size());
@@ -227,7 +244,12 @@ impl Stage {
                 host_is_pinned: true,
                 ..*plane
             };
-            let staged = self.take_room(part.rows * width)?;
+            let Some(staged) = self.take_room(part.rows * width)? else {
+                let part = Transfer { host_is_pinned: plane.host_is_pinned, ..part };
+                // SAFETY: the caller's promise.
+                unsafe { self.send_directly(&part) }?;
+                continue;
+            };
             let inward = Transfer { destination: staged, destination_pitch: width, ..part };
             let outward = Transfer { source: staged, source_pitch: width, ..part };
             // SAFETY: the caller's promise, and the room that was just taken.
@@ -262,15 +284,18 @@ impl Stage {
 
     /// Returns whether the stage has got room for this many more bytes.
     fn grow(&mut self, size: usize) -> bool {
-        let size = size.next_multiple_of(64);
+        // What the blocks for it will take.
+        let rest = size % CAPACITY;
+        let size = size - rest + if rest > 0 { block_size(rest) } else { 0 };
         let grows =
             self.may_grow && self.growth + size <= MOST_GROWTH && self.pinned.allow_growth(size);
         self.growth += if grows { size } else { 0 };
         grows
     }
 
-    /// Finds `size` bytes of pinned memory. If the stage is full, this first waits for the queue.
-    fn take_room(&mut self, size: usize) -> Result<Address> {
+    /// Finds `size` bytes of pinned memory, if there are any. If the stage is full, this first waits for
+    /// the queue.
+    fn take_room(&mut self, size: usize) -> Result<Option<Address>> {
         if size > self.room() && !self.grow(size) {
             self.queue.wait()?;
             self.complete(true);
@@ -286,19 +311,22 @@ impl Stage {
         }
         let padded = size.next_multiple_of(64);
         if self.free.size() < padded {
-            let doubled = self.blocks.last().map_or(0, |last| 2 * last.size());
-            self.free = self.pinned.take_block(doubled.clamp(padded, CAPACITY))?;
-            self.blocks.push(self.free);
+            // Doubling leads to one block that serves all later constructs. Growth is not kept for them.
+            let last = self.blocks.last().filter(|_| self.growth == 0);
+            let wanted = last.map_or(0, |last| 2 * last.size()).clamp(padded, CAPACITY);
+            let Some(block) = self.pinned.take_block(wanted)? else { return Ok(None) };
+            self.free = block;
+            self.blocks.push(block);
         }
         let room = self.free.start;
         self.free.start += padded;
         self.used += padded;
-        Ok(room)
+        Ok(Some(room))
     }
 
-    /// Growth has a limit of its own, so it is left out, with the unused room that comes with it.
+    /// Growth has a limit of its own, so it is left out.
     pub fn held_bytes(&self) -> usize {
-        self.blocks.iter().map(|block| block.size()).sum::<usize>().saturating_sub(2 * self.growth)
+        self.blocks.iter().map(|block| block.size()).sum::<usize>().saturating_sub(self.growth)
     }
 
     /// A stage that has grown counts too, since only a wait lets it shrink.

@@ -21,11 +21,12 @@ use crate::memory::direct_access;
 
 /// The libraries through which any code uses a GPU.
 const DRIVERS: [&CStr; 4] = [c"libcuda.so", c"libcudart", c"libhsa-runtime64", c"libamdhip64"];
-/// How the names start of files that share no memory with kernels of their own accord: the runtime's,
+/// How the names start of libraries that share no memory with kernels of their own accord: the runtime's,
 /// the drivers' own parts, and MPI with what it is built on.
-const TRUSTED: &str = "offload-,libcuda.,libcudart.,libcudadebugger,libnvidia-,libhsa,libamdhip64.,\
-    librocprofiler-register,libmpi,libopen-pal,libmca_,mca_,libucc,libucm,libucp,libucs,libuct,\
-    libucx,libfabric,libpsm,libhwloc,hwloc_";
+const TRUSTED: &str = "offload-plugin-,libcuda.,libcudart.,libcudadebugger,libnvidia-,libhsa-,\
+    libhsakmt,libamdhip64.,librocprofiler-register,libmpi.,libmpi_,libmpich,libmpifort,libopen-pal,\
+    libmca_,mca_,libucc.,libucc_,libucm.,libucm_,libucp.,libucs.,libucs_,libuct.,libuct_,libucx_,\
+    libfabric.,libpsm2.,libpsmx,libpsm_,libpsm3,libhwloc.,hwloc_";
 const TRUST_VARIABLE: &str = "OFFLOAD_RUN_AHEAD_TRUSTS";
 
 /// Copies up to this size are searched for a device's addresses.
@@ -54,7 +55,10 @@ pub fn watch_libraries() {
 fn is_trusted(name: &[u8]) -> bool {
     static USERS_OWN: Lazy<Option<std::ffi::OsString>> =
         Lazy::new(|| config::read_paths(TRUST_VARIABLE));
-    let lists = USERS_OWN.iter().map(|list| list.as_bytes()).chain([TRUSTED.as_bytes()]);
+    // An executable may have any name.
+    let is_library = name.windows(3).any(|part| part == b".so");
+    let built_in = is_library.then_some(TRUSTED.as_bytes());
+    let lists = USERS_OWN.iter().map(|list| list.as_bytes()).chain(built_in);
     let entries = lists.flat_map(|list| list.split(|byte| b",:".contains(byte)));
     let mut starts = entries.filter_map(|path| path.trim_ascii().rsplit(|&it| it == b'/').next());
     starts.any(|start| !start.is_empty() && name.starts_with(start))
