@@ -45,6 +45,26 @@ static void device_buffers(void) {
   }
 }
 
+// A kernel's writes are seen beside a receive that is open, and where a blocking one has been.
+static void sent_during_kernel(void) {
+  double *p = calloc(4, sizeof *p), *halo, sum;
+  MPI_Request request;
+#pragma omp target data map(tofrom : p[0 : 4])
+  {
+#pragma omp target data use_device_ptr(p)
+    halo = p;
+    MPI_Allreduce(MPI_IN_PLACE, halo, 4, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
+    MPI_Irecv(halo, 1, MPI_DOUBLE, last, 0, MPI_COMM_WORLD, &request);
+#pragma omp target nowait
+    p[3] = 1;
+    MPI_Send(halo + 2, 1, MPI_DOUBLE, next, 0, MPI_COMM_WORLD);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    MPI_Allreduce(halo + 3, &sum, 1, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD); // FINDS: nowait-race
+#pragma omp taskwait
+  }
+  free(p);
+}
+
 static void host_buffers(void) {
   MPI_Request request;
   MPI_Irecv(in, N, MPI_DOUBLE, last, 0, MPI_COMM_WORLD, &request);
@@ -71,6 +91,7 @@ int main(int argc, char **argv) {
     MPI_Bcast(r + 1, N, MPI_DOUBLE, 0, MPI_COMM_WORLD);
   } else {
     device_buffers();
+    sent_during_kernel();
     host_buffers();
   }
   MPI_Finalize();

@@ -24,9 +24,11 @@ pub struct Watcher {
     pub start: extern "C" fn(listener: AccessListener, is_exact: bool) -> bool,
     /// Returns false for memory that is not private, writable data.
     pub watch: extern "C" fn(Reason, Extent) -> bool,
-    /// Watches the first few of these bytes for the calling thread, at no cost to the rest of their
-    /// page. Returns how many, which is zero once the few means of doing so are in use.
+    /// Watches the first few of these bytes, at no cost to the rest of their page. Returns how many,
+    /// which is zero once the few means of doing so are in use.
     pub watch_start: extern "C" fn(Reason, Extent) -> usize,
+    /// How many threads the process has. `watch_start` takes time for each.
+    pub threads: extern "C" fn() -> usize,
     pub unwatch: extern "C" fn(Reason, Extent),
     /// Returns bytes that are no longer watched for any reason, or an empty extent. That happens when
     /// their memory is unmapped, or when the rest of their page is used too often.
@@ -58,12 +60,15 @@ pub enum Reason {
 }
 
 #[repr(C)]
+#[derive(Default)]
 pub struct HostAccess {
     pub bytes: Extent,
     pub reads: bool,
     pub writes: bool,
     /// All these bytes are used. If not, only some of them may be.
     pub is_exact: bool,
+    /// It has been made already, so a write has replaced the old value.
+    pub is_past: bool,
     /// The instruction that makes the access, or zero if the caller of the listener does.
     pub code: Address,
 }
@@ -75,10 +80,12 @@ pub struct Hooks {
     /// The bytes that the program asked `malloc` or its like for, if the address is known to lie in
     /// them. Otherwise an empty extent.
     pub allocation_around: extern "C" fn(Address) -> Extent,
-    /// Called in a `nowait` construct. Returns a new id, which is *unfinished* until the program has
-    /// waited for the construct's task. Zero means that the task was not deferred, and nothing that the
-    /// program's tasks cannot be followed.
+    /// Called in a `nowait` construct or an `_async` routine. Returns a new id, which is *unfinished*
+    /// until the program has waited for the calling task. Zero means that the task was not deferred,
+    /// and nothing that the program's tasks cannot be followed.
     pub begin_deferred: extern "C" fn() -> ROption<u64>,
+    /// Whether the calling task was made for such a construct or routine.
+    pub is_in_target_task: extern "C" fn() -> bool,
     /// The first id from this one on that is unfinished, and that the calling task does not depend on.
     /// Zero if there is none.
     pub next_unordered: extern "C" fn(from: u64) -> u64,
@@ -93,6 +100,8 @@ pub struct Listeners {
     pub finished: extern "C" fn(first: u64, end: u64),
     /// Returns what to add to the buffer's address, so that the host can use it.
     pub message: extern "C" fn(&MessageBuffer) -> isize,
+    /// The call has returned, in which this thread was given another address for a buffer.
+    pub message_ended: extern "C" fn(),
 }
 
 /// A buffer that the program is passing to MPI.
@@ -105,6 +114,8 @@ pub struct MessageBuffer<'a> {
     pub bytes: Extent,
     /// It uses every byte in between.
     pub is_dense: bool,
+    /// MPI may write the bytes after the call has returned.
+    pub writes_later: bool,
     pub reads: bool,
     pub writes: bool,
 }

@@ -32,6 +32,7 @@ static OFFLOAD_HOOKS: Hooks = Hooks {
     listen,
     allocation_around,
     begin_deferred: tasks::begin_deferred,
+    is_in_target_task: tasks::is_in_target_task,
     next_unordered: tasks::next_unordered,
 };
 

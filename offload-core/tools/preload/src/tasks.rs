@@ -8,7 +8,8 @@
 //! 2. At its end, a task adds what it knows to each [`Join`] through which it can be waited for: its
 //!    parent's children, its task group, its team's next barrier, and its dependences.
 //! 3. A wait on a join *finishes* those ids, for all threads. The waiting task may tell others by
-//!    means that cannot be seen here, such as an atomic flag.
+//!    means that cannot be seen here, such as an atomic flag. So may a task that runs host code, which
+//!    therefore finishes the ids on which it depends.
 
 use std::collections::BTreeMap;
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
@@ -25,6 +26,9 @@ use crate::{call_next, listeners, lock};
 type Ids = RangeSet<u64>;
 /// What the tasks that one wait covers have known at their ends.
 type Join = Arc<Mutex<Ids>>;
+
+/// How many separate runs of ids a task or a join keeps.
+const MOST_RUNS: usize = 32;
 
 static UNFINISHED: LazyLock<Mutex<Ids>> = LazyLock::new(Mutex::default);
 
@@ -45,11 +49,23 @@ struct Task {
     dependences: BTreeMap<usize, [Join; 2]>,
     /// The program asked for it to be run at once.
     is_included: bool,
+    /// It runs a `nowait` construct or an `_async` routine, and none of the program's host code.
+    is_target: bool,
 }
 
 impl Task {
     fn child(&self) -> Self {
         Self { known: self.known.clone(), barriers: self.barriers.clone(), ..Self::default() }
+    }
+}
+
+/// Adds ids to a set. Two chains of tasks take ids in turn, so that each task would have to copy a run
+/// for every task before it. The oldest gaps are filled instead, which can only hide a race.
+fn add(ids: &mut Ids, more: &Ids) {
+    ids.extend(more.iter().cloned());
+    let joined = ids.len().checked_sub(MOST_RUNS).and_then(|extra| ids.iter().nth(extra));
+    if let Some((first, last)) = ids.first().zip(joined) {
+        ids.insert(first.start..last.end);
     }
 }
 
@@ -59,7 +75,10 @@ fn finish(join: &Join) {
     let mut ids = lock(join);
     if !ids.is_empty() {
         let mut unfinished = lock(&UNFINISHED);
-        finished.extend(unfinished.intersection(&take(&mut *ids)));
+        for run in take(&mut *ids) {
+            let parts = unfinished.overlapping(&run);
+            finished.extend(parts.map(|it| it.start.max(run.start)..it.end.min(run.end)));
+        }
         finished.iter().for_each(|ids| unfinished.remove(ids.clone()));
     }
     drop(ids);
@@ -78,6 +97,10 @@ pub extern "C" fn begin_deferred() -> ROption<u64> {
     };
     let task = explicit(current_data()).filter(|task| !task.is_included);
     LIBOMP.get().map(|_| task.map_or(0, begin)).into()
+}
+
+pub extern "C" fn is_in_target_task() -> bool {
+    explicit(current_data()).is_some_and(|task| task.is_target)
 }
 
 pub extern "C" fn next_unordered(from: u64) -> u64 {
@@ -198,11 +221,14 @@ extern "C" fn implicit_task(endpoint: c_int, parallel: Option<&u64>) {
 unsafe extern "C" fn task_create(encountering: Data, _frame: usize, new: Data, flags: c_int) {
     const EXPLICIT: c_int = 0x4;
     const FINAL: c_int = 0x2000_0000;
+    /// Under the checker the runtime marks target tasks so, to have libomp run them at once.
+    const MERGEABLE: c_int = 0x4000_0000;
     // The other kind stands for a `taskwait` with dependences.
     if flags & EXPLICIT != 0 {
         let parent = task(encountering);
         let mut child = parent.child();
         child.is_included = flags & FINAL != 0;
+        child.is_target = flags & MERGEABLE != 0;
         child.groups.extend(parent.groups.last().cloned());
         child.joins =
             vec![parent.children.get_or_insert_default().clone(), child.barriers[0].clone()];
@@ -253,13 +279,19 @@ extern "C" fn task_schedule(prior: Data, status: c_int, next: Data) {
     } else if ENDS.contains(&status)
         && let Some(ended) = take_explicit(prior).filter(|ended| !ended.known.is_empty())
     {
-        let known: Vec<_> = lock(&UNFINISHED).intersection(&ended.known).collect();
-        ended.joins.iter().for_each(|join| lock(join).extend(known.iter().cloned()));
+        let known = {
+            let unfinished = lock(&UNFINISHED);
+            ended.known.into_iter().filter(|run| unfinished.overlaps(run)).collect()
+        };
+        ended.joins.iter().for_each(|join| add(&mut lock(join), &known));
     } else if SWITCHES.contains(&status)
         && let Some(started) = explicit(next)
     {
         for join in take(&mut started.awaited) {
-            started.known.extend(lock(&join).iter().cloned());
+            match started.is_target {
+                true => add(&mut started.known, &lock(&join)),
+                false => finish(&join),
+            }
         }
     }
 }

@@ -2,6 +2,7 @@
 #include "cases.h"
 #include "check.h"
 #include <fcntl.h>
+#include <omp.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <sys/uio.h>
@@ -189,7 +190,25 @@ void fetched_from_each_device_in_turn(void) {
   free(p);
 }
 
+void copied_to_other_places(void) {
+  int n = 1000 * small, device = omp_get_default_device(), host = omp_get_initial_device();
+  double *p = calloc(n, sizeof *p), *other = omp_target_alloc(n * sizeof *p, device), first;
+#pragma omp target data map(to : p[0 : n])
+  {
+    p[3] = 1;
+#pragma omp target
+    p[0] = p[1] = 0.1;
+    omp_target_memcpy(other, omp_get_mapped_ptr(p, device), n * sizeof *p, 0, 0, device, device);
+    omp_target_memcpy(&first, omp_get_mapped_ptr(p, device), sizeof *p, 0, 0, host, device);
+    sink = p[3];
+    sink = p[0]; // FINDS: stale-host
+    sink = p[1]; // FINDS: stale-host
+  }
+  omp_target_free(other, device), free(p);
+}
+
 MAIN(CASE(own_reads), CASE(to_the_byte), CASE(halos_share_pages_with_stale_data),
      CASE(on_the_stack), CASE(in_a_variable), CASE(never_copied_in), CASE(by_the_c_library),
      CASE(by_system_calls), CASE(by_other_threads_and_processes), CASE(only_once_and_late),
-     CASE(in_a_late_checkpoint), CASE(fetched_from_each_device_in_turn))
+     CASE(in_a_late_checkpoint), CASE(fetched_from_each_device_in_turn),
+     CASE(copied_to_other_places))

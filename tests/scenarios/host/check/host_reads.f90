@@ -24,5 +24,20 @@ program host_reads
   print *, field(1) ! FINDS: nowait-race
   !$omp taskwait
   write(unit) field
+  call share(field(1:10), field(11:20), field(21:30))
   !$omp end target data
+
+contains
+
+  ! flang fills in the descriptor of `c` again for the second construct, which is no race.
+  subroutine share(x, y, c)
+    real(8) :: x(:), y(:), c(:)
+    !$omp target nowait
+    x(1) = c(1)
+    !$omp end target
+    !$omp target nowait
+    y(1) = c(1)
+    !$omp end target
+    !$omp taskwait
+  end subroutine
 end program

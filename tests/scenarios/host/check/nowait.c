@@ -1,6 +1,7 @@
 // The host uses data that a `nowait` construct copies. A comment marks each use that is a race.
 #include "cases.h"
 #include "check.h"
+#include <omp.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -54,13 +55,86 @@ void dependences(void) {
 #pragma omp taskwait
 }
 
-void a_task_that_waits_does_not_wait_for_its_parent(void) {
+void a_task_may_tell_others_by_a_flag(void) {
+  int is_done = 0;
+#pragma omp parallel num_threads(2)
+#pragma omp single
+  {
+#pragma omp target nowait map(from : a[0 : 1]) depend(out : first)
+    a[0] = 1;
+#pragma omp task depend(in : first) shared(is_done)
+    __atomic_store_n(&is_done, 1, __ATOMIC_SEQ_CST);
+    while (!__atomic_load_n(&is_done, __ATOMIC_SEQ_CST)) {
+#pragma omp taskyield
+    }
+    sink = a[0];
+  }
+}
+
+void a_task_may_tell_others_by_an_event(void) {
+#pragma omp parallel num_threads(2)
+#pragma omp single
+  {
+    omp_event_handle_t event;
+#pragma omp task detach(event) depend(out : second)
+    sink = 0;
+#pragma omp target nowait map(from : a[0 : 1]) depend(out : first)
+    a[0] = 1;
+#pragma omp task depend(in : first) firstprivate(event)
+    omp_fulfill_event(event);
+#pragma omp taskwait depend(in : second)
+    sink = a[0];
+  }
+}
+
+void a_dependent_construct_tells_nobody(void) {
 #pragma omp target nowait map(from : a[0 : 1]) depend(out : first)
   a[0] = 1;
-#pragma omp task depend(in : first)
-  sink = a[0];
+#pragma omp target nowait map(from : b[0 : 1]) depend(in : first)
+  b[0] = 1;
   sink = a[0]; // FINDS: nowait-race
 #pragma omp taskwait
+}
+
+void only_the_later_copy_is_awaited(void) {
+#pragma omp target nowait map(to : b) map(from : a[0 : 1]) depend(out : first)
+  a[0] = b[0];
+#pragma omp target nowait map(to : b) map(from : a[1 : 1]) depend(out : second)
+  a[1] = b[0];
+#pragma omp taskwait depend(in : second)
+  b[0]++; // FINDS: nowait-race
+#pragma omp taskwait
+}
+
+// Each task comes after every other one before it, which is more than the checker lists one by one.
+void two_long_chains(void) {
+  int chains[2];
+  for (int step = 0; step < 150; step++) {
+#pragma omp target nowait map(from : a[step % 2 : 1]) depend(inout : chains[step % 2])
+    a[step % 2] = step;
+  }
+#pragma omp taskwait depend(in : chains[0])
+  sink = a[0];
+  sink = a[1]; // FINDS: nowait-race
+#pragma omp taskwait
+}
+
+void asynchronous_routines(void) {
+  int device = omp_get_default_device(), host = omp_get_initial_device();
+  void *p = omp_target_alloc(16, device), *q = omp_target_alloc(16, device + 1);
+  omp_target_memcpy_async(p, (void *)b, 16, 0, 0, device, host, 0, NULL);
+  b[2] = b[1];
+  b[1] = 1; // FINDS: nowait-race
+#pragma omp taskwait
+  omp_target_memcpy_async((void *)a, p, 16, 0, 0, host, device, 0, NULL);
+  omp_target_memcpy_async(q, p, 16, 0, 0, device + 1, device, 0, NULL);
+  sink = a[1]; // FINDS: nowait-race
+#pragma omp taskwait
+#pragma omp task
+  omp_target_memcpy((void *)a, p, 16, 0, 0, host, device);
+#pragma omp taskwait
+  b[0] = a[0];
+  omp_target_free(p, device), omp_target_free(q, device + 1);
 }
 
 void waits_with_dependences(void) {
@@ -129,6 +203,8 @@ void a_thread_waits_at_its_end(void) {
 }
 
 MAIN(CASE(time_does_not_synchronise), CASE(resident_data_is_not_copied), CASE(freed_too_early),
-     CASE(dependences), CASE(a_task_that_waits_does_not_wait_for_its_parent),
+     CASE(dependences), CASE(a_task_may_tell_others_by_a_flag),
+     CASE(a_task_may_tell_others_by_an_event), CASE(a_dependent_construct_tells_nobody),
+     CASE(only_the_later_copy_is_awaited), CASE(two_long_chains), CASE(asynchronous_routines),
      CASE(waits_with_dependences), CASE(grandchildren), CASE(in_a_team),
      CASE(a_thread_waits_at_its_end))

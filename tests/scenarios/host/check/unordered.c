@@ -114,6 +114,48 @@ void shared_mappings(void) {
   sink = a[0] + b[0] + b[1];
 }
 
+void members_are_mapped_too(void) {
+  static struct { double scale, offset; } s = {2, 1};
+  double result;
+#pragma omp target data map(to : s)
+  {
+#pragma omp target nowait map(to : s.scale, s.offset) map(from : result)
+    result = s.scale + s.offset;
+  }
+#pragma omp taskwait
+#pragma omp target enter data map(to : s) nowait
+#pragma omp target map(to : s.scale, s.offset) map(from : result)
+  result = s.scale + s.offset;
+#pragma omp taskwait
+#pragma omp target exit data map(delete : s)
+}
+
+void the_same_value_is_sent_again(void) {
+  double *p = mapped(), *q = mapped();
+  p[0] = 1;
+  for (int i = 0; i < 2; i++) {
+#pragma omp target nowait map(always, to : p[0 : 1])
+    q[i] = p[0];
+  }
+  p[1] = p[2] = 1;
+#pragma omp target update to(p[1 : 2]) nowait
+#pragma omp target update to(p[1 : 1])
+#pragma omp target update to(p[2 : 1]) nowait depend(out : order)
+#pragma omp target nowait depend(in : order)
+  q[2] = p[1] + p[2];
+  end(p), end(q);
+}
+
+void fetch_of_an_earlier_chunk(void) {
+  double *p = mapped();
+  for (int chunk = 0; chunk < size / 300; chunk++) {
+#pragma omp target nowait depend(inout : order)
+    p[chunk] = 1;
+  }
+#pragma omp target update from(p[0 : 1]) // FINDS: nowait-race
+  end(p);
+}
+
 void ordered(void) {
   double *p = mapped();
   for (int step = 0; step < 3; step++) {
@@ -145,19 +187,39 @@ void halves_of_two_threads(void) {
 }
 
 void once_and_late(void) {
+  static struct { double by; } increase = {1};
   double *p = mapped();
   for (int step = 0; step < size / 2; step++) {
-#pragma omp target nowait
-    p[0] += 1;
+#pragma omp target nowait map(to : increase) firstprivate(step)
+    for (int i = 0; i < N; i++)
+      p[i] += increase.by + step;
     if (step != 250) {
 #pragma omp taskwait
     }
-#pragma omp target update from(p[0 : 1]) // FINDS: nowait-race
+#pragma omp target update from(p[N / 2 + 7 : 1]) // FINDS: nowait-race
   }
   end(p);
 }
 
+// The kernel's arguments are always the same. It fills one half while the other is fetched.
+void double_buffering(void) {
+  double *p = mapped();
+  int *half = calloc(1, sizeof *half);
+#pragma omp target data map(to : half[0 : 1])
+  for (int step = 0; step < size / 4; step++) {
+    *half = step % 2 * N / 2;
+#pragma omp target update to(half[0 : 1])
+#pragma omp target nowait
+    for (int i = 0; i < N / 2; i++)
+      p[*half + i] += 1;
+#pragma omp target update from(p[N / 2 - *half : N / 2])
+#pragma omp taskwait
+  }
+  end(p), free(half);
+}
+
 MAIN(CASE(fetch_during_kernel), CASE(send_during_kernel), CASE(halo_arrives_during_kernel),
      CASE(kernel_during_copy), CASE(unmapped_during_kernel), CASE(routines_during_kernel),
-     CASE(through_the_host), CASE(shared_mappings), CASE(ordered), CASE(once_and_late),
-     CASE(halves_of_two_threads))
+     CASE(through_the_host), CASE(shared_mappings), CASE(members_are_mapped_too),
+     CASE(the_same_value_is_sent_again), CASE(fetch_of_an_earlier_chunk), CASE(ordered),
+     CASE(once_and_late), CASE(double_buffering), CASE(halves_of_two_threads))

@@ -10,12 +10,15 @@ use offload_formats::findings::{BREAKPOINT, DEBUGGER_VARIABLE};
 use crate::launch::Program;
 
 /// The checker learns of the host's accesses and system calls from signals, which it then handles. gdb
-/// uses SIGTRAP itself, so only two kinds are passed on: after an instruction for which the checker has
-/// set the trap flag, and from its debug registers.
+/// uses SIGTRAP itself, so only two kinds are passed on:
+/// - After an instruction for which the checker has set the trap flag. To pass SIGTRAP on, gdb must stop,
+///   and then it prints each change of thread. So the condition makes the thread fault instead, at the
+///   complement of its address.
+/// - From the checker's debug registers, which is rare.
 const PASS_SIGNALS: &str = "
 handle SIGSEGV SIGSYS nostop noprint pass
 catch signal SIGTRAP
-condition -force $bpnum ((int) $eflags & 0x100) || $_siginfo.si_code == 6
+condition -force $bpnum $_siginfo.si_code == 6 || ((int) $eflags & 0x100) && ($rip = ~(long) $rip) && 0
 commands
   silent
   signal SIGTRAP

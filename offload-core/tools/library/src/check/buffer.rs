@@ -9,8 +9,9 @@ use offload_formats::findings::{Site, StackFrame};
 use offload_formats::observer::{ListItem, MapType, Span};
 use plugin_abi::Address;
 use plugin_abi::strict::Extent;
+use rangemap::RangeSet;
 
-use super::contents::Contents;
+use super::contents::{Bytes, Contents};
 use super::originals::Watch;
 use super::{Checker, INSPECTOR};
 use crate::runtime;
@@ -55,6 +56,8 @@ pub struct Buffer {
     /// Its text in the mapper of the variable with that name.
     pub component: Option<String>,
     pub is_fortran: bool,
+    /// It is flang's description of an array, and no data of the program's.
+    pub is_descriptor: bool,
     /// The map types of the items that created it.
     pub map_type: MapType,
     pub created_at: Arc<Site>,
@@ -64,8 +67,10 @@ pub struct Buffer {
     /// Shared by all that one construct has mapped. Set once the program has released one of them
     /// without ever fetching it, which it does only to tidy up.
     pub is_tidied: Arc<AtomicBool>,
-    /// MPI has been asked to write to it, which it may do at any time.
-    pub receives_messages: bool,
+    /// Nonblocking calls of MPI have been asked to write these, which they may do at any time.
+    pub message_bytes: RangeSet<Address>,
+    /// The last few parts that copies and messages have used, the latest last.
+    pub copied_parts: Vec<Bytes>,
     pub freed_at: Option<Arc<Site>>,
     /// Where the program freed the original, if it did so while the buffer was mapped.
     pub host_freed_at: Option<Arc<Site>>,
@@ -105,12 +110,14 @@ impl Buffer {
             name: None,
             component: None,
             is_fortran: false,
+            is_descriptor: false,
             map_type: MapType::default(),
             created_at,
             created_in: Arc::default(),
             created_after: 0,
             is_tidied: Arc::default(),
-            receives_messages: false,
+            message_bytes: RangeSet::new(),
+            copied_parts: Vec::new(),
             freed_at: None,
             host_freed_at: None,
             last_kernel: None,

@@ -37,6 +37,8 @@ pub enum Input {
     Copies,
     /// The bytes that it may share with a copy, without being ordered with that.
     Unordered,
+    /// The launch's own number, if a race has been inferred for an earlier launch.
+    Suspicion,
     /// The launch's own number, so that even a kernel whose inputs stay the same is looked at again.
     Number,
 }
@@ -97,8 +99,10 @@ impl History {
         let is_sampled = self.changes.is_power_of_two();
         match (input, self.changes) {
             (Input::HostChange(_), changes) if changes <= 4 || is_sampled => Interest::Most,
-            (Input::Copies | Input::Unordered, ..=8) => Interest::Most,
-            (Input::HostChange(_) | Input::Copies | Input::Unordered, _) => Interest::Some,
+            (Input::Copies | Input::Unordered | Input::Suspicion, ..=8) => Interest::Most,
+            (Input::HostChange(_) | Input::Copies | Input::Unordered | Input::Suspicion, _) => {
+                Interest::Some
+            }
             (Input::Item(_), ..=2) | (Input::Number, 1) => Interest::Most,
             (Input::Item(_), ..=16) => Interest::Some,
             _ if is_sampled => Interest::Some,
@@ -185,8 +189,14 @@ impl Checker {
         construct.expected = expected;
         construct.inputs.push((Input::Copies, copies));
         self.expect_unordered(&mut construct, &kernel.memory);
+        if kernel.memory.take_suspicion() {
+            construct.inputs.push((Input::Suspicion, kernel.launches));
+        }
         let examination = kernel.choose(&construct, &sizes, &mut self.budget);
         construct.examination = examination;
+        if construct.id != 0 && examination.steps == 0 {
+            self.take_samples(&mut construct, &kernel.memory);
+        }
         self.kernels.insert(construct.kernel.clone(), kernel);
         self.constructs.insert(this_thread(), construct);
         examination

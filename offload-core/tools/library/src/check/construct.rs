@@ -11,7 +11,7 @@ use rangemap::RangeSet;
 use super::buffer::BufferKey;
 use super::choice::{Examination, Input};
 use super::contents::Bytes;
-use super::unfinished::Copy;
+use super::pending::Copy;
 use super::unordered::Hazard;
 use super::{Checker, host};
 use crate::runtime;
@@ -49,8 +49,17 @@ pub struct Construct {
     pub hazards: Vec<Hazard>,
     pub reads: Vec<(BufferKey, Bytes)>,
     pub snapshots: Vec<(BufferKey, Vec<u8>)>,
+    /// If its kernel is not examined, what some words held before that ran.
+    pub samples: Vec<(BufferKey, Bytes, Vec<u8>)>,
     /// The buffer whose list item is being copied back, and the parts that have been so far.
     pub copied_back: Option<(BufferKey, RangeSet<Address>)>,
+}
+
+/// Host bytes that a construct maps, and the directions in which its map types copy them.
+pub struct Section {
+    pub host: Bytes,
+    pub to: bool,
+    pub from: bool,
 }
 
 /// A value that reaches a kernel untranslated.
@@ -67,10 +76,19 @@ impl Construct {
         Self { site: site_of(location).into(), directive: Some(directive), ..Self::default() }
     }
 
-    /// The list item with which it maps some of a buffer, if there is exactly one.
-    pub fn section_of(&self, key: BufferKey) -> Option<&ListItem> {
-        let mut items = self.named.iter().filter(|(other, item)| *other == key && item.has_storage);
-        items.next().filter(|_| items.next().is_none()).map(|(_, item)| item)
+    /// What its list items map of a buffer, taken together. A struct has one for each member.
+    pub fn section_of(&self, key: BufferKey) -> Option<Section> {
+        let items = self.named.iter().filter(|(other, item)| *other == key && item.has_storage);
+        let sections = items.map(|(_, ListItem { host, map_type, .. })| Section {
+            host: host.range(),
+            to: map_type.to,
+            from: map_type.from,
+        });
+        sections.reduce(|one, other| Section {
+            host: one.host.start.min(other.host.start)..one.host.end.max(other.host.end),
+            to: one.to || other.to,
+            from: one.from || other.from,
+        })
     }
 
     pub fn is_fortran(&self) -> bool {

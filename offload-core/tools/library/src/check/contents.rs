@@ -37,6 +37,8 @@ pub struct Contents {
     /// These bytes have been copied between the two sides, and `baseline` has what was copied.
     pub synced: RangeSet<Address>,
     baseline: Vec<u8>,
+    /// Since then, these have been copied to some other place, so a result in them is not lost.
+    pub saved_elsewhere: RangeSet<Address>,
     pub order: Order,
     /// The poison and the canaries are in place, because a kernel has used the buffer.
     pub is_poisoned: bool,
@@ -209,6 +211,7 @@ impl Buffer {
         };
         self.contents.baseline = baseline;
         self.contents.order.forget(&bytes);
+        self.contents.saved_elsewhere.remove(bytes.clone());
         if is_read {
             self.contents.synced.insert(bytes);
         } else {
@@ -250,7 +253,9 @@ impl Buffer {
 
     /// The first of these bytes that the device has changed, to a value that the host lacks.
     pub fn first_unseen_change(&self, bytes: &Bytes) -> Option<Address> {
-        parts_in(&self.contents.synced, bytes).into_iter().flat_map(chunks).find_map(|chunk| {
+        let synced = parts_in(&self.contents.synced, bytes);
+        let unsaved = synced.iter().flat_map(|part| self.contents.saved_elsewhere.gaps(part));
+        unsaved.flat_map(chunks).find_map(|chunk| {
             let copy = self.read(&chunk).filter(|copy| copy != self.baseline(&chunk))?;
             let (old, original) = (self.baseline(&chunk), self.read_original(&chunk)?);
             let is_unseen = |&at: &usize| copy[at] != old[at] && copy[at] != original[at];

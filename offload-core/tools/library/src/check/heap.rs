@@ -45,7 +45,7 @@ pub extern "C" fn on_free(start: Address, size: usize, is_freed: bool) -> bool {
         with(|checker| {
             // This also ends every watch there, as the checker must not be called inside the allocator.
             let bytes = (start..start + size).into();
-            let access = HostAccess { bytes, reads: false, writes: true, is_exact: true, code: 0 };
+            let access = HostAccess { bytes, writes: true, is_exact: true, ..Default::default() };
             checker.host_uses(&access, if is_freed { "`free`" } else { "`realloc`" });
             let freed: Vec<_> = lock_mappings().extract_if(within, |_| is_freed).collect();
             freed.into_iter().for_each(|(_, device_start)| checker.original_freed(device_start));

@@ -23,10 +23,15 @@ pub extern "C" fn on_message(message: &MessageBuffer) -> isize {
             return -(OPEN_VIEW_DISTANCE as isize);
         }
         if is_dense && (reads || writes) {
-            checker.host_uses(&HostAccess { bytes, reads, writes, is_exact: true, code: 0 }, &who);
+            let access = HostAccess { bytes, reads, writes, is_exact: true, ..Default::default() };
+            checker.host_uses(&access, &who);
         }
         0
     })
+}
+
+pub extern "C" fn on_message_ended() {
+    with(Checker::end_write);
 }
 
 impl Checker {
@@ -50,9 +55,13 @@ impl Checker {
         if message.is_dense && (message.reads || message.writes) {
             self.check_call(key, bytes, who, message.writes);
         }
+        if message.writes && !message.writes_later {
+            self.spoil_snapshots(key);
+        }
         self.look_at(key, false);
         let Some(buffer) = self.buffers.get_mut(&key) else { return };
         buffer.poison();
+        buffer.note_copied_part(bytes);
         if message.reads
             && message.is_dense
             && let Some(finding) = bad_read(buffer, bytes, who)
@@ -64,7 +73,8 @@ impl Checker {
             buffer.contents.unwritten.remove(bytes.clone());
             buffer.contents.order.host_newer.remove(bytes.clone());
             // The data arrives later, so a small buffer cannot be compared now.
-            (buffer.watch.expects_changes, buffer.receives_messages) = (true, true);
+            buffer.watch.expects_changes = true;
+            buffer.message_bytes.extend(message.writes_later.then(|| bytes.clone()));
         }
         self.watch_after_kernel(key);
     }

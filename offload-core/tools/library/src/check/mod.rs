@@ -30,6 +30,7 @@ mod messages;
 mod monitor;
 mod newer;
 mod originals;
+mod pending;
 mod preloaded;
 mod scratch;
 mod settings;
@@ -57,6 +58,7 @@ use self::construct::Construct;
 pub use self::failures::failed;
 use self::log::{FindingBuilder, Log};
 use self::originals::Originals;
+use self::pending::Copy;
 use self::scratch::Scratch;
 use self::settings::Settings;
 use self::threads::Threads;
@@ -77,6 +79,8 @@ struct Checker {
     constructs: FxHashMap<libc::pthread_t, Construct>,
     /// By thread, the buffer to which it is copying.
     copy_targets: FxHashMap<libc::pthread_t, BufferKey>,
+    /// By thread, what it is copying for an `_async` routine.
+    routine_copies: FxHashMap<libc::pthread_t, Copy>,
     originals: Originals,
     unfinished: Unfinished,
     /// By name.

@@ -174,6 +174,19 @@ impl Buffer {
         })
     }
 
+    /// The first of a few bytes in which the device was newer, until the host wrote them just now.
+    pub fn newer_before_write(&self, bytes: &Bytes) -> Option<Address> {
+        let is_used = self.contents.is_poisoned || self.role == Role::Variable;
+        let (device, host) = (self.read(bytes).filter(|_| is_used)?, self.read_original(bytes)?);
+        let (old_device, old_host) = (self.seen_on_device(bytes), self.seen_on_host(bytes, &host));
+        bytes.clone().find(|address| {
+            let at = address - bytes.start;
+            device[at] != old_device[at]
+                && device[at] != old_host[at]
+                && !self.contents.order.unrelated.contains(address)
+        })
+    }
+
     /// The bytes of one chunk in which the device is newer, in order.
     pub fn newer_on_device(
         &self,

@@ -15,6 +15,7 @@ static LISTENERS: Listeners = Listeners {
     free: heap::on_free,
     finished: unfinished::on_finished,
     message: messages::on_message,
+    message_ended: messages::on_message_ended,
 };
 
 /// # Safety

@@ -140,12 +140,16 @@ impl Checker {
         host: Option<Address>,
         is_back: bool,
     ) -> Option<Arc<Site>> {
-        let original = self.buffers.get(&key).and_then(|buffer| buffer.original(bytes.start));
+        let original = self.buffers.get_mut(&key).and_then(|buffer| {
+            buffer.note_copied_part(bytes);
+            buffer.original(bytes.start)
+        });
         if host.is_some() && host == original {
             self.note_copy(key, bytes, is_back);
         }
         let site = self.current_construct().map(|construct| construct.site.clone());
         if site.is_none() {
+            host.inspect(|&host| self.note_routine_copy(key, bytes, host, is_back));
             self.check_call(key, bytes, "a copy", !is_back);
         }
         site
@@ -208,20 +212,26 @@ impl Checker {
                 }
             });
         }
-        let is_to_original = destination.is_some() && destination == original;
-        let host = buffer.on_host(&bytes);
-        if is_to_original && !buffer.is_being_unmapped {
-            buffer.sync(bytes, false);
-        } else {
-            buffer.contents.synced.remove(bytes);
+        let host = destination.map(|start| start..start + bytes.len());
+        if destination.is_none() || destination != original {
+            buffer.contents.saved_elsewhere.insert(bytes);
+            // The original stays as stale as it was, but the destination may be another buffer's.
+            host.inspect(|host| self.release(host));
+            return;
         }
-        self.release_copied(key, &host);
+        if buffer.is_being_unmapped {
+            buffer.contents.synced.remove(bytes);
+        } else {
+            buffer.sync(bytes, false);
+        }
+        host.inspect(|host| self.release_copied(key, host));
     }
 
     /// Ends a copy. Warns if a list item that has been copied back, perhaps in many transfers, held
     /// unwritten bytes.
     pub(super) fn item_copied(&mut self) {
-        self.copy_targets.remove(&this_thread());
+        self.end_write();
+        self.end_routine_copy();
         let Some(construct) = self.constructs.get_mut(&this_thread()) else { return };
         let Some((key, copied)) = construct.copied_back.take() else { return };
         let Some(buffer) =

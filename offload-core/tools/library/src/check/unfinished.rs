@@ -3,56 +3,35 @@
 //! Under the checker the construct has long finished, so timing plays no part. It has an id from the
 //! hooks, which follow the program's tasks. The host bytes that it copied are watched until the hooks
 //! say that the program has waited for it. Meanwhile only a task that depends on it may use them.
-//! What its kernel did is kept for as long, and `unordered` compares both with later constructs.
+//! An `_async` routine's copy is treated in the same way.
+//!
+//! What a construct's kernel did is kept for as long, and `unordered` compares both with later constructs.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use offload_formats::findings::{Kind, Limit, Site};
-use offload_formats::host::{HostAccess, Reason};
-use offload_formats::observer::MapType;
+use offload_formats::host::HostAccess;
 use plugin_abi::Address;
-use rangemap::{RangeMap, RangeSet};
 
 use super::budget::{Account, HOST_STEP};
 use super::buffer::{BufferKey, Role};
-use super::construct::{Construct, this_thread};
-use super::contents::{Bytes, MOST_RUNS, overlap};
+use super::construct::{Construct, Section, this_thread};
+use super::contents::{Bytes, MOST_RUNS};
 use super::footprints::Footprint;
 use super::log::FindingBuilder;
-use super::preloaded::{hooks, watcher};
-use super::{Checker, heap, host, is_busy, originals, with};
-
-const REASONS: [Reason; 2] = [Reason::CopyingBack, Reason::CopyingIn];
+use super::pending::{Copy, Pending, reason};
+use super::preloaded::hooks;
+use super::{Checker, host, is_busy, originals, with};
 
 /// How many unfinished launches are kept for one buffer.
 const MOST_LAUNCHES: usize = 64;
 
 #[derive(Default)]
 pub struct Unfinished {
-    /// For each of [`REASONS`], the last copy of each host byte, by its place in `copies`.
-    bytes: [RangeMap<Address, (u64, usize)>; 2],
-    /// By the ids of their constructs.
-    copies: BTreeMap<u64, Vec<Copy>>,
+    pub copies: Pending,
     /// By the buffer that they have used, the latest last.
     launches: BTreeMap<BufferKey, Vec<Launch>>,
-}
-
-/// What one construct copies of one buffer, in one direction.
-#[derive(Clone, Default)]
-pub struct Copy {
-    pub key: BufferKey,
-    pub is_back: bool,
-    pub host: RangeSet<Address>,
-    /// Some of the bytes have changed since they were last copied.
-    pub has_news: bool,
-    /// It is made because the mapping begins or ends.
-    pub is_of_mapping: bool,
-    /// These are known at the construct's end. The buffer may be gone when they are needed.
-    pub is_both_ways: bool,
-    pub device: usize,
-    pub name: Option<String>,
-    pub site: Arc<Site>,
 }
 
 /// One kernel's use of one buffer.
@@ -64,7 +43,7 @@ pub struct Launch {
     /// The footprint is that of an earlier launch.
     pub is_inferred: bool,
     /// Set if its construct maps the data too.
-    pub map_type: Option<MapType>,
+    pub section: Option<Section>,
 }
 
 fn next_unordered(from: u64) -> Option<u64> {
@@ -72,7 +51,7 @@ fn next_unordered(from: u64) -> Option<u64> {
 }
 
 /// Whether that construct is unfinished, and the calling task does not depend on it.
-fn is_unordered(id: u64) -> bool {
+pub fn is_unordered(id: u64) -> bool {
     next_unordered(id) == Some(id)
 }
 
@@ -82,8 +61,7 @@ pub extern "C" fn on_finished(first: u64, end: u64) {
         return;
     }
     with(|checker| {
-        let ids: Vec<_> = checker.unfinished.copies.range(first..end).map(|(&id, _)| id).collect();
-        ids.into_iter().for_each(|id| checker.forget_unfinished(id));
+        checker.unfinished.copies.finish(first..end);
         checker.unfinished.launches.retain(|_, launches| {
             launches.retain(|launch| !(first..end).contains(&launch.id));
             !launches.is_empty()
@@ -97,21 +75,11 @@ impl Unfinished {
         !(self.copies.is_empty() && self.launches.is_empty()) && next_unordered(1).is_some()
     }
 
-    pub fn uses(&self, host: &Bytes) -> bool {
-        self.bytes.iter().any(|bytes| bytes.overlaps(host))
-    }
-
-    /// The unordered copies of these host bytes, each with its part of them.
-    pub fn unordered_copies(&self, host: &Bytes) -> Vec<(Bytes, &Copy)> {
-        let runs = self.bytes.iter().flat_map(|bytes| bytes.overlapping(host));
-        let copy = |(run, &(id, place)): (&Bytes, &(u64, usize))| {
-            Some((overlap(run, host), self.copies.get(&id)?.get(place)?))
-        };
-        runs.filter(|(_, copy)| is_unordered(copy.0)).filter_map(copy).collect()
-    }
-
+    /// Those whose footprint is certain come first, and the latest first.
     pub fn unordered_kernels(&self, key: BufferKey) -> impl Iterator<Item = &Launch> {
-        self.launches.get(&key).into_iter().flatten().rev().filter(|it| is_unordered(it.id))
+        let all = || self.launches.get(&key).into_iter().flatten().rev();
+        let sorted = all().filter(|it| !it.is_inferred).chain(all().filter(|it| it.is_inferred));
+        sorted.filter(|it| is_unordered(it.id))
     }
 
     /// Called when a buffer's address is used again.
@@ -126,14 +94,18 @@ impl Unfinished {
         is_inferred: bool,
     ) {
         let launches = self.launches.entry(footprint.key).or_default();
-        // Whatever races with a launch that this one follows, races with this one too.
-        launches.retain(|it| it.kernel != construct.kernel || is_unordered(it.id));
+        // Whatever races with a launch that this one follows and repeats, races with this one too.
+        launches.retain(|it| {
+            (&it.kernel, it.is_inferred) != (&construct.kernel, is_inferred)
+                || is_unordered(it.id)
+                || !footprint.includes(&it.footprint)
+        });
         launches.drain(..launches.len().saturating_sub(MOST_LAUNCHES - 1));
         launches.push(Launch {
             id: construct.id,
             kernel: construct.kernel.clone(),
             site: construct.site.clone(),
-            map_type: construct.section_of(footprint.key).map(|item| item.map_type),
+            section: construct.section_of(footprint.key),
             footprint,
             is_inferred,
         });
@@ -168,6 +140,41 @@ impl Checker {
         }
     }
 
+    /// Notes a routine's copy that is about to be made between these bytes of a buffer and the host.
+    pub(super) fn note_routine_copy(
+        &mut self,
+        key: BufferKey,
+        bytes: &Bytes,
+        host: Address,
+        is_back: bool,
+    ) {
+        let is_deferred = hooks().is_some_and(|hooks| (hooks.is_in_target_task)());
+        let Some(buffer) = self.buffers.get(&key).filter(|_| is_deferred) else { return };
+        let is_of_original = buffer.original(bytes.start) == Some(host);
+        let copy = self.routine_copies.entry(this_thread()).or_insert_with(|| Copy {
+            key: if is_of_original { key } else { BufferKey::default() },
+            is_back,
+            is_of_routine: true,
+            device: buffer.device,
+            name: buffer.name.clone().filter(|_| is_of_original),
+            site: host::call_site().into(),
+            ..Copy::default()
+        });
+        if copy.host.len() < MOST_RUNS {
+            copy.host.insert(host..host + bytes.len());
+            copy.has_news = copy.has_news || !is_of_original || buffer.has_news(bytes, is_back);
+        }
+    }
+
+    /// Called at the end of each copy.
+    pub(super) fn end_routine_copy(&mut self) {
+        if let Some(copy) = self.routine_copies.remove(&this_thread())
+            && let id @ 1.. = self.begin_deferred()
+        {
+            self.watch_copy(id, copy);
+        }
+    }
+
     /// Judges what a construct that has just ended has copied. With `nowait`, that is then watched.
     pub(super) fn end_copies(&mut self, mut construct: Construct) {
         construct.copies.retain_mut(|copy| {
@@ -182,76 +189,59 @@ impl Checker {
         if construct.follows_unordered {
             self.check_unordered(&construct);
         }
-        if construct.id != 0 {
-            construct.copies.into_iter().for_each(|copy| self.watch_copy(construct.id, copy));
+        for copy in construct.copies {
+            match construct.id {
+                0 => self.unfinished.copies.overtake(&copy),
+                // flang fills a descriptor in again for each construct, whatever the program does.
+                _ if self.buffers[&copy.key].is_descriptor => {}
+                id => self.watch_copy(id, copy),
+            }
         }
     }
 
     /// Watches the host's side of a copy, until the program has waited for that construct.
     pub(super) fn watch_copy(&mut self, id: u64, copy: Copy) {
-        let (copies, direction) =
-            (self.unfinished.copies.entry(id).or_default(), usize::from(!copy.is_back));
         for bytes in copy.host.iter() {
-            self.unfinished.bytes[direction].insert(bytes.clone(), (id, copies.len()));
-            heap::lock_mappings().insert((bytes.start, 0));
             let mut part = originals::quiet_part(bytes, |page| self.budget.allows(page));
             if part.is_empty() {
-                part = originals::watch_start(REASONS[direction], bytes, &mut self.budget);
+                part = originals::watch_start(reason(copy.is_back), bytes, &mut self.budget);
             } else {
-                originals::watch(REASONS[direction], &part);
+                originals::watch(reason(copy.is_back), &part);
             }
             if part != *bytes {
                 self.log.note_limit(Limit::HostPartlyWatched);
             }
         }
-        copies.push(copy);
-    }
-
-    fn forget_unfinished(&mut self, id: u64) {
-        for copy in self.unfinished.copies.remove(&id).unwrap_or_default() {
-            self.stop_watching(id, &copy.host, copy.is_back);
-        }
-    }
-
-    /// Stops watching those of the bytes that a later construct has not copied again.
-    fn stop_watching(&mut self, id: u64, host: &RangeSet<Address>, is_back: bool) {
-        let direction = usize::from(!is_back);
-        let all = &mut self.unfinished.bytes[direction];
-        let runs = host.iter().flat_map(|bytes| all.overlapping(bytes));
-        let own: Vec<_> =
-            runs.filter(|(_, copy)| copy.0 == id).map(|(run, _)| run.clone()).collect();
-        for run in own {
-            all.remove(run.clone());
-            heap::lock_mappings().remove(&(run.start, 0));
-            watcher().inspect(|watcher| (watcher.unwatch)(REASONS[direction], run.into()));
-        }
+        self.unfinished.copies.add(id, copy);
     }
 
     pub(super) fn check_unfinished(&mut self, access: &HostAccess, who: &str) {
-        let directions = &self.unfinished.bytes[..if access.writes { 2 } else { 1 }];
-        let copies = directions.iter().flat_map(|bytes| bytes.overlapping(access.bytes.range()));
-        let mut reported = Vec::new();
-        for (id, place) in copies.map(|(_, &copy)| copy).collect::<Vec<_>>() {
-            let Some(copy) = self.unfinished.copies.get(&id).map(|copies| &copies[place]) else {
+        let (mut paid, mut reported, mut given_up) = (Vec::new(), Vec::new(), Vec::new());
+        for part in self.unfinished.copies.parts(&access.bytes.range()) {
+            let copy = part.copy;
+            if !access.writes && !copy.is_back {
                 continue;
-            };
+            }
             let account = Account::Original(copy.host.first().map_or(0, |bytes| bytes.start));
-            let is_race = access.is_exact && is_unordered(id);
-            // Data that is copied both ways is one mistake.
-            if is_race && !reported.contains(&(id, copy.key)) {
-                reported.push((id, copy.key));
-                self.log.report(race(copy, access, who));
+            if !paid.contains(&account) {
+                paid.push(account);
+                self.budget.spend(account, HOST_STEP);
             }
-            self.budget.spend(account, HOST_STEP);
-            if is_race || !self.budget.allows(account) {
-                if !is_race {
-                    self.log.note_limit(Limit::HostPartlyWatched);
+            if access.is_exact && part.is_unordered {
+                // Data that is copied both ways, or by several constructs, is one mistake.
+                if !reported.contains(&account) {
+                    reported.push(account);
+                    self.log.report(race(copy, access, who));
                 }
-                let same = self.unfinished.copies[&id].iter().filter(|other| other.key == copy.key);
-                let same: Vec<_> = same.map(|other| (other.host.clone(), other.is_back)).collect();
-                same.iter().for_each(|(host, is_back)| self.stop_watching(id, host, *is_back));
+            } else if self.budget.allows(account) {
+                continue;
+            } else {
+                self.log.note_limit(Limit::HostPartlyWatched);
             }
+            given_up.push((part.id, copy.key));
         }
+        given_up.dedup();
+        given_up.into_iter().for_each(|(id, key)| self.unfinished.copies.give_up(id, key));
     }
 
     /// The id of this thread's construct, which is zero without `nowait`, and those of the earlier
@@ -267,17 +257,18 @@ fn race(copy: &Copy, access: &HostAccess, who: &str) -> FindingBuilder {
         if access.writes { ("writes", "written here") } else { ("reads", "read here") };
     let data = copy.name.as_ref().map_or("data".into(), |name| format!("`{name}`"));
     let direction = if copy.is_back { "back" } else { "to the device" };
-    let message = format!(
-        "{who} {verb} {data} while a `nowait` construct may still be copying it {direction}"
-    );
+    let (maker, makers_label) = copy.maker();
+    let message = format!("{who} {verb} {data} while {maker} may still be copying it {direction}");
+    let help = match copy.is_of_routine {
+        true => "add `taskwait` before the access",
+        false => "add `taskwait` before the access, or remove `nowait`",
+    };
     let site = host::access_site(access.code);
     let mut finding = FindingBuilder::new(Kind::NowaitRace, copy.device, message)
         .access(&site, label)
-        .other_access(&copy.site, "copied by this construct")
-        .note(
-            "nothing makes the host wait for the construct first, so the result depends on timing",
-        )
-        .help("add `taskwait` before the access, or remove `nowait`");
+        .other_access(&copy.site, makers_label)
+        .note("nothing makes the host wait for that copy first, so the result depends on timing")
+        .help(help);
     (finding.0.variable, finding.0.frames) = (copy.name.clone(), site.frames);
     finding
 }

@@ -9,21 +9,24 @@
 //! | A copy | A copy | One of them changes host bytes that the other copies |
 //!
 //! A construct that maps the data itself gets a share of the mapping or makes its own, whichever comes
-//! first. So it does not race with the copies that begin and end that mapping.
+//! first. So it does not race with the copies that begin and end that mapping. Nor does a kernel
+//! race with a copy to the device if it comes after a later copy of the same bytes.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use offload_formats::findings::{Kind, Site};
+use rangemap::RangeSet;
 
 use super::Checker;
 use super::buffer::{Buffer, BufferKey};
 use super::choice::{Input, hash};
 use super::construct::Construct;
-use super::contents::{Bytes, overlap};
+use super::contents::{Bytes, overlap, parts_in};
 use super::footprints::{Footprint, Memory};
 use super::log::FindingBuilder;
-use super::unfinished::{Copy, Launch};
+use super::pending::Copy;
+use super::unfinished::Launch;
 
 /// Of how many overwritten parts of buffers a kernel's reads are watched.
 const MOST_OVERWRITTEN: usize = 16;
@@ -56,12 +59,13 @@ fn race_with_kernel(
 ) -> FindingBuilder {
     let message = format!("{what_happens} while a `nowait` kernel may still be {verb} it");
     let finding = race(buffer, message, &launch.site, "the kernel");
-    match launch.is_inferred {
-        true => {
-            finding.warning().note("the kernel did so in an earlier launch with the same arguments")
-        }
-        false => finding,
+    if !launch.is_inferred {
+        return finding;
     }
+    launch.footprint.suspect();
+    finding.harmless_if(true).note(
+        "the kernel did so in an earlier launch with the same arguments; `--exact` shows whether this one does",
+    )
 }
 
 pub fn race_with_copy(buffer: &Buffer, verb: &str, copier: &Site) -> FindingBuilder {
@@ -92,11 +96,19 @@ impl Checker {
         }
         for &key in construct.expected.iter().filter(|_| construct.follows_unordered) {
             let buffer = &self.buffers[&key];
-            let sends_it_too = construct.section_of(key).is_some_and(|item| item.map_type.to);
-            for (host, copy) in self.unfinished.unordered_copies(&buffer.on_host(&buffer.bytes())) {
-                if copy.key == key && !(copy.is_of_mapping && sends_it_too) {
+            let sends_it_too = construct.section_of(key).is_some_and(|section| section.to);
+            let own = construct.copies.iter().filter(|copy| copy.key == key && !copy.is_back);
+            let sent: RangeSet<_> = own.flat_map(|copy| copy.host.iter().cloned()).collect();
+            for part in self.unfinished.copies.parts(&buffer.on_host(&buffer.bytes())) {
+                let copy = part.copy;
+                if !part.is_unordered || copy.key != key || copy.is_of_mapping && sends_it_too {
+                    continue;
+                }
+                let brings_news = !copy.is_back && copy.has_news && !part.is_overtaken;
+                let unsent = sent.gaps(&part.host).map(|host| (host, brings_news));
+                let resent = parts_in(&sent, &part.host).into_iter().map(|host| (host, false));
+                for (host, is_incoming) in unsent.chain(resent) {
                     let (bytes, copier) = (buffer.on_device(&host), Some(copy.site.clone()));
-                    let is_incoming = !copy.is_back && copy.has_news;
                     construct.hazards.push(Hazard { key, bytes, is_incoming, copier });
                 }
             }
@@ -140,7 +152,7 @@ impl Checker {
     pub(super) fn check_end(&mut self, key: BufferKey, site: &Site) {
         let mut launches = self.unfinished.unordered_kernels(key);
         if let Some((buffer, launch)) =
-            self.buffers.get(&key).zip(launches.find(|it| it.map_type.is_none()))
+            self.buffers.get(&key).zip(launches.find(|it| it.section.is_none()))
         {
             let end = if buffer.is_allocation() { "freed" } else { "unmapped" };
             let finding = race_with_kernel(buffer, &format!("{buffer} is {end}"), launch, "using");
@@ -154,7 +166,10 @@ impl Checker {
         let (overwrites, mut heirs) = (!copy.is_back && copy.has_news, Vec::new());
         for launch in self.unfinished.unordered_kernels(copy.key) {
             let verb = runs.iter().find_map(|run| conflict(&launch.footprint, run, overwrites));
-            if verb.is_some() && copy.is_of_mapping && launch.map_type.is_some_and(|it| it.from) {
+            if verb.is_some()
+                && copy.is_of_mapping
+                && launch.section.as_ref().is_some_and(|it| it.from)
+            {
                 heirs.push((launch.id, launch.site.clone()));
             } else if let Some(verb) = verb {
                 let way = if copy.is_back { "back" } else { "to the device" };
@@ -181,20 +196,23 @@ impl Checker {
     }
 
     fn race_on_host(&self, copy: &Copy) -> Option<FindingBuilder> {
-        let mut others = copy.host.iter().flat_map(|host| self.unfinished.unordered_copies(host));
-        let (_, other) = others.find(|(_, other)| {
-            let writer = if copy.is_back { copy } else { other };
-            let can_share = other.device == copy.device && other.is_both_ways && copy.is_both_ways;
-            writer.is_back && writer.has_news && !can_share
-        })?;
+        let parts = copy.host.iter().flat_map(|host| self.unfinished.copies.parts(host));
+        let other =
+            parts.filter(|part| part.is_unordered).map(|part| part.copy).find(|&other| {
+                let writer = if copy.is_back { copy } else { other };
+                let can_share =
+                    other.device == copy.device && other.is_both_ways && copy.is_both_ways;
+                writer.is_back && writer.has_news && !can_share
+            })?;
         let buffer = self.buffers.get(&copy.key)?;
         let way = |copy: &Copy| if copy.is_back { "back" } else { "to a device" };
+        let (maker, label) = other.maker();
         let message = format!(
-            "{buffer} is copied {} while a `nowait` construct may still be copying it {}",
+            "{buffer} is copied {} while {maker} may still be copying it {}",
             way(copy),
             way(other)
         );
-        Some(race(buffer, message, &other.site, "copied by this construct"))
+        Some(race(buffer, message, &other.site, label))
     }
 }
 

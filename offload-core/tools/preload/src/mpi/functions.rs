@@ -31,6 +31,12 @@ const fn only(when: When, buffer: Buffer) -> Buffer {
 const SENT: Buffer = only(Destination(3), reads(0, One(1), 2));
 const RECEIVED: Buffer = only(AnySource(3), writes(0, One(1), 2));
 
+/// Whether a function that writes a buffer may return before it has.
+pub fn returns_early(name: &str) -> bool {
+    let starts = ["MPI_I", "MPI_File_i", "MPI_Recv_init", "MPI_Get", "MPI_Rget", "MPI_Win_create"];
+    starts.iter().any(|start| name.starts_with(start))
+}
+
 /// Each line has the functions' names, their communicator if it matters, and their buffers. Both of
 /// a function's symbols are defined, since the Fortran interfaces call the second.
 macro_rules! functions {

@@ -102,6 +102,7 @@ impl Function {
         buffers: &[Buffer],
     ) -> c_int {
         let mut changed = arguments;
+        let function = self.symbol.trim_start_matches('P').trim_end_matches('\0');
         for buffer in buffers {
             let address = arguments[buffer.address];
             let Some(listeners) =
@@ -115,10 +116,11 @@ impl Function {
                     ..address.wrapping_add_signed(bytes.end);
                 changed[buffer.address] =
                     address.wrapping_add_signed((listeners.message)(&MessageBuffer {
-                        function: self.symbol.trim_start_matches('P').trim_end_matches('\0').into(),
+                        function: function.into(),
                         address,
                         bytes: bytes.into(),
                         is_dense,
+                        writes_later: buffer.writes && functions::returns_early(function),
                         reads: buffer.reads || is_in_place,
                         writes: buffer.writes,
                     }));
@@ -129,7 +131,9 @@ impl Function {
             }
         }
         // SAFETY: the caller's promise.
-        unsafe { self.call(&changed) }.expect("the program calls MPI, but has no MPI library")
+        let status = unsafe { self.call(&changed) };
+        listeners().filter(|_| changed != arguments).inspect(|it| (it.message_ended)());
+        status.expect("the program calls MPI, but has no MPI library")
     }
 }
 

@@ -1,10 +1,12 @@
 //! Watches a few words with the processor's debug registers, which cost their neighbours nothing.
 //!
 //! That is what remains for a scalar on a page that is too busy to stay closed, as a stack's is. A
-//! register serves one thread, and stops it with SIGTRAP just after the access. Linux offers this from
-//! release 5.13, through `perf_event_open`, which a machine may refuse. Nothing is watched then.
+//! register serves one thread, and stops it with SIGTRAP just after the access. So every thread gets one,
+//! since a store that went unseen would make a later read look stale. Linux offers this from release
+//! 5.13, through `perf_event_open`, which a machine may refuse. Nothing is watched then.
 
 use std::os::fd::{FromRawFd, OwnedFd};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use offload_instruction::iced_x86::{Decoder, DecoderOptions, FlowControl, OpKind};
 use plugin_abi::Address;
@@ -17,29 +19,66 @@ use super::x86_64::{self, system_call};
 
 const REGISTERS: usize = 4;
 const WORD: usize = 8;
+/// With more threads, a breakpoint takes too long to set.
+const MOST_THREADS: usize = 32;
 const TRAP_PERF: libc::c_int = 6;
 /// Tells our signals from those of a profiler in the program.
 const MARK: usize = 0x0ff1_0ad0;
 
+/// The number of threads, which can be read without the lock.
+static THREADS: AtomicUsize = AtomicUsize::new(0);
+
+pub extern "C" fn threads() -> usize {
+    THREADS.load(Relaxed).min(MOST_THREADS)
+}
+
+/// One thread's breakpoint, as the mapping that keeps it alive. The program might close a descriptor.
+struct Event(Address);
+
+impl Drop for Event {
+    fn drop(&mut self) {
+        // SAFETY: the mapping is ours, and nothing reads it.
+        let _ = unsafe { munmap(self.0 as _, PAGE) };
+    }
+}
+
 #[derive(Default)]
 pub struct Breakpoints {
-    /// Each word, with the mapping that keeps its event alive. The program might close a descriptor.
-    words: Vec<(Bytes, Address)>,
+    words: Vec<(Bytes, Vec<Event>)>,
     pub bytes: RangeSet<Address>,
+    /// The system's id of each thread.
+    threads: Vec<usize>,
 }
 
 impl Breakpoints {
-    /// Watches all of a short run for the calling thread, or the first word of a longer one, which a
-    /// loop is likely to read. Returns the part that it watches.
+    /// Notes that the calling thread has begun, or is about to end.
+    pub fn note_thread(&mut self, is_alive: bool) {
+        let id = rustix::thread::gettid().as_raw_nonzero().get() as usize;
+        self.threads.retain(|&other| other != id);
+        self.threads.extend(is_alive.then_some(id));
+        THREADS.store(self.threads.len(), Relaxed);
+    }
+
+    /// For the child of a `fork`, which has no other thread and no event. Returns what was watched.
+    pub fn after_fork(&mut self) -> RangeSet<Address> {
+        let Self { words, bytes, .. } = std::mem::take(self);
+        std::mem::forget(words);
+        self.note_thread(true);
+        bytes
+    }
+
+    /// Watches all of a short run, or the first word of a longer one, which a loop is likely to read.
+    /// Returns the part that it watches.
     pub fn set(&mut self, run: &Bytes) -> Bytes {
         let end = if run.len() <= REGISTERS * WORD { run.end } else { run.start + WORD };
         let mut done = run.start..run.start;
-        while done.end < end && self.words.len() < REGISTERS {
+        while done.end < end && self.words.len() < REGISTERS && self.threads.len() <= MOST_THREADS {
             let fits = |&size: &usize| done.end.is_multiple_of(size) && done.end + size <= end;
             let word = done.end..done.end + [WORD, 4, 2].into_iter().find(fits).unwrap_or(1);
             if !self.bytes.overlaps(&word) {
-                let Some(event) = open_event(&word) else { break };
-                self.words.push((word.clone(), event));
+                let events = self.threads.iter().map(|&thread| open_event(&word, thread));
+                let Some(events) = events.collect() else { break };
+                self.words.push((word.clone(), events));
                 self.bytes.insert(word.clone());
             }
             done.end = word.end;
@@ -48,10 +87,8 @@ impl Breakpoints {
     }
 
     pub fn retain(&mut self, is_wanted: impl Fn(&Bytes) -> bool) {
-        for (word, event) in self.words.extract_if(.., |(word, _)| !is_wanted(word)) {
+        for (word, _) in self.words.extract_if(.., |(word, _)| !is_wanted(word)) {
             self.bytes.remove(word);
-            // SAFETY: the mapping is ours, and nothing reads it.
-            let _ = unsafe { munmap(event as _, PAGE) };
         }
     }
 
@@ -64,7 +101,7 @@ impl Breakpoints {
     }
 }
 
-fn open_event(word: &Bytes) -> Option<Address> {
+fn open_event(word: &Bytes, thread: usize) -> Option<Event> {
     const BREAKPOINT: usize = 5;
     const READS_AND_WRITES: usize = 3;
     /// `exclude_kernel`, `exclude_hv`, `remove_on_exec` and `sigtrap`.
@@ -86,13 +123,13 @@ fn open_event(word: &Bytes) -> Option<Address> {
         word.len(),
     ]);
     attributes[15] = MARK;
-    let arguments = [attributes.as_ptr() as _, 0, usize::MAX, usize::MAX, CLOSE_ON_EXEC, 0];
+    let arguments = [attributes.as_ptr() as _, thread, usize::MAX, usize::MAX, CLOSE_ON_EXEC, 0];
     // SAFETY: the call only reads the attributes, and returns a new descriptor. The mapping is new.
     unsafe {
         let number = system_call(libc::SYS_perf_event_open, &arguments);
         let event = (number >= 0).then(|| OwnedFd::from_raw_fd(number as _))?;
         let mapping = mmap(std::ptr::null_mut(), PAGE, ProtFlags::READ, MapFlags::SHARED, event, 0);
-        mapping.ok().map(|mapping| mapping as Address)
+        mapping.ok().map(|mapping| Event(mapping as Address))
     }
 }
 
@@ -103,20 +140,31 @@ pub fn cause_of(info: &libc::siginfo_t) -> Option<Address> {
     (info.si_code == TRAP_PERF && mark == MARK).then_some(address)
 }
 
-/// Where an instruction that uses memory and ends at `end` could start, the longest first. The code
-/// alone cannot tell which of them has run.
-pub fn starts_before(end: Address) -> impl Iterator<Item = Address> {
+/// Where the instruction that ends at `end` could start, if it uses memory.
+///
+/// Code cannot be decoded backwards. But one of any 15 bytes starts an instruction, and decoding
+/// forwards from the others soon falls into step with it. So there is seldom more than one answer.
+pub fn starts_before(end: Address) -> Vec<Address> {
     const LONGEST: usize = 15;
-    let mut code = [0; LONGEST];
+    const RUN_UP: usize = 80;
+    let mut code = [0; RUN_UP];
     // SAFETY: it writes only to the array.
     let mut read = |size| unsafe { x86_64::copy(code.as_mut_ptr() as _, end - size, size) };
-    let size = [LONGEST, (end % PAGE).min(LONGEST)].into_iter().find(|&size| read(size));
-    let size = size.unwrap_or_default();
-    let ends_there = move |&length: &usize| {
-        let decoded = Decoder::new(64, &code[size - length..size], DecoderOptions::NONE).decode();
-        decoded.len() == length
+    let size = [RUN_UP, (end % PAGE).min(RUN_UP)].into_iter().find(|&size| read(size));
+    let code = &code[..size.unwrap_or_default()];
+    let mut may_start: [bool; RUN_UP + 1] = std::array::from_fn(|at| at < LONGEST);
+    let ends_there = |&at: &usize| {
+        if !may_start[at] {
+            return false;
+        }
+        let decoded = Decoder::new(64, &code[at..], DecoderOptions::NONE).decode();
+        if decoded.is_invalid() {
+            return false;
+        }
+        may_start[at + decoded.len()] = true;
+        at + decoded.len() == code.len()
             && decoded.flow_control() == FlowControl::Next
             && decoded.op_kinds().any(|kind| kind == OpKind::Memory)
     };
-    (1..=size).rev().filter(ends_there).map(move |length| end - length)
+    (0..code.len()).filter(ends_there).map(|at| end - code.len() + at).collect()
 }

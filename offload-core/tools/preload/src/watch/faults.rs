@@ -10,12 +10,12 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use offload_formats::host::HostAccess;
 use offload_instruction::iced_x86::{Instruction, Register};
-use offload_instruction::{Decoded, Operand};
+use offload_instruction::{Decoded, Operand, Registers};
 use plugin_abi::Address;
 
 use super::pages::{Term, pages_of};
 use super::threads::Thread;
-use super::x86_64::Context;
+use super::x86_64::{ADDRESS_SPACE, Context};
 use super::{Bytes, CHECKER, State, breakpoints, lock, memory_map, signals};
 
 /// A page's watches lapse each time that its neighbours have taken this many steps.
@@ -99,7 +99,32 @@ pub fn handle(thread: &Thread, context: &mut Context, address: Address) -> bool 
 
 fn access_of(operand: &Operand, code: Address) -> HostAccess {
     let &Operand { ref bytes, read, writes, is_exact } = operand;
-    HostAccess { bytes: bytes.clone().into(), reads: read.is_some(), writes, is_exact, code }
+    let (bytes, reads) = (bytes.clone().into(), read.is_some());
+    HostAccess { bytes, reads, writes, is_exact, is_past: false, code }
+}
+
+/// What an instruction has done to `word`, if it has just run and used that.
+fn past_access(decoded: &Decoded, registers: &Registers, word: &Bytes) -> Option<HostAccess> {
+    let instruction = &decoded.instruction;
+    let (code, result) = (instruction.ip() as Address, instruction.op0_register().full_register());
+    let address = [instruction.memory_base(), instruction.memory_index()];
+    let is_there = |it: &Operand| it.bytes.start < word.end && word.start < it.bytes.end;
+    let mut operands = decoded.operands(registers);
+    let operand = if result.is_gpr() && address.map(Register::full_register).contains(&result) {
+        // It has overwritten its own address. An operand as wide as the word must have covered that.
+        let operand = operands.find(|it| it.bytes.len() >= word.len())?;
+        Operand { bytes: word.clone(), ..operand }
+    } else {
+        operands.find(is_there)?
+    };
+    Some(HostAccess { is_past: true, ..access_of(&operand, code) })
+}
+
+/// What is certain of an access that is one of these two.
+fn common_part(one: HostAccess, other: HostAccess) -> HostAccess {
+    let bytes = one.bytes.start.max(other.bytes.start)..one.bytes.end.min(other.bytes.end);
+    let is_exact = one.is_exact && other.is_exact && one.reads == other.reads;
+    HostAccess { bytes: bytes.into(), writes: one.writes || other.writes, is_exact, ..other }
 }
 
 /// Handles the use of the word at `address`, by the instruction that has just ended.
@@ -110,7 +135,7 @@ pub fn handle_breakpoint(thread: &Thread, context: &mut Context, address: Addres
         return;
     }
     let starts = breakpoints::starts_before(end);
-    let access = lock().examine_past(context, starts, address);
+    let access = lock().examine_past(context, &starts, address);
     if let Some(access) = access {
         // The stack then shows the instruction, as it does at a fault.
         context.jump(access.code);
@@ -159,27 +184,25 @@ impl State {
         (instruction, operands, are_watched)
     }
 
-    /// The access to a word with a breakpoint, if the checker must hear of it. Its instruction is the
-    /// first of `starts` whose operand lies there. There is none if it has overwritten its own address.
+    /// The access to a word with a breakpoint, if the checker must hear of it. Its instruction begins at
+    /// one of `starts`.
     fn examine_past(
         &mut self,
         context: &mut Context,
-        mut starts: impl Iterator<Item = Address>,
+        starts: &[Address],
         address: Address,
     ) -> Option<HostAccess> {
         let (word, registers) = (self.pages.breakpoints.word_at(address)?, context.registers());
-        let found = starts.find_map(|code| {
+        let accesses = starts.iter().filter_map(|&code| {
             let decoded = self.faults.decoded(code);
-            let is_there = |it: &Operand| it.bytes.start < word.end && word.start < it.bytes.end;
-            Some((decoded.instruction, decoded.operands(&registers).find(is_there)?))
+            past_access(decoded, &registers, &word)
+                .filter(|_| !is_in_librarys_frame(&decoded.instruction))
         });
-        match found {
-            Some((instruction, _)) if is_in_librarys_frame(&instruction) => self.pages.lapse(&word),
-            Some((instruction, it)) if self.pages.is_watched(&it.bytes, it.writes) => {
-                return Some(access_of(&it, instruction.ip() as Address));
-            }
-            _ if self.faults.is_too_busy(pages_of(&word).start) => self.pages.lapse(&word),
-            _ => {}
+        match accesses.reduce(common_part) {
+            Some(it) if self.pages.is_watched(&it.bytes.range(), it.writes) => return Some(it),
+            Some(_) if !self.faults.is_too_busy(pages_of(&word).start) => {}
+            // An access that is not understood may have been a write, after which nothing is stale.
+            _ => self.pages.lapse(&word),
         }
         None
     }
@@ -222,6 +245,17 @@ fn carry_out(
         context.blocked |= !signals::SYNCHRONOUS;
         context.trap_after_each_instruction(true);
     }
+}
+
+/// Ends a step whose trap a debugger has taken, and returns false for any other fault. gdb cannot pass
+/// SIGTRAP on in silence, so `offload check --gdb` has it flip the bits of the instruction pointer.
+pub fn end_debugged_step(thread: &Thread, context: &mut Context) -> bool {
+    let code = !context.code();
+    let is_step = ADDRESS_SPACE.contains(&code) && end_step(thread, context);
+    if is_step {
+        context.jump(code);
+    }
+    is_step
 }
 
 /// Returns false if the thread is not taking a step.

@@ -53,6 +53,7 @@ static OFFLOAD_WATCHER: Watcher = Watcher {
     start,
     watch: requests::watch,
     watch_start: requests::watch_start,
+    threads: breakpoints::threads,
     unwatch: requests::unwatch,
     next_lapse: requests::next_lapse,
     allow_steps: faults::allow_steps,

@@ -189,9 +189,15 @@ impl Pages {
         });
     }
 
+    /// Called by a new thread, which has none of the breakpoints that are set.
+    pub fn add_thread(&mut self) {
+        self.breakpoints.note_thread(true);
+        self.breakpoints.bytes.clone().iter().for_each(|words| self.drop_watches(words));
+    }
+
     /// For the child of a `fork`, which has neither the other threads nor the breakpoints.
     pub fn after_fork(&mut self, thread: &Thread) {
-        let words = std::mem::take(&mut self.breakpoints).bytes;
+        let words = self.breakpoints.after_fork();
         words.iter().for_each(|words| self.refresh(&pages_of(words)));
         self.end_all(|exemption| exemption.thread != thread.id());
     }

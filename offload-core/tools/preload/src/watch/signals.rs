@@ -124,6 +124,7 @@ unsafe extern "C-unwind" fn ours(signal: c_int, info: &siginfo_t, context: &mut 
                 system_calls::handle(thread, context);
                 true
             }
+            (SIGSEGV, _) if faults::end_debugged_step(thread, context) => true,
             (SIGSEGV, SEGV_ACCERR) => {
                 // SAFETY: this signal has an address.
                 faults::handle(thread, context, unsafe { info.si_addr() } as _)

@@ -116,8 +116,14 @@ impl Call<'_> {
             if reads || writes {
                 size -= bytes.len();
                 let is_watched = lock().pages.is_watched(&bytes, writes);
-                let access =
-                    HostAccess { bytes: bytes.into(), reads, writes, is_exact: true, code };
+                let access = HostAccess {
+                    bytes: bytes.into(),
+                    reads,
+                    writes,
+                    is_exact: true,
+                    is_past: false,
+                    code,
+                };
                 if is_watched {
                     faults::tell_checker(self.thread, &access);
                 }

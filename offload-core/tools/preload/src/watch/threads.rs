@@ -130,6 +130,7 @@ impl Thread {
         let pointer = x86_64::thread_pointer();
         let vital: Bytes = pointer.saturating_sub(*VITAL_BELOW.wait())..pointer + GLIBC_RECORD;
         lock().pages.exempt(self, Term::Thread, &vital, true);
+        lock().pages.add_thread();
         self.is_dispatching.store(1, Ordering::SeqCst);
     }
 }
@@ -223,6 +224,7 @@ unsafe extern "C" fn start(thread: &'static Thread, context: &mut Context, stack
 pub fn retire(thread: &Thread) {
     let mut state = lock();
     state.pages.end(thread, Term::Thread);
+    state.pages.breakpoints.note_thread(false);
     let id = rustix::thread::gettid().as_raw_nonzero().get() as usize;
     state.threads.0.push((thread.id(), Some(id)));
 }

@@ -17,23 +17,25 @@
 //! the kernel before, and the start of a small buffer. While the program goes on fetching those before
 //! it reads them, that costs no step. The first time that it forgets, the read is caught.
 
+mod uses;
+
 use std::collections::BTreeMap;
 use std::hash::BuildHasher;
 use std::mem::take;
 
-use offload_formats::findings::{Kind, Limit, Site};
-use offload_formats::host::{HostAccess, Reason};
+use offload_formats::findings::{Limit, Site};
+use offload_formats::host::Reason;
 use plugin_abi::Address;
 use plugin_abi::strict::{Extent, PAGE};
 use rangemap::RangeSet;
 use rustc_hash::FxBuildHasher;
 
+pub use self::uses::on_access;
+use super::Checker;
 use super::budget::{self, Account, Budget, HOST_STEP};
 use super::buffer::{Buffer, BufferKey, Role};
-use super::contents::{Bytes, CHUNK, chunks, overlap, parts_in};
-use super::log::FindingBuilder;
+use super::contents::{Bytes, overlap};
 use super::preloaded::watcher;
-use super::{Checker, host, with};
 
 const SMALL: usize = 2 * PAGE;
 /// This many runs of watched bytes are cheap to keep, and are what a few halos leave of an array.
@@ -133,13 +135,6 @@ impl Buffer {
             self.watch.fetched.insert(bytes.clone());
         }
     }
-
-    /// The watched bytes among these that are newer on the device.
-    fn watched_and_newer(&self, bytes: &Bytes) -> impl DoubleEndedIterator<Item = Address> {
-        let parts: Vec<_> =
-            parts_in(&self.watch.watched, bytes).into_iter().flat_map(chunks).collect();
-        parts.into_iter().flat_map(|chunk| self.newer_on_device(&chunk))
-    }
 }
 
 /// Host bytes without the page at either end, if that is busy.
@@ -158,14 +153,10 @@ pub fn watch(reason: Reason, bytes: &Bytes) -> bool {
 pub fn watch_start(reason: Reason, bytes: &Bytes, budget: &mut Budget) -> Bytes {
     let watcher = watcher().filter(|_| bytes.len() <= PAGE && budget.allows(Account::Essentials));
     let size = watcher.map_or(0, |watcher| {
-        budget.spend(Account::Essentials, 2 * HOST_STEP);
+        budget.spend(Account::Essentials, (1 + (watcher.threads)() as i64) * HOST_STEP);
         (watcher.watch_start)(reason, bytes.clone().into())
     });
     bytes.start..bytes.start + size
-}
-
-pub extern "C" fn on_access(access: &HostAccess) {
-    with(|checker| checker.host_uses(access, "the host"));
 }
 
 impl Checker {
@@ -336,7 +327,7 @@ impl Checker {
             if lapsed.range().is_empty() {
                 break;
             }
-            if self.note_released(&lapsed.range()) || self.unfinished.uses(&lapsed.range()) {
+            if self.note_released(&lapsed.range()) || self.unfinished.copies.uses(&lapsed.range()) {
                 self.log.note_limit(Limit::HostPartlyWatched);
             }
             let page = Account::Page(lapsed.pages().start);
@@ -344,98 +335,4 @@ impl Checker {
             self.budget.spend(page, steps * HOST_STEP);
         }
     }
-
-    /// Steps 3 and 4. `who` is the host, or a function that it has called.
-    pub(super) fn host_uses(&mut self, access: &HostAccess, who: &str) {
-        self.collect_lapses();
-        self.check_unfinished(access, who);
-        let (bytes, keys) = (access.bytes.range(), self.buffers_at(&access.bytes.range()));
-        // Steps for the bytes that the host is likely to use next are saved if those are not stale.
-        let (mut harmless, mut given_up) = (0..usize::MAX, 0..0);
-        for key in keys {
-            let Some(buffer) = self.buffers.get_mut(&key) else { continue };
-            let used = buffer.on_device(&bytes);
-            if !buffer.watch.watched.overlaps(&used) {
-                continue;
-            }
-            let stale = access.reads.then(|| buffer.watched_and_newer(&used).next()).flatten();
-            let mut is_repeat = false;
-            if let Some(first) = stale.filter(|_| access.is_exact) {
-                let site = host::access_site(access.code);
-                is_repeat = buffer.watch.reported.contains(&site);
-                if !is_repeat {
-                    self.log.report(stale_read(buffer, who, first, &site));
-                    buffer.watch.reported.push(site);
-                }
-            }
-            // While one thread takes a step, the writes of others to that page are not seen.
-            let thread = super::construct::this_thread();
-            if access.writes && *buffer.watch.writer.get_or_insert(thread) != thread {
-                given_up = buffer.on_host(&buffer.bytes());
-            }
-            let reach = buffer.watch.reach.max(PAGE);
-            let around = overlap(
-                &(used.start & !(PAGE - 1)..used.end.saturating_add(reach)),
-                &buffer.bytes(),
-            );
-            if access.code != 0 {
-                self.budget.spend(buffer.account(), HOST_STEP);
-                if !self.budget.allows(buffer.account()) {
-                    self.budget.spend(Account::Essentials, HOST_STEP);
-                    self.log.note_limit(Limit::HostPartlyWatched);
-                }
-            }
-            if access.code != 0
-                && given_up.is_empty()
-                && (is_repeat || !self.budget.allows(buffer.account()))
-            {
-                buffer.watch.reach = 2 * reach;
-                given_up = buffer.on_host(&around);
-            }
-            let free = match stale {
-                // The call's own reads are still to come, and are the same mistake.
-                Some(_) if access.code == 0 => buffer.on_host(&used),
-                Some(_) if !access.writes => 0..0,
-                _ if access.writes && buffer.watched_and_newer(&used).next().is_some() => {
-                    buffer.on_host(&used)
-                }
-                _ => {
-                    let before = buffer.watched_and_newer(&(around.start..used.start)).next_back();
-                    let after = buffer.watched_and_newer(&(used.end..around.end)).next();
-                    if after.is_none() {
-                        buffer.watch.reach = buffer.watch.reach.max((2 * reach).min(64 * CHUNK));
-                    }
-                    buffer.on_host(
-                        &(before.map_or(around.start, |at| at + 1)..after.unwrap_or(around.end)),
-                    )
-                }
-            };
-            harmless = overlap(&harmless, &free);
-        }
-        if harmless.end == usize::MAX {
-            harmless = 0..0;
-        }
-        let written = if access.writes { bytes } else { 0..0 };
-        for bytes in [harmless, written, given_up].iter().filter(|bytes| !bytes.is_empty()) {
-            self.release(bytes);
-        }
-    }
-}
-
-fn stale_read(buffer: &Buffer, who: &str, first: Address, site: &Site) -> FindingBuilder {
-    let message = format!("{who} reads {buffer}, which is newer on the device");
-    let mut finding = FindingBuilder::about(Kind::StaleHost, buffer, message)
-        .warning()
-        .access(site, "read here")
-        .note(format!(
-            "the device has changed byte {} of {} since the last copy",
-            first - buffer.span.start,
-            buffer.span.size
-        ))
-        .help(format!(
-            "add `target update from({})` between the kernel and the read",
-            buffer.item()
-        ));
-    finding.0.frames = site.frames.clone();
-    finding
 }
