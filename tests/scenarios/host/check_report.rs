@@ -198,6 +198,7 @@ fn gdb_stops_at_a_stale_read_and_goes_on() -> Result<()> {
     let run = runtime.run("sh").args(["-c", script]).arg(runtime.command()?).arg(causes()?);
     let outcome = run.finish()?;
     outcome.stderr_has("offload check: the host reads `a[0:N]`")?.stderr_lacks("not watched")?;
+    outcome.check(!outcome.stdout.contains("[Switching to"), "no word of each thread's steps")?;
     outcome.stdout_has(" in missing_fetch ()")?.stdout_has("ended\n").map(drop)
 }
 

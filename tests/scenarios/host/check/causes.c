@@ -1,5 +1,6 @@
 // Programs for the checker's report: what it folds, and what it takes for harmless.
 #include "cases.h"
+#include <omp.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -109,6 +110,8 @@ void missing_fetch(void) {
 #pragma omp target
     a[0] += 1;
     sink = a[0];
+#pragma omp parallel num_threads(2)
+    sink = ((volatile double *)a)[1 + omp_get_thread_num()];
   }
   puts("ended");
 }

@@ -201,21 +201,25 @@ void once_and_late(void) {
   end(p);
 }
 
-// The kernel's arguments are always the same. It fills one half while the other is fetched.
+// The kernels' arguments are always the same. They use one half while the other is copied.
 void double_buffering(void) {
-  double *p = mapped();
+  double *out = mapped(), *in = mapped(), *sum = mapped();
   int *half = calloc(1, sizeof *half);
 #pragma omp target data map(to : half[0 : 1])
   for (int step = 0; step < size / 4; step++) {
-    *half = step % 2 * N / 2;
+    int other = step % 2 * N / 2;
+    *half = N / 2 - other;
 #pragma omp target update to(half[0 : 1])
 #pragma omp target nowait
     for (int i = 0; i < N / 2; i++)
-      p[*half + i] += 1;
-#pragma omp target update from(p[N / 2 - *half : N / 2])
+      out[*half + i] += 1;
+#pragma omp target nowait
+    *sum += in[*half] + 1;
+    in[other] = step;
+#pragma omp target update from(out[other : N / 2]) to(in[other : N / 2])
 #pragma omp taskwait
   }
-  end(p), free(half);
+  end(out), end(in), end(sum), free(half);
 }
 
 MAIN(CASE(fetch_during_kernel), CASE(send_during_kernel), CASE(halo_arrives_during_kernel),
