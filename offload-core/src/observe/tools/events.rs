@@ -161,6 +161,7 @@ fn list_item(item: &Item) -> ListItem {
         },
         has_storage: item.has_storage(),
         is_pointee: item.is(MapType::POINTER_AND_OBJECT),
+        is_descriptor: item.is(MapType::DESCRIPTOR),
         passed,
     }
 }

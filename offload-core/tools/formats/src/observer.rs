@@ -308,6 +308,8 @@ pub struct ListItem {
     pub has_storage: bool,
     /// It is reached through a pointer or a Fortran descriptor that is mapped with it.
     pub is_pointee: bool,
+    /// It is a Fortran descriptor, and no data of the program's.
+    pub is_descriptor: bool,
     pub passed: Passed,
 }
 

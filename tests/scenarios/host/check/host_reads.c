@@ -207,8 +207,9 @@ void copied_to_other_places(void) {
   omp_target_free(other, device), free(p);
 }
 
+// The last two use up the budget for watching.
 MAIN(CASE(own_reads), CASE(to_the_byte), CASE(halos_share_pages_with_stale_data),
      CASE(on_the_stack), CASE(in_a_variable), CASE(never_copied_in), CASE(by_the_c_library),
-     CASE(by_system_calls), CASE(by_other_threads_and_processes), CASE(only_once_and_late),
-     CASE(in_a_late_checkpoint), CASE(fetched_from_each_device_in_turn),
-     CASE(copied_to_other_places))
+     CASE(by_system_calls), CASE(by_other_threads_and_processes),
+     CASE(fetched_from_each_device_in_turn), CASE(copied_to_other_places),
+     CASE(only_once_and_late), CASE(in_a_late_checkpoint))

@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use offload_formats::findings::{Kind, Site};
 use offload_formats::observer::{
-    Directive, Event, ListItem, Location, MapType, Mapping, Name, Passed, Phase, Span,
+    Directive, Event, ListItem, Location, Mapping, Name, Passed, Phase, Span,
 };
 use plugin_abi::Address;
 
@@ -165,7 +165,7 @@ impl Checker {
     fn entered(&mut self, device: usize, items: &[ListItem]) {
         let Some(mut construct) = self.constructs.remove(&this_thread()) else { return };
         construct.created.sort_unstable();
-        for (place, &item) in items.iter().enumerate() {
+        for &item in items {
             let start = match item.passed {
                 Passed::Copy(start) => start,
                 Passed::Literal(value) | Passed::Unmatched(value) => {
@@ -184,7 +184,7 @@ impl Checker {
                 buffer.map_type.to |= item.map_type.to;
                 buffer.map_type.from |= item.map_type.from;
                 buffer.map_type.implicit |= item.map_type.implicit && is_whole;
-                buffer.is_descriptor |= is_whole && is_descriptor(&item, items.get(place + 1));
+                buffer.is_descriptor |= is_whole && item.is_descriptor;
                 buffer.name_after(&item);
             } else if let Some(finding) = mapped_after_free(buffer, &item, &construct.site) {
                 self.log.report(finding);
@@ -266,13 +266,6 @@ impl Checker {
             return None;
         })
     }
-}
-
-/// The runtime sends a Fortran descriptor as `always, to`, just before the data that it describes.
-fn is_descriptor(item: &ListItem, next: Option<&ListItem>) -> bool {
-    matches!(item.map_type, MapType { always: true, to: true, from: false, .. })
-        && next.is_some_and(|next| next.is_pointee)
-        && runtime::spelling_of(item.name).is_none_or(|spelling| spelling.is_fortran)
 }
 
 /// The finding for a clause that matches a mapping whose original has been freed. The kernel gets
