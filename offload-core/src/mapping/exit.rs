@@ -7,6 +7,7 @@ use super::enter::{reference, release};
 use super::{DataEnvironment, Stop};
 use crate::base::address::POINTER_SIZE;
 use crate::base::item::{Item, ItemList, MapType};
+use crate::base::processor::prefetch;
 use crate::base::report;
 use crate::base::span::HostSpan;
 use crate::base::summary::Overlap;
@@ -79,6 +80,9 @@ impl DataEnvironment {
         let mut members = HostSpan::default();
         let ignored = MapType::LITERAL | MapType::PRIVATE | MapType::ATTACH | MapType::CAPTURE;
         for item in list.items.iter_mut().filter(|item| !item.is(ignored)) {
+            // Among many mappings, neither side of a copy back is likely to be in the cache.
+            let comes_back = item.is(MapType::FROM);
+            comes_back.then(|| prefetch(item.host.start.0));
             item.held = match item.host.is_empty() {
                 true => self.claims.find_pointee(item.host.start)?,
                 false => self.claims.find(*item.host)?,
@@ -94,6 +98,7 @@ impl DataEnvironment {
                 held.marks |= Marks::DELETE;
             }
             let mapping = held.mapping();
+            comes_back.then(|| prefetch(mapping.translate(item.host.start).0));
             if item.is_one_run()
                 && !item.is(MapType::IMPLICIT)
                 && !mapping.host.contains(*item.host)

@@ -107,13 +107,16 @@ impl Table {
         let shards = shards_of(span);
         // Filled in place: `collect` would copy the whole array.
         let mut locked = ArrayVec::<_, SHARDS>::new();
-        self.lock_each(shards).for_each(|shard| locked.push(shard));
-        if locked.iter().any(|shard| shard.ranges.overlap(span).is_some()) {
-            return false;
+        for shard in self.lock_each(shards) {
+            let place = shard.ranges.place(span);
+            if shard.ranges.overlap_at(place, span).is_some() {
+                return false;
+            }
+            locked.push((shard, place));
         }
         let extended = extends(span, base);
-        for shard in &mut locked {
-            shard.ranges.insert(span, slot);
+        for (shard, place) in &mut locked {
+            shard.ranges.insert_at(*place, span, slot);
             if extended {
                 shard.extended.insert(span, slot);
             }

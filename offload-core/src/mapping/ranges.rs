@@ -4,7 +4,6 @@
 //! mappings that was half the cost of a construct.
 
 use crate::base::address::HostAddress;
-use crate::base::processor::prefetch;
 use crate::base::span::HostSpan;
 
 const LEAF_SIZE: usize = 32;
@@ -15,6 +14,10 @@ pub struct Ranges<T> {
     /// None is empty, unless it is the only one.
     leaves: Vec<Vec<(HostSpan, T)>>,
 }
+
+/// Where a range would go. It holds until the ranges change.
+#[derive(Clone, Copy)]
+pub struct Place(Option<(usize, usize)>);
 
 impl<T> Default for Ranges<T> {
     fn default() -> Self {
@@ -38,7 +41,17 @@ impl<T: Copy> Ranges<T> {
     /// Among ranges that are disjoint: the first that overlaps `span`, which is not empty.
     #[inline]
     pub fn overlap(&self, span: HostSpan) -> Option<(HostSpan, T)> {
-        let position = self.position(span.start)?;
+        self.overlap_at(self.place(span), span)
+    }
+
+    #[inline]
+    pub fn place(&self, span: HostSpan) -> Place {
+        Place(self.position(span.start))
+    }
+
+    #[inline]
+    pub fn overlap_at(&self, place: Place, span: HostSpan) -> Option<(HostSpan, T)> {
+        let position = place.0?;
         let overlaps = |(range, _): &(HostSpan, T)| range.overlaps(span);
         self.entry_before(position)
             .filter(overlaps)
@@ -83,7 +96,11 @@ impl<T: Copy> Ranges<T> {
 
     /// Returns the range that it replaces, which had the same start.
     pub fn insert(&mut self, span: HostSpan, value: T) -> Option<(HostSpan, T)> {
-        let (index, after) = self.position(span.start).unwrap_or_else(|| {
+        self.insert_at(self.place(span), span, value)
+    }
+
+    pub fn insert_at(&mut self, place: Place, span: HostSpan, value: T) -> Option<(HostSpan, T)> {
+        let (index, after) = place.0.unwrap_or_else(|| {
             self.leaves = vec![Vec::new()];
             (0, 0)
         });
@@ -128,13 +145,24 @@ impl<T: Copy> Ranges<T> {
         if last.last().is_none_or(|(range, _)| range.start <= address) {
             return Some((self.bounds.len(), last.len()));
         }
-        let index = self.bounds.partition_point(|&bound| bound <= address);
-        // A leaf is seldom in the cache, and its search would wait for one line after another.
-        let leaf = &self.leaves[index];
-        (0..size_of::<(HostSpan, T)>() * LEAF_SIZE / 64)
-            .for_each(|line| prefetch(leaf.as_ptr().addr() + 64 * line));
-        Some((index, leaf.partition_point(|(range, _)| range.start <= address)))
+        let index = count_up_to(&self.bounds, address);
+        // A leaf is seldom in the cache. Counting loads all of its lines at once.
+        Some((index, self.leaves[index].iter().filter(|(range, _)| range.start <= address).count()))
     }
+}
+
+/// How many of the sorted `bounds` are at or before `address`. A binary search would wait for twice as
+/// many loads in turn.
+#[inline]
+fn count_up_to(bounds: &[HostAddress], address: HostAddress) -> usize {
+    let (mut start, mut length) = (0, bounds.len());
+    while length >= 4 {
+        let quarter = length / 4;
+        let is_passed = |&part: &usize| bounds[start + part * quarter - 1] <= address;
+        start += quarter * (1..4).filter(is_passed).count();
+        length -= 3 * quarter;
+    }
+    start + bounds[start..start + length].iter().filter(|&&bound| bound <= address).count()
 }
 
 #[cfg(test)]

@@ -16,6 +16,9 @@ use crate::memory::pool::Storage;
 
 /// Vacant slots that a thread leaves in the index, unless its last construct had more mappings.
 const VACANCIES: usize = 256;
+/// When a program unmaps many items one by one, only one in this many displaces an older vacancy. The
+/// rest leave the index at once, while their part of it is in the cache. A loop's still gets in soon.
+const KEPT_ONE_IN: u8 = 8;
 
 /// Another thread has this slot. Everything must be released before waiting for it.
 pub struct Blocked(&'static Slot);
@@ -110,6 +113,8 @@ pub struct Claims {
     held: Vec<Held>,
     /// The slots that this thread has vacated, oldest first. Only these become spare again.
     vacancies: VecDeque<&'static Slot>,
+    /// Counts towards [`KEPT_ONE_IN`].
+    retirements: u8,
     spare: Vec<&'static Slot>,
     hints: LookupCache<Slot, 1024>,
     /// The mapping that a search last found to be claimed already. The next item often lies in it
@@ -146,6 +151,7 @@ impl Claims {
             hints: LookupCache::default(),
             enclosing: HeldIndex::new(0),
             expects_new: false,
+            retirements: 0,
         }
     }
 
@@ -277,7 +283,11 @@ impl Claims {
         // A few at a time, so that a loop that has a large construct and small ones keeps most.
         let surplus = self.vacancies.len().saturating_sub(VACANCIES.max(self.held.len()));
         for _ in 0..surplus.min(2 * self.held.len()) {
-            let Some(slot) = self.vacancies.pop_front() else { break };
+            self.retirements = (self.retirements + 1) % KEPT_ONE_IN;
+            let takes_newest = self.held.len() == 1 && self.retirements != 0;
+            let slot =
+                if takes_newest { self.vacancies.pop_back() } else { self.vacancies.pop_front() };
+            let Some(slot) = slot else { break };
             let Attempt::Claimed(mut mapping) = slot.try_claim(self.claimant, 0) else {
                 self.vacancies.push_back(slot);
                 continue;

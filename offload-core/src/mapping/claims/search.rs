@@ -168,9 +168,8 @@ impl Claims {
         if let Some(index) = self.enclosing(span) {
             return Ok(Some(index));
         }
-        // Among many mappings, the data and the slot are both far away in memory.
-        prefetch(span.start.0);
         while let Some(slot) = self.table.overlap(span) {
+            // Among many mappings, a slot is seldom in the cache.
             prefetch(std::ptr::from_ref(slot).addr() + size_of::<Slot>() - 1);
             let index = self.claim(slot)?;
             let mapping = &self[index];
