@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result};
 use offload_tests::stand_in::Log;
 use offload_tests::{Llvm, Runtime};
+use offload_toolchain::Target;
 
 use crate::gpu::log_of;
 use crate::on_stand_in;
@@ -39,8 +40,9 @@ fn small_regions_take_few_calls_and_one_check_of_the_context() -> Result<()> {
             assert_eq!(steady(&llvm)?.len(), llvm_calls, "LLVM's {row}");
             let log = log_of(stand_in, &stand_in.runtime()?, row, REGIONS)?;
             let mut calls = steady(&log)?;
-            // A stand-in is so slow at a reduction that every wait for one may be a long wait.
-            calls.retain(|&call| call != "cuStreamQuery" || !row.starts_with("reduction"));
+            // A stand-in is so slow at a reduction, or under an emulator, that every wait may be long.
+            let is_slow = row.starts_with("reduction") || Target::current().is_emulated();
+            calls.retain(|&call| call != "cuStreamQuery" || !is_slow);
             let checks = calls.iter().filter(|&&call| call == "cuCtxGetCurrent").count();
             assert!(checks == 1 && calls.len() - checks <= most, "{row}: {calls:?}");
         }

@@ -3,8 +3,8 @@
 use anyhow::{Context, Result};
 use offload_tests::stand_in::{GpuProgram, Log, StandIn};
 use offload_tests::{Run, program};
-use offload_toolchain::Build;
 use offload_toolchain::gpu::Gpu;
+use offload_toolchain::{Build, Target};
 
 use crate::on_stand_in;
 
@@ -50,7 +50,9 @@ fn independent_nowait_regions_are_all_in_flight_at_once() -> Result<()> {
 #[test]
 fn waiting_for_nowait_regions_leaves_the_processors_free() -> Result<()> {
     on_stand_in(|stand_in| {
-        [4, 64].into_iter().try_for_each(|count| in_flight(stand_in, "waiting", count).map(drop))
+        // Fewer regions than helper threads, and more. An emulator takes far longer over each poll.
+        let many = if Target::current().is_emulated() { 10 } else { 64 };
+        [4, many].into_iter().try_for_each(|count| in_flight(stand_in, "waiting", count).map(drop))
     })
 }
 
