@@ -119,7 +119,8 @@ impl Run {
             }
         }
         let status = child.wait()?;
-        let outcome = Outcome { command, status, stdout: read(&stdout)?, stderr: read(&stderr)? };
+        let (stdout, stderr) = (read(&stdout)?, emulator::without_own_lines(&read(&stderr)?));
+        let outcome = Outcome { command, status, stdout, stderr };
         if timed_out {
             return Err(anyhow!("{outcome}").context(TimedOut(self.timeout)));
         }

@@ -22,8 +22,9 @@ static typeof(posix_spawnp) *next_spawn;
 
 __attribute__((constructor)) static void start(void) {
   // This machine's own programs could not load it.
+  // An import of unsetenv would make the runtime start libomp early in every program.
   if (!strcmp(getenv("LD_PRELOAD"), SELF))
-    unsetenv("LD_PRELOAD");
+    ((typeof(unsetenv) *)dlsym(RTLD_NEXT, "unsetenv"))("LD_PRELOAD");
   next_execvp = dlsym(RTLD_NEXT, "execvp");
   next_spawn = dlsym(RTLD_NEXT, "posix_spawnp");
 }

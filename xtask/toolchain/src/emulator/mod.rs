@@ -78,6 +78,12 @@ pub fn adapt(command: Command) -> Result<Command> {
     Ok(emulated)
 }
 
+/// A program's standard error without the line that the emulator adds when a signal ends the program.
+pub fn without_own_lines(stderr: &str) -> String {
+    let is_own = |line: &str| line.starts_with("qemu: uncaught target signal ");
+    stderr.split_inclusive('\n').filter(|line| !is_own(line)).collect()
+}
+
 fn is_for_aarch64(program: &OsStr) -> bool {
     let mut header = [0; 20];
     fs::File::open(program).and_then(|mut file| file.read_exact(&mut header)).is_ok()
