@@ -89,6 +89,24 @@ static void region_inside_a_loop(int all) {
   CHECK_EQ(sum, 10 * SHORT * (SHORT - 1) / 2);
 }
 
+// The costly loop comes after a cheap one's reduction.
+static void second_loop_after_a_reduction(int all, int work) {
+  int next = 0;
+  long sum = 0;
+  volatile double results[SHORT];
+#pragma omp target teams distribute map(results)
+  for (int i = 0; i < 10; i++) {
+#pragma omp parallel firstprivate(next)
+    {
+#pragma omp for reduction(+ : sum)
+      for (int j = 0; j < SHORT; j++) sum += j ^ 1;
+#pragma omp for
+      for (int j = 0; j < SHORT; j++) places[j] = next++, results[j] = fibonacci(work + j % 2);
+    }
+  }
+  CHECK_EQ(threads_of(SHORT), least(all, SHORT));
+}
+
 // The region's first two captures equal the bounds that a short loop would get.
 static void region_that_is_no_loop(int all) {
   long first = 0, last = 9, visits[10] = {0};
@@ -150,6 +168,7 @@ int main(int argc, char **argv) {
 #pragma omp master
   region_inside_a_loop(omp_get_num_procs());
   region_inside_a_loop(omp_get_num_procs());
+  second_loop_after_a_reduction(omp_get_num_procs(), argc + 2);
   region_that_is_no_loop(omp_get_num_procs());
   from_a_host_team();
   many_captures();

@@ -6,7 +6,7 @@
 use std::collections::hash_map::Entry;
 
 use offload_images::branches::Step;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::reach::Code;
 
@@ -18,7 +18,9 @@ const LONGEST_WALK: u32 = 2_000;
 pub enum Role {
     /// It starts or ends the loop or its regions, and does that for a thread alone too.
     Frames,
-    /// The same, and it calls a function of the kernel's.
+    /// It starts to combine the threads' results, once the loop is over.
+    Reduces,
+    /// It starts a region, and calls a function of the kernel's.
     Enters,
     /// clang's start of a loop that is shared out.
     Shares,
@@ -39,7 +41,8 @@ impl Role {
             "global_thread_num" | "barrier" | "for_static_fini" => Some(Self::Frames),
             "fork_teams" | "parallel_51" | "parallel_60" => Some(Self::Enters),
             "fork_call" => Some(Self::Forks),
-            "reduce" | "end_reduce" | "reduce_nowait" | "end_reduce_nowait" => Some(Self::Frames),
+            "reduce" | "reduce_nowait" => Some(Self::Reduces),
+            "end_reduce" | "end_reduce_nowait" => Some(Self::Frames),
             "target_init" | "target_deinit" => Some(Self::Frames),
             _ if name.starts_with("for_static_init_") => Some(Self::Shares),
             _ => name.starts_with("distribute_for_static_loop_").then_some(Self::Iterates),
@@ -76,7 +79,7 @@ pub fn iteration_cost(code: &Code, kernel: u64) -> Option<u32> {
 }
 
 /// A function that calls only imports with a role, and whose loops hold no other loop, and no call
-/// but that of [`Role::Forks`].
+/// but that of [`Role::Forks`]. What follows a call of [`Role::Reduces`] does not count.
 #[derive(Default)]
 struct Function {
     /// Both count instructions.
@@ -147,7 +150,7 @@ impl Function {
 
     /// Notes one instruction. If it calls or jumps to an import, that has the role.
     fn enter(&mut self, code: &Code, address: u64) -> Option<(Step, Option<Role>)> {
-        let step = code.step(address).filter(|_| self.length < LONGEST_WALK)?;
+        let mut step = code.step(address).filter(|_| self.length < LONGEST_WALK)?;
         self.length += 1;
         self.bodies.extend(step.mention.filter(|&place| code.holds(place)));
         if step.is_call || step.slot.is_some() {
@@ -158,10 +161,29 @@ impl Function {
             };
             let role = code.role(step.slot.or_else(in_stub)?)?;
             self.calls.push(role);
+            if role == Role::Reduces {
+                only_combines(code, step.next.take()?)?;
+            }
             return Some((step, Some(role)));
         }
         Some((step, None))
     }
+}
+
+/// Checks that the code from here to the function's end shares out no more work. It may have any
+/// loops and calls, as atomic updates do on aarch64, since more threads would not speed those up.
+fn only_combines(code: &Code, start: u64) -> Option<()> {
+    let (mut pending, mut seen) = (vec![start], FxHashSet::default());
+    while let Some(address) = pending.pop() {
+        if seen.insert(address) {
+            let step = code.step(address).filter(|_| seen.len() < LONGEST_WALK as usize)?;
+            if let Some(slot) = step.slot {
+                code.role(slot).filter(|role| matches!(role, Role::Frames | Role::Reduces))?;
+            }
+            pending.extend(step.branch.into_iter().chain(step.next));
+        }
+    }
+    Some(())
 }
 
 /// The instructions of the same function that may come next.
