@@ -44,7 +44,8 @@ fn check(outcome: &Outcome) -> Result<()> {
 
 #[test]
 fn a_reopened_library_starts_afresh_and_leaks_nothing() -> Result<()> {
-    open("cycle", 1, 1, |run| run)
+    // glibc counts the free blocks in a thread's cache as used, which would blur the measurement.
+    open("cycle", 1, 1, |run| run.env("GLIBC_TUNABLES", "glibc.malloc.tcache_count=0"))
 }
 
 #[test]

@@ -34,8 +34,9 @@ static void cycle(void) {
   for (int turn = 0; turn < 300; turn++)
     use_once(paths[0]);
   CHECK(!dlopen(paths[0], RTLD_NOW | RTLD_NOLOAD));
-  printf("heap grew by %ld bytes\n", heap_bytes() - heap);
-  CHECK(heap_bytes() - heap < 8192);
+  long growth = heap_bytes() - heap;
+  printf("heap grew by %ld bytes\n", growth);
+  CHECK(growth < 1024);
   CHECK(mapped_bytes() - mapped < MIB);
   CHECK_EQ(count_entries("/proc/self/fd"), descriptors);
 }
