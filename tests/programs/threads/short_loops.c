@@ -74,6 +74,8 @@ static void shared(int all, int work) {
   CHECK_EQ(THREADS(SHORT, num_threads(2)), least(all, 2));
   CHECK_EQ(THREADS(SHORT, thread_limit(2)), least(all, 2));
   CHECK(THREADS(SHORT, num_teams(2)) >= least(all, 2));
+  // The host thread goes on, and keeps a processor.
+  CHECK_EQ(THREADS(LONG, nowait), omp_get_num_procs() - (all > 1));
 }
 
 // The launch's trip count is not that of the parallel loop.

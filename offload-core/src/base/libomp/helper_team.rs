@@ -30,6 +30,11 @@ pub fn current() -> Option<Helper> {
     }
 }
 
+/// Whether the calling thread runs deferred constructs, and not the program's own code.
+pub fn is_on_helper() -> bool {
+    current() == Some(Helper::Worker)
+}
+
 pub fn workers() -> Option<u32> {
     Some(WORKERS.load(Relaxed)).filter(|&workers| workers > 0)
 }
@@ -40,7 +45,7 @@ pub fn begin_task(thread: i32) -> bool {
     {
         WORKERS.store(super::omp_get_num_threads() as u32 - 1, Relaxed);
     }
-    let is_helper = current() == Some(Helper::Worker);
+    let is_helper = is_on_helper();
     if is_helper {
         UNFINISHED.fetch_add(1, Relaxed);
     }

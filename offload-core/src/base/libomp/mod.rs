@@ -19,6 +19,7 @@ use std::ptr::null;
 use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 
 pub use self::early_start::start_helpers;
+pub use self::helper_team::is_on_helper;
 pub use self::helpers::{keep_helpers_if_used, renew_helper_guard};
 pub use self::icvs::TaskIcvs;
 pub use self::target_tasks::spawn_target_task;

@@ -44,17 +44,33 @@ pub struct Request {
     pub thread_limit: i32,
     /// How many kernels share the processors, this one included.
     pub sharers: i32,
+    /// It has `nowait`, so the host thread goes on beside it.
+    pub is_deferred: bool,
 }
 
 thread_local! {
-    static REQUEST: Cell<Request> =
-        const { Cell::new(Request { device: 0, thread_limit: 0, sharers: 1 }) };
+    static REQUEST: Cell<Request> = const { Cell::new(Request::new(0, 0)) };
 }
 
 impl Request {
+    pub const fn new(device: usize, thread_limit: i32) -> Self {
+        Self { device, thread_limit, sharers: 1, is_deferred: false }
+    }
+
     /// That of the kernel that this thread runs, or last launched.
     pub fn current() -> Self {
         REQUEST.get()
+    }
+
+    /// How many processors its teams may use. libomp keeps a host thread busy even in `taskwait`,
+    /// and a team that shared a processor with that thread would lose a time slice at each barrier.
+    fn processors(self) -> i32 {
+        (libomp::processors() - i32::from(self.is_deferred)).max(1)
+    }
+
+    /// Whether its teams get as many threads as they would with nothing else running.
+    fn gets_all_threads(self) -> bool {
+        self.sharers == 1 && (!self.is_deferred || default_threads() <= self.processors())
     }
 }
 
@@ -84,8 +100,7 @@ fn run_with_icvs(
     // come from `num_threads`. A limit below `threads` belongs to a `teams` region on the host.
     let (own, inherited) = (icvs::thread_limit(), libomp::omp_get_thread_limit());
     let wanted = if threads > 0 { threads.max(inherited).min(own) } else { own };
-    let request =
-        Request { device, thread_limit: if wanted < own { wanted } else { 0 }, sharers: 1 };
+    let request = Request::new(device, if wanted < own { wanted } else { 0 });
     REQUEST.set(request);
     // The model checker's threads take turns on one of the system's, which libomp would take for one.
     if reach == Reach::OtherProcess || cfg!(test) {
@@ -102,9 +117,10 @@ fn run_with_icvs(
     }
     // It tells a kernel's threads which `dyn_groupprivate` memory is theirs.
     let default_device = libomp::omp_get_default_device();
+    let is_deferred = libomp::is_on_helper();
     threads::run(&mut |sharers| {
         libomp::omp_set_default_device(default_device);
-        run_here(Request { sharers, ..request }, &mut *kernel)
+        run_here(Request { sharers, is_deferred, ..request }, &mut *kernel)
     })
 }
 

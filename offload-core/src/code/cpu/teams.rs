@@ -71,19 +71,17 @@ pub fn is_in_lone_team() -> bool {
     LEADS_LONE_TEAM.get() && libomp::omp_get_level() == 0
 }
 
-/// A team's part of `threads`, when its kernel shares the processors with others.
-fn share_of(threads: i32) -> i32 {
-    (threads / Request::current().sharers).max(1)
+/// The threads of each of `teams` teams, when their kernel shares the processors. `limit` may be zero.
+fn reduced_team_size(teams: i32, limit: i32) -> i32 {
+    let request = Request::current();
+    let each = (request.processors() / teams).min(icvs::default_threads());
+    (if limit > 0 { each.min(limit) } else { each } / request.sharers).max(1)
 }
 
 /// The thread limit of a team that has the device to itself and no clause. Zero if there is none.
 pub fn default_team_size(device: usize) -> i32 {
     let limit = teams_of(device).thread_limit();
-    match Request::current().sharers {
-        1 => limit,
-        _ if limit > 0 => share_of(icvs::default_threads().min(limit)),
-        _ => share_of(icvs::default_threads()),
-    }
+    if Request::current().gets_all_threads() { limit } else { reduced_team_size(1, limit) }
 }
 
 extern "C" fn push_num_teams(_: Location, _thread: i32, teams: i32, threads: i32) {
@@ -108,11 +106,11 @@ unsafe extern "C" fn start_teams(
         // SAFETY: the caller's promise.
         return unsafe { with_body(registers, stack, &|_, body| body(0, 0)) };
     }
-    let Request { device, sharers, .. } = Request::current();
-    let ((teams, threads), device) = (CLAUSES.take(), teams_of(device));
+    let request = Request::current();
+    let ((teams, threads), device) = (CLAUSES.take(), teams_of(request.device));
     let teams = if teams > 0 { teams } else { device.count().max(1) };
-    let limit = device.thread_limit();
-    let is_lone = (teams, threads, limit, sharers) == (1, 0, 0, 1) && icvs::team_has_all_threads();
+    let (limit, gets_all) = (device.thread_limit(), request.gets_all_threads());
+    let is_lone = (teams, threads, limit) == (1, 0, 0) && gets_all && icvs::team_has_all_threads();
     if is_lone && MAY_BE_LONE.load(Relaxed) {
         // SAFETY: the caller's promise.
         return unsafe { with_body(registers, stack, &|_, body| run_lone_team(body)) };
@@ -120,12 +118,11 @@ unsafe extern "C" fn start_teams(
     // libomp would take what the clauses leave open from the host's ICVs.
     let threads = if threads > 0 {
         threads.min(icvs::thread_limit())
-    } else if sharers == 1 && limit == libomp::omp_get_teams_thread_limit() {
+    } else if gets_all && limit == libomp::omp_get_teams_thread_limit() {
         // libomp's choice is then the device's.
         0
     } else {
-        let each = (libomp::processors() / teams).min(icvs::default_threads());
-        share_of(if limit > 0 { each.min(limit) } else { each })
+        reduced_team_size(teams, limit)
     };
     // SAFETY: the location is the compiler's, and the thread's number is libomp's.
     unsafe {

@@ -50,7 +50,7 @@ pub unsafe extern "C" fn run_in_context(
     }
     // SAFETY: the plugin passes a function and its argument.
     let run = || groupprivate::on_cpu_by_word(memory, || unsafe { kernel(data) });
-    let request = Request { device: device as usize, thread_limit: clause as i32, sharers: 1 };
+    let request = Request::new(device as usize, clause as i32);
     cpu::run_here(request, || Team::within(Team::from_words([number, count, thread_limit]), run));
 }
 
