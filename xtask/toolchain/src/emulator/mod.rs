@@ -53,10 +53,8 @@ pub fn adapt(command: Command) -> Result<Command> {
     let qemu = qemu.join("bin/qemu-execve-aarch64");
     let mut emulated = Command::new(&qemu);
     emulated.env_clear().env("QEMU_LD_PREFIX", root()?).env("OFFLOAD_TEST_EMULATOR", qemu);
-    if has_large_pages() {
-        let library = large_pages()?;
-        emulated.env("LD_PRELOAD", &library).env("OFFLOAD_TEST_EMULATOR_PRELOAD", library);
-    }
+    let library = own_preload()?;
+    emulated.env("LD_PRELOAD", &library).env("OFFLOAD_TEST_EMULATOR_PRELOAD", library);
     let mut preloaded = vec![OsStr::new("/guest.so")];
     for (name, value) in command.get_envs().filter_map(|(name, value)| Some((name, value?))) {
         if name == "LD_PRELOAD" {
@@ -104,11 +102,16 @@ pub fn root() -> Result<&'static Path> {
     root.map(PathBuf::as_path)
 }
 
-fn large_pages() -> Result<PathBuf> {
-    const SOURCE: &str = include_str!("large_pages.c");
-    const FILE: &str = "large_pages.so";
-    let fill = |to: &Path| compile_library("cc", SOURCE, &create_folder(to.into())?.join(FILE));
-    Ok(setup::toolchain("qemu-large-pages", SOURCE, fill)?.join(FILE))
+/// The library that changes the emulator's own behaviour.
+fn own_preload() -> Result<PathBuf> {
+    const FILE: &str = "preload.so";
+    let (name, pages) = match has_large_pages() {
+        true => ("qemu-preload-64k", include_str!("large_pages.c")),
+        false => ("qemu-preload", ""),
+    };
+    let source = [include_str!("forked_threads.c"), pages].concat();
+    let fill = |to: &Path| compile_library("cc", &source, &create_folder(to.into())?.join(FILE));
+    Ok(setup::toolchain(name, &source, fill)?.join(FILE))
 }
 
 fn compile_library(compiler: &str, text: &str, library: &Path) -> Result<()> {
