@@ -76,6 +76,8 @@ static void shared(int all, int work) {
   CHECK(THREADS(SHORT, num_teams(2)) >= least(all, 2));
   // The host thread goes on, and keeps a processor.
   CHECK_EQ(THREADS(LONG, nowait), omp_get_num_procs() - (all > 1));
+  int processors = omp_get_num_procs();
+  CHECK_EQ(THREADS(LONG, nowait num_threads(processors)), processors);
 }
 
 // The launch's trip count is not that of the parallel loop.

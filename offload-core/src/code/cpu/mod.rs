@@ -44,8 +44,8 @@ pub struct Request {
     pub thread_limit: i32,
     /// How many kernels share the processors, this one included.
     pub sharers: i32,
-    /// It has `nowait`, so the host thread goes on beside it.
-    pub is_deferred: bool,
+    /// It leaves a processor to the host thread, which goes on beside a `nowait` construct.
+    pub spares_host: bool,
 }
 
 thread_local! {
@@ -54,7 +54,7 @@ thread_local! {
 
 impl Request {
     pub const fn new(device: usize, thread_limit: i32) -> Self {
-        Self { device, thread_limit, sharers: 1, is_deferred: false }
+        Self { device, thread_limit, sharers: 1, spares_host: false }
     }
 
     /// That of the kernel that this thread runs, or last launched.
@@ -65,12 +65,12 @@ impl Request {
     /// How many processors its teams may use. libomp keeps a host thread busy even in `taskwait`,
     /// and a team that shared a processor with that thread would lose a time slice at each barrier.
     fn processors(self) -> i32 {
-        (libomp::processors() - i32::from(self.is_deferred)).max(1)
+        (libomp::processors() - i32::from(self.spares_host)).max(1)
     }
 
     /// Whether its teams get as many threads as they would with nothing else running.
     fn gets_all_threads(self) -> bool {
-        self.sharers == 1 && (!self.is_deferred || default_threads() <= self.processors())
+        self.sharers == 1 && (!self.spares_host || default_threads() <= self.processors())
     }
 }
 
@@ -117,10 +117,11 @@ fn run_with_icvs(
     }
     // It tells a kernel's threads which `dyn_groupprivate` memory is theirs.
     let default_device = libomp::omp_get_default_device();
-    let is_deferred = libomp::is_on_helper();
+    // A clause that names a number of threads is followed.
+    let spares_host = threads <= 0 && libomp::is_on_helper();
     threads::run(&mut |sharers| {
         libomp::omp_set_default_device(default_device);
-        run_here(Request { sharers, is_deferred, ..request }, &mut *kernel)
+        run_here(Request { sharers, spares_host, ..request }, &mut *kernel)
     })
 }
 
