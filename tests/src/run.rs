@@ -3,6 +3,7 @@
 use std::ffi::OsStr;
 use std::fmt;
 use std::fs::{self, File};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
@@ -110,15 +111,21 @@ impl Run {
         let mut child = self.command.spawn().with_context(|| format!("cannot start {command}"))?;
         let deadline =
             Instant::now() + self.timeout * if Target::current().is_emulated() { 5 } else { 1 };
-        let mut timed_out = false;
+        let (mut timed_out, mut is_killed) = (false, false);
         while child.wait_timeout(POLL_INTERVAL)?.is_none() {
             timed_out = Instant::now() > deadline;
             let seen = |fragment| read(&stderr).is_ok_and(|text| text.contains(fragment));
             if timed_out || stderr_fragment.is_some_and(seen) {
                 child.kill()?;
+                is_killed = true;
             }
         }
         let status = child.wait()?;
+        if is_killed {
+            // If libomp was just writing this file, it would stop a later process with the same id.
+            let user = fs::metadata(&logs)?.uid();
+            let _ = fs::remove_file(format!("/dev/shm/__KMP_REGISTERED_LIB_{}_{user}", child.id()));
+        }
         let (stdout, stderr) = (read(&stdout)?, emulator::without_own_lines(&read(&stderr)?));
         let outcome = Outcome { command, status, stdout, stderr };
         if timed_out {

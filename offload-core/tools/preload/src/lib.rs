@@ -9,6 +9,9 @@
 //! The dynamic loader allocates and frees while it sets up thread-local data. So neither this
 //! library nor its listener may use any.
 
+// A test harness would have its own `malloc` replaced, and there are no unit tests.
+#![cfg(not(test))]
+
 mod allocator;
 mod blocks;
 mod mpi;
