@@ -53,6 +53,24 @@ fn gccs_leak_sanitizer() -> Result<()> {
     every_subcommand_works(&["-g", "-l:liblsan.so.0"])
 }
 
+#[test]
+fn a_preloaded_leak_sanitizer_does_not_stop_the_command() -> Result<()> {
+    let runtime = Runtime::with_plugins(&["host"])?;
+    let run = runtime.offload("run")?.env("LD_PRELOAD", "liblsan.so.0").arg(program(&["-g"])?);
+    run.finish()?.succeeds()?.stdout_has("42\n").map(drop)
+}
+
+#[test]
+fn gccs_address_sanitizer() -> Result<()> {
+    setup::apt(&["libasan8"])?;
+    every_subcommand_works(&["-g", "-l:libasan.so.8"])?;
+    // The crash that this option prevents depends on the heap's layout, so look for the option.
+    let runtime = Runtime::with_plugins(&["host"])?;
+    let run = runtime.offload("run")?.args(["env", "LD_PRELOAD=libasan.so.8", "env"]);
+    let outcome = run.env("ASAN_OPTIONS", "detect_leaks=0").finish()?;
+    outcome.stdout_has("ASAN_OPTIONS=intercept_tls_get_addr=0:detect_leaks=0\n").map(drop)
+}
+
 /// clang cannot link a static sanitizer into a CPU image, so that is left as bitcode.
 const STATIC: [&str; 3] = ["-g", "-fopenmp-target-jit", "-Xarch_host"];
 

@@ -50,6 +50,8 @@ fn gccs_offload_code_is_recognised() -> Result<()> {
 
     let launched = runtime.offload("run")?.arg("env").arg(&openmp).finish()?;
     launched.succeeds()?.stderr_has("warning: ")?.stderr_has("from GCC")?;
+    let script = runtime.offload("run")?.args(["sh", "-c", "./openmp"]).current_dir(&folder);
+    script.finish()?.succeeds()?.stderr_has("openmp has OpenMP code from GCC")?;
     let checked = runtime.offload("check")?.arg("env").arg(&openmp).finish()?;
     checked.exits_with(2)?.stderr_has("nothing was checked")?.stderr_lacks("no program in")?;
 

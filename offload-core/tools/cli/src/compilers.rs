@@ -191,8 +191,8 @@ pub fn check_command(words: &[OsString]) -> Result<()> {
     };
     for (position, file) in program.into_iter().flat_map(files).enumerate() {
         match Foreign::of(&file) {
-            // The program may never call that part of the library.
-            Some(foreign) if position > 0 && foreign.has_own_runtime() => style::warning(foreign),
+            // The program may never call that part of the library. It gets a warning as it starts.
+            Some(foreign) if position > 0 && foreign.has_own_runtime() => {}
             Some(foreign) => bail!("{foreign}"),
             None => {}
         }

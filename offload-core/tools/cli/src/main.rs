@@ -38,6 +38,17 @@ enum Command {
     ManPages(manuals::ManPages),
 }
 
+/// A preloaded LeakSanitizer from GCC sets itself up at the first allocation. Rust calls `signal`
+/// before `main`, and the sanitizer's version of that crashes if there has been none.
+#[used]
+#[unsafe(link_section = ".init_array")]
+static ALLOCATE_FIRST: extern "C" fn() = {
+    extern "C" fn allocate() {
+        std::hint::black_box(Box::new(0));
+    }
+    allocate
+};
+
 fn main() -> ExitCode {
     let result = match Command::parse() {
         Command::Run(options) => run::run(&options),

@@ -3,6 +3,7 @@
 //! `LD_LIBRARY_PATH` loses to a program's `DT_RPATH`, and `LD_PRELOAD` answers to one soname only.
 //! So `offload` also names this library in `LD_AUDIT`; see rtld-audit(7).
 
+mod foreign;
 mod restart;
 mod thread_storage;
 

@@ -11,7 +11,7 @@ use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::{env, fs, io};
 
-use crate::thread_storage;
+use crate::{foreign, thread_storage};
 
 /// What `offload check` preloads.
 const PRELOADED: &str = "offload-preload.so";
@@ -33,23 +33,26 @@ static HAS_STARTED: AtomicBool = AtomicBool::new(false);
 /// The start of glibc's `link_map`.
 #[repr(C)]
 struct Object {
-    _base: usize,
+    base: usize,
     path: *const c_char,
+    dynamic: *const foreign::Entry,
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn la_objopen(object: &Object, namespace: libc::Lmid_t, _: *mut usize) -> c_uint {
+    // SAFETY: the loader passes a C string.
+    let file = Path::new(OsStr::from_bytes(unsafe { CStr::from_ptr(object.path) }.to_bytes()));
     if namespace == libc::LM_ID_BASE
         && (!HAS_STARTED.load(Relaxed) || env::var_os(REPLAY_VARIABLE).is_some())
     {
         HAS_OPENED.store(true, Relaxed);
-        // SAFETY: the loader passes a C string.
-        let file = Path::new(OsStr::from_bytes(unsafe { CStr::from_ptr(object.path) }.to_bytes()));
         if let Some(setting) = for_sanitizer(file).or_else(|| thread_storage::setting_for(file)) {
             let Err(error) = restart(setting);
             eprintln!("offload: warning: cannot start again for {}: {error}", file.display());
         }
     }
+    // SAFETY: the loader has mapped the file.
+    unsafe { foreign::warn_of(file, object.dynamic, object.base) };
     0
 }
 
@@ -69,7 +72,18 @@ fn for_sanitizer(file: &Path) -> Option<Setting> {
         let is_new = || without("LD_PRELOAD", name).is_none();
         return (is_among(&SANITIZERS_AT_START) && is_new()).then(|| ("LD_PRELOAD", file.into()));
     }
-    is_among(&SANITIZERS).then(|| without("LD_PRELOAD", PRELOADED))?
+    let preloaded = is_among(&SANITIZERS).then(|| without("LD_PRELOAD", PRELOADED)).flatten();
+    preloaded.or_else(|| is_among(&["libasan."]).then(for_gccs_address_sanitizer)?)
+}
+
+/// It guesses the bounds of a library's thread-local data from the heap's layout. With an auditor
+/// the guess can be wrong, and its search for leaks then crashes. The user's own setting stands.
+fn for_gccs_address_sanitizer() -> Option<Setting> {
+    const OPTION: &str = "intercept_tls_get_addr";
+    let old = env::var_os("ASAN_OPTIONS").unwrap_or_default();
+    let mut options = OsString::from(format!("{OPTION}=0:"));
+    options.push(&old);
+    (!old.to_string_lossy().contains(OPTION)).then_some(("ASAN_OPTIONS", options))
 }
 
 /// A list of files without those of one name, if it has any.
