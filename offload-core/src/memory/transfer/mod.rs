@@ -4,7 +4,9 @@
 //! [`DeviceMemory`], which somebody has vouched for. One that takes a bare [`Transfer`] is unsafe.
 
 mod copy_threads;
+mod direct;
 mod grid;
+mod piece;
 mod pinned;
 mod ring;
 mod running;
@@ -12,13 +14,14 @@ mod staging;
 mod timeline;
 pub mod timing;
 
-use std::sync::OnceLock;
-
 use anyhow::{Context, Result};
 use plugin_abi::{Address, Direction, Launch, Transfer, client};
 
 pub use self::copy_threads::{never_share_copies, settle_thread};
+use self::direct::{send, send_directly, send_shared};
 pub use self::grid::{Axis, Grid, MAX_AXES, copy_on_host};
+pub use self::piece::DeviceSide;
+use self::piece::{Action, Piece};
 pub use self::pinned::PinnedStore;
 use self::running::KernelFlag;
 pub use self::running::{Pause, RunningKernels};
@@ -28,80 +31,10 @@ use self::timeline::Timeline;
 use self::timing::{Label, Stopwatch};
 use crate::base::address::{DeviceAddress, POINTER_SIZE};
 use crate::base::memory::{DeviceMemory, HostMemory};
-use crate::base::span::Span;
 
 /// An immediate device makes a copy of up to this size at once. A longer one waits for the flush, by
 /// when the construct has released the mappings that it is not copying.
 pub const BRIEF: usize = 64 << 10;
-
-/// From this size a copy on an immediate device outgrows a core's caches, and gains from more threads.
-const SHARED_FROM: usize = 8 << 20;
-
-/// The device's side of a copy: its memory, and what is known of the memory around it.
-#[derive(Clone, Copy)]
-pub struct DeviceSide {
-    pub memory: DeviceMemory,
-    /// Sides with the same value lie in one allocation, so a transfer may span them.
-    pub allocation: usize,
-    /// The allocation holds nothing yet, so a transfer may overwrite its gaps.
-    pub blank: bool,
-}
-
-impl DeviceSide {
-    pub fn lone(memory: DeviceMemory) -> Self {
-        Self { memory, allocation: memory.start.0, blank: false }
-    }
-
-    #[inline(always)]
-    pub fn slice(self, offset: usize, size: usize) -> Self {
-        Self { memory: self.memory.slice(offset, size), ..self }
-    }
-}
-
-/// One run of bytes to move. Pieces may overlap only if they carry the same bytes, or if the later
-/// one starts inside the earlier, in which case it wins.
-#[derive(Clone, Copy)]
-struct Piece {
-    side: DeviceSide,
-    action: Action,
-    label: Label,
-}
-
-impl Piece {
-    #[inline(always)]
-    fn new(side: DeviceSide, action: Action) -> Self {
-        Self { side, action, label: Label::default() }
-    }
-
-    #[inline(always)]
-    fn span(&self) -> Span {
-        self.side.memory.plain()
-    }
-
-    #[inline(always)]
-    fn size(&self) -> usize {
-        self.side.memory.size()
-    }
-
-    fn part(&self, offset: usize, size: usize) -> Self {
-        let action = match self.action {
-            Action::Upload(host) => Action::Upload(host + offset),
-            Action::Download(host) => Action::Download(host + offset),
-            other => other,
-        };
-        Self { side: self.side.slice(offset, size), action, ..*self }
-    }
-}
-
-/// What to do with a piece. `Write` holds the word to store. Any other address is the start of a
-/// [`HostMemory`] of the piece's size.
-#[derive(Clone, Copy)]
-enum Action {
-    Upload(Address),
-    Write(Address),
-    Download(Address),
-    Prefetch,
-}
 
 /// At least one row of `width` bytes.
 #[derive(Clone, Copy)]
@@ -456,55 +389,4 @@ impl WorkQueue {
     pub fn return_pinned_memory(&mut self) {
         self.stage.iter_mut().for_each(Stage::return_all);
     }
-}
-
-/// For an immediate device, which any thread may call.
-fn send_shared(queue: &client::Queue, piece: &Piece) -> Result<()> {
-    if piece.size() < SHARED_FROM {
-        return send_directly(queue, piece);
-    }
-    let failure = OnceLock::new();
-    copy_threads::share(piece.span(), &|offset, size| {
-        if let Err(error) = send_directly(queue, &piece.part(offset, size)) {
-            let _ = failure.set(error);
-        }
-    });
-    failure.into_inner().map_or(Ok(()), Err)
-}
-
-#[inline(always)]
-fn send_directly(queue: &client::Queue, piece: &Piece) -> Result<()> {
-    let (device, size) = (piece.span().start, piece.size());
-    let transfer = match &piece.action {
-        Action::Upload(host) => Transfer::linear(Direction::ToDevice, device, *host, size),
-        Action::Write(word) => {
-            let word = std::ptr::from_ref(word) as Address;
-            Transfer::linear(Direction::ToDevice, device, word, size)
-        }
-        Action::Download(host) => Transfer::linear(Direction::ToHost, *host, device, size),
-        Action::Prefetch => return Ok(()),
-    };
-    // SAFETY: a piece is made only of memory that was vouched for.
-    unsafe { send(queue, &transfer) }
-}
-
-/// # Safety
-/// Both sides are valid until the queue has been waited for.
-#[inline(always)]
-unsafe fn send(queue: &client::Queue, transfer: &Transfer) -> Result<()> {
-    // SAFETY: the caller's promise.
-    unsafe { queue.copy(transfer) }.map_err(|error| copy_failed(error, transfer))
-}
-
-#[cold]
-fn copy_failed(error: plugin_abi::Error, transfer: &Transfer) -> anyhow::Error {
-    let way = match transfer.direction {
-        Direction::ToDevice => "to",
-        Direction::ToHost => "from",
-        Direction::WithinDevice => "within",
-    };
-    anyhow::anyhow!(
-        "cannot copy {} bytes {way} the device: {error}",
-        transfer.rows * transfer.width
-    )
 }
