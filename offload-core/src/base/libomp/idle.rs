@@ -178,8 +178,7 @@ unsafe extern "C" fn wait(semaphore: *mut libc::sem_t) -> c_int {
 }
 
 extern "C" fn give_way() -> c_int {
-    if IS_IN_TASK.get() || IS_ENDING.load(SeqCst) || helper_team::current() != Some(Helper::Worker)
-    {
+    if IS_IN_TASK.get() || IS_ENDING.load(SeqCst) || !helper_team::is_on_helper() {
         std::thread::yield_now();
         return 0;
     }

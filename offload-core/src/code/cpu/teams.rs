@@ -78,7 +78,7 @@ fn reduced_team_size(teams: i32, limit: i32) -> i32 {
     (if limit > 0 { each.min(limit) } else { each } / request.sharers).max(1)
 }
 
-/// The thread limit of a team that has the device to itself and no clause. Zero if there is none.
+/// The thread limit of a kernel's only running team, if it has no clause. Zero if there is none.
 pub fn default_team_size(device: usize) -> i32 {
     let limit = teams_of(device).thread_limit();
     if Request::current().gets_all_threads() { limit } else { reduced_team_size(1, limit) }
