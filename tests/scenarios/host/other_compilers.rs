@@ -65,6 +65,12 @@ fn gccs_offload_code_is_recognised() -> Result<()> {
     let outcome = runtime.offload("run")?.arg(user).finish()?;
     outcome.succeeds()?.stderr_has("libwork.so has OpenMP code from GCC")?;
 
+    // Its name starts as those of NVHPC's runtime do.
+    fs::copy(folder.path().join("libwork.so"), folder.path().join("libaccel.so"))?;
+    let user = gcc(folder.path(), "user", "int work(); int main() { work(); }", &["-laccel"])?;
+    let outcome = runtime.offload("run")?.arg(user).finish()?;
+    outcome.succeeds()?.stderr_has("libaccel.so has OpenMP code from GCC")?;
+
     let host_only = build("host", "main", "omp parallel", &["-fopenmp"])?;
     let outcome = runtime.offload("run")?.arg(host_only).finish()?;
     outcome.succeeds()?.stdout_has("ran")?.check(outcome.stderr.is_empty(), "no message").map(drop)

@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 use object::read::elf::{Dyn, ElfFile64};
 use object::{Object, ObjectSection, ObjectSymbol};
+use offload_formats::foreign::{GCC_OPENACC, GCC_OPENMP, NVHPC};
 
 use crate::binaries;
 use crate::style::{self, plain};
@@ -101,14 +102,14 @@ impl Marks {
         let imports = |starts: &[&str]| any(&self.imports, starts);
         let needs = |starts: &[&str]| any(&self.libraries, starts);
         let registers_images = imports(&["__tgt_register_lib"]);
-        if imports(&["__pgi_uacc_", "__nvomp_target"])
+        if imports(NVHPC)
             || needs(&["libaccdevice"])
             || needs(&["libnvomp"]) && imports(&["__tgt_"])
         {
             return Some(Compiler::Nvhpc);
-        } else if imports(&["GOACC_"]) {
+        } else if imports(GCC_OPENACC) {
             return Some(Compiler::GccOpenAcc);
-        } else if imports(&["GOMP_target", "GOMP_offload_register"]) || self.has_gcc_kernels {
+        } else if imports(GCC_OPENMP) || self.has_gcc_kernels {
             return Some(Compiler::GccOpenMp);
         } else if !registers_images {
             return None;

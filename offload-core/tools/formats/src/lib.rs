@@ -6,10 +6,12 @@
 //! - [`request`] is what the `offload` command asks of a runtime that it has loaded.
 //! - [`launch`] is a kernel launch, as the runtime lends it to the recorder and to a replay.
 //! - [`recording`] is the file of one recorded launch.
+//! - [`foreign`] has the marks of offload code from compilers that are not served.
 //! - [`job`] finds a process's rank, and names its output files.
 
 pub mod clock;
 pub mod findings;
+pub mod foreign;
 pub mod host;
 pub mod job;
 pub mod launch;

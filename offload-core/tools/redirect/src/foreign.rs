@@ -4,20 +4,20 @@
 use std::ffi::CStr;
 use std::path::Path;
 
+use offload_formats::foreign::{GCC_OPENACC, GCC_OPENMP, NVHPC};
+
 const DT_NULL: usize = 0;
 const DT_NEEDED: usize = 1;
 const DT_STRTAB: usize = 5;
 const DT_STRSZ: usize = 10;
 
 /// How the runtimes' names start. Only a file that needs one of them is searched.
-const RUNTIMES: [&str; 3] = ["libgomp", "libnvomp", "libacc"];
-/// How an import starts, and what it shows.
-const IMPORTS: [(&str, &str); 5] = [
-    ("GOMP_target", "OpenMP code from GCC"),
-    ("GOMP_offload_register", "offload code from GCC"),
-    ("GOACC_", "OpenACC code from GCC"),
-    ("__nvomp_target", "OpenMP code from NVHPC"),
-    ("__pgi_uacc_", "offload code from NVHPC"),
+const RUNTIMES: &[&str] = &["libgomp", "libnvomp", "libacchost", "libaccdev", "libacccuda"];
+/// Imports, and what they show. The first that fits counts, as in the command.
+const IMPORTS: [(&[&str], &str); 3] = [
+    (NVHPC, "offload code from NVHPC"),
+    (GCC_OPENACC, "OpenACC code from GCC"),
+    (GCC_OPENMP, "OpenMP code from GCC"),
 ];
 
 /// An entry of ELF's dynamic section: a tag and its value.
@@ -26,7 +26,7 @@ pub type Entry = [usize; 2];
 /// # Safety
 /// These are the dynamic section and the base address of a file that the loader has mapped.
 pub unsafe fn warn_of(file: &Path, dynamic: *const Entry, base: usize) -> Option<()> {
-    let is_runtime = |name: &[u8]| RUNTIMES.iter().any(|start| name.starts_with(start.as_bytes()));
+    let is_runtime = |name: &[u8]| starts_with_any(name, RUNTIMES);
     // The runtimes define those names, and need each other.
     if dynamic.is_null() || file.file_name().is_some_and(|it| is_runtime(it.as_encoded_bytes())) {
         return None;
@@ -41,9 +41,8 @@ pub unsafe fn warn_of(file: &Path, dynamic: *const Entry, base: usize) -> Option
     let names = unsafe { std::slice::from_raw_parts(table as *const u8, size) };
     let name_at = |at| CStr::from_bytes_until_nul(names.get(at..)?).ok();
     values(DT_NEEDED).filter_map(name_at).find(|name| is_runtime(name.to_bytes()))?;
-    let (_, code) = names
-        .split(|&byte| byte == 0)
-        .find_map(|name| IMPORTS.iter().find(|(start, _)| name.starts_with(start.as_bytes())))?;
+    let imports = |starts| names.split(|&byte| byte == 0).any(|name| starts_with_any(name, starts));
+    let (_, code) = IMPORTS.into_iter().find(|&(starts, _)| imports(starts))?;
     // The loader has no name for the executable.
     let file = if file.as_os_str().is_empty() { &std::env::current_exe().ok()? } else { file };
     eprintln!(
@@ -52,4 +51,8 @@ pub unsafe fn warn_of(file: &Path, dynamic: *const Entry, base: usize) -> Option
         file.to_string_lossy().escape_debug()
     );
     Some(())
+}
+
+fn starts_with_any(name: &[u8], starts: &[&str]) -> bool {
+    starts.iter().any(|start| name.starts_with(start.as_bytes()))
 }
