@@ -61,7 +61,8 @@ fn check_job(case: &str, is_launcher_first: bool) -> Result<(Outcome, Value)> {
     // This installs the launcher.
     mpi::halo_exchange()?;
     let program = Build::new(Compiler::Clang22, "tests/scenarios/host/check/causes.c");
-    let options = ["check", "--fail-on-warnings", "--json", "findings.json", "--"];
+    let options =
+        ["check", "--fail-on-warnings", "--json", "findings.json", "--sarif", "/dev/stdout", "--"];
     let job = match is_launcher_first {
         true => mpi::job(runtime.run(MPIRUN), &session).arg(runtime.command()?).args(options),
         false => mpi::job(runtime.run(runtime.command()?).args(options).arg(MPIRUN), &session),
@@ -71,6 +72,7 @@ fn check_job(case: &str, is_launcher_first: bool) -> Result<(Outcome, Value)> {
     outcome
         .exits_with(1)?
         .check(outcome.stderr.matches(" kernel run").count() == 1, "one summary")?;
+    outcome.check(outcome.stdout.matches("\"runs\"").count() == 1, "the files written once")?;
     outcome.check(folder.path().read_dir()?.count() == 1, "one file")?;
     Ok((outcome, json(&folder.path().join("findings.json"))?))
 }

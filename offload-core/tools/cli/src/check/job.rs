@@ -9,7 +9,8 @@
 //!
 //! A launcher ends the whole job when one rank fails, and the others may be waiting for that rank.
 //! So a rank whose program failed waits only briefly for them before step 4. Those that end later
-//! publish again, and print the report a second time only if it has gained a finding.
+//! publish again, and print the report a second time only if it has gained a finding. Without such a
+//! finding, one that the launcher is ending publishes nothing: it may be killed halfway through a file.
 //!
 //! A rank that cannot use the folder reports by itself, so no finding is ever lost. Only files are
 //! used, since cluster file systems often lack locks.
@@ -51,11 +52,12 @@ pub struct Member {
 }
 
 /// The report of the ranks that have ended so far.
-pub struct Gathered<'a> {
+pub struct Gathered {
     pub report: Report,
     /// The lowest of the ranks that have met, whether or not it has ended.
     pub first_rank: usize,
-    member: &'a Member,
+    /// No rank has printed a report with these findings.
+    pub is_news: bool,
 }
 
 impl Member {
@@ -130,7 +132,10 @@ impl Member {
             reports.sort_by_key(|report| report.signal.is_some_and(|it| it == libc::SIGTERM));
             let report = Report { job_size: Some(self.size), ..Report::join(reports) };
             let first_rank = ranks[0].min(running.first().copied().unwrap_or(usize::MAX));
-            Some(publish(Gathered { report, first_rank, member: &self }))
+            let marker =
+                File::create_new(self.folder.join(format!("{}.printed", report.findings.len())));
+            let is_news = !marker.is_err_and(|error| error.kind() == ErrorKind::AlreadyExists);
+            (is_news || !is_ended).then(|| publish(Gathered { report, first_rank, is_news }))
         });
         // A rank that joins too late must find either the whole folder or none.
         let removed = self.folder.with_extension(format!("{}.removed", self.rank));
@@ -148,15 +153,6 @@ impl Drop for Member {
         if fs::remove_file(self.file("running")).is_ok() {
             let _ = fs::remove_dir(&self.folder);
         }
-    }
-}
-
-impl Gathered<'_> {
-    /// Whether no rank has printed a report with these findings. From now on, one has.
-    pub fn is_news(&self) -> bool {
-        let findings = self.report.findings.len();
-        let marker = File::create_new(self.member.folder.join(format!("{findings}.printed")));
-        !marker.is_err_and(|error| error.kind() == ErrorKind::AlreadyExists)
     }
 }
 

@@ -108,8 +108,7 @@ impl<'a> Publisher<'a> {
     pub fn finish(mut self, report: Report, status: ExitStatus) -> Result<ExitCode> {
         let gathered = self.member.take().map(|member| {
             member.finish(&report, |gathered| {
-                let is_news = gathered.is_news();
-                self.publish(gathered.report, Some(gathered.first_rank), is_news)
+                self.publish(gathered.report, Some(gathered.first_rank), gathered.is_news)
             })
         });
         let verdict = match gathered {
