@@ -26,7 +26,10 @@ use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use offload_formats::host::{Hooks, Listeners};
-use plugin_abi::strict::Extent;
+use plugin_abi::strict::{Extent, PAGE};
+
+#[cfg(target_arch = "x86_64")]
+use self::watch::own_heap;
 
 static LISTENERS: AtomicPtr<Listeners> = AtomicPtr::new(null_mut());
 
@@ -103,24 +106,40 @@ fn allocated(memory: Option<*mut c_void>, size: usize) -> *mut c_void {
     memory
 }
 
+/// The size to allocate. An array gets a spare page at its end, so that watching it does not slow down
+/// the use of the next block.
+fn padded(size: usize, alignment: usize) -> usize {
+    if size < 4 * PAGE { size } else { size.saturating_add(PAGE.max(alignment)) }
+}
+
 fn usable_size(memory: *mut c_void) -> usize {
     call_next!(c"malloc_usable_size", fn(*mut c_void) -> usize, memory).unwrap_or_default()
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn malloc(size: usize) -> *mut c_void {
-    allocated(call_next!(c"malloc", fn(usize) -> *mut c_void, size), size)
+    #[cfg(target_arch = "x86_64")]
+    if let Some(block) = own_heap::allocate(size) {
+        return block;
+    }
+    allocated(call_next!(c"malloc", fn(usize) -> *mut c_void, padded(size, 1)), size)
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn calloc(count: usize, size: usize) -> *mut c_void {
-    let memory = call_next!(c"calloc", fn(usize, usize) -> *mut c_void, count, size);
-    allocated(memory, count.saturating_mul(size))
+    let size = count.saturating_mul(size);
+    #[cfg(target_arch = "x86_64")]
+    if let Some(block) = own_heap::allocate(size) {
+        // SAFETY: the block has that size.
+        return unsafe { libc::memset(block, 0, size) };
+    }
+    allocated(call_next!(c"calloc", fn(usize, usize) -> *mut c_void, 1, padded(size, 1)), size)
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn aligned_alloc(alignment: usize, size: usize) -> *mut c_void {
-    allocated(call_next!(c"aligned_alloc", fn(usize, usize) -> *mut c_void, alignment, size), size)
+    let whole = padded(size, alignment);
+    allocated(call_next!(c"aligned_alloc", fn(usize, usize) -> *mut c_void, alignment, whole), size)
 }
 
 #[unsafe(no_mangle)]
@@ -130,7 +149,7 @@ unsafe extern "C" fn posix_memalign(out: *mut *mut c_void, alignment: usize, siz
         fn(*mut *mut c_void, usize, usize) -> c_int,
         out,
         alignment,
-        size
+        padded(size, 1)
     );
     if error == Some(0) {
         // SAFETY: the call has just set it.
@@ -143,6 +162,10 @@ unsafe extern "C" fn posix_memalign(out: *mut *mut c_void, alignment: usize, siz
 /// a bound.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn malloc_usable_size(memory: *mut c_void) -> usize {
+    #[cfg(target_arch = "x86_64")]
+    if let Some(size) = own_heap::size_of(memory) {
+        return size;
+    }
     blocks::remove(memory);
     usable_size(memory)
 }
@@ -150,6 +173,11 @@ unsafe extern "C" fn malloc_usable_size(memory: *mut c_void) -> usize {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn free(memory: *mut c_void) {
     if memory.is_null() {
+        return;
+    }
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: the caller gives it up.
+    if unsafe { own_heap::free(memory) } {
         return;
     }
     if let Some(listeners) = listeners() {
@@ -161,13 +189,26 @@ unsafe extern "C" fn free(memory: *mut c_void) {
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn realloc(memory: *mut c_void, size: usize) -> *mut c_void {
+    #[cfg(target_arch = "x86_64")]
+    if let Some(old_size) = own_heap::size_of(memory) {
+        // SAFETY: both blocks hold what is copied, and the caller gives up the old one.
+        unsafe {
+            let moved = malloc(size);
+            if !moved.is_null() {
+                moved.copy_from_nonoverlapping(memory, size.min(old_size));
+                own_heap::free(memory);
+            }
+            return moved;
+        }
+    }
     // The listener is asked first, since afterwards another thread may have mapped something else there.
     let listener = listeners().map(|listeners| listeners.free).filter(|_| !memory.is_null());
     let mapped = listener
         .map(|listener| (listener, usable_size(memory)))
         .filter(|&(listener, old_size)| listener(memory as usize, old_size, false));
     blocks::remove(memory);
-    let moved = call_next!(c"realloc", fn(*mut c_void, usize) -> *mut c_void, memory, size);
+    let moved =
+        call_next!(c"realloc", fn(*mut c_void, usize) -> *mut c_void, memory, padded(size, 1));
     let moved = allocated(moved, size);
     if let Some((listener, old_size)) = mapped
         && moved != memory

@@ -27,6 +27,7 @@ pub struct Arena {
     classes: [SizeClass; SIZE_CLASSES],
     live: BTreeMap<Address, Allocation>,
     live_bytes: usize,
+    capacity: usize,
     retained_bytes: usize,
     /// For each device that runs kernels, what has been freed since its last launch.
     freed: BTreeMap<usize, BTreeSet<Address>>,
@@ -57,12 +58,13 @@ impl Arena {
             ))
         })?;
         let (classes, live, freed) = Default::default();
-        Ok(Self { file, classes, live, live_bytes: 0, retained_bytes: 0, freed })
+        let capacity = machine::total_memory();
+        Ok(Self { file, classes, live, live_bytes: 0, capacity, retained_bytes: 0, freed })
     }
 
     /// With `is_shared`, the host can use the allocation too.
     pub fn allocate(&mut self, size: usize, is_shared: bool) -> Result<Address> {
-        let fits = size <= machine::total_memory().saturating_sub(self.live_bytes);
+        let fits = size <= self.capacity.saturating_sub(self.live_bytes);
         let start = layout::class_for(size).filter(|_| fits).and_then(|class| self.take(class));
         let start = start.ok_or_else(|| Error::out_of_memory("this machine has no room for it"))?;
         let pages = Extent { start, end: start + size }.pages().range();

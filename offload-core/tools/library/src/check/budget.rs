@@ -56,7 +56,7 @@ pub fn comparison(bytes: usize) -> i64 {
 impl Budget {
     /// `bytes` is the size of the kernel's data. It may use only a little of that, hence the limit.
     pub fn note_launch(&mut self, bytes: usize) {
-        self.note_work(20_000 + (bytes as i64 / 16).min(MILLISECOND / 2));
+        self.note_work(2_000 + (bytes as i64 / 32).min(MILLISECOND / 2));
     }
 
     pub fn note_copy(&mut self, bytes: usize) {

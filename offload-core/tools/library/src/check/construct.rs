@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use offload_formats::findings::{Site, StackFrame};
-use offload_formats::observer::{Directive, ListItem, Location};
+use offload_formats::observer::{Directive, ListItem, Location, Name};
 use offload_symbols::names::{origin_of_kernel, readable};
 use plugin_abi::Address;
 use rangemap::RangeSet;
@@ -65,17 +65,13 @@ pub struct Section {
 /// A value that reaches a kernel untranslated.
 pub struct Argument {
     pub value: Address,
-    pub name: Option<String>,
+    pub name: Name,
     /// The program asked to pass it as it is, as with `is_device_ptr`. Otherwise it is a pointer
     /// that matched no mapping.
     pub is_literal: bool,
 }
 
 impl Construct {
-    pub fn new(directive: Directive, location: Location) -> Self {
-        Self { site: site_of(location).into(), directive: Some(directive), ..Self::default() }
-    }
-
     /// What its list items map of a buffer, taken together. A struct has one for each member.
     pub fn section_of(&self, key: BufferKey) -> Option<Section> {
         let items = self.named.iter().filter(|(other, item)| *other == key && item.has_storage);

@@ -48,10 +48,13 @@ pub struct Contents {
 struct Pattern(u32);
 
 impl Pattern {
+    fn word_at(self, address: Address) -> [u8; 4] {
+        self.0.rotate_right(8 * (address % 4) as u32).to_le_bytes()
+    }
+
     /// The pattern as it lies in memory from `address`, for `size` bytes but at most [`CHUNK`].
     fn bytes_at(self, address: Address, size: usize) -> Vec<u8> {
-        let word = self.0.rotate_right(8 * (address % 4) as u32).to_le_bytes();
-        let mut bytes = word.repeat(size.min(CHUNK).div_ceil(4));
+        let mut bytes = self.word_at(address).repeat(size.min(CHUNK).div_ceil(4));
         bytes.truncate(size);
         bytes
     }
@@ -132,9 +135,15 @@ impl Buffer {
     }
 
     fn holds(&self, bytes: Bytes, pattern: Pattern) -> bool {
-        let filling = pattern.bytes_at(bytes.start, bytes.len());
-        chunks(bytes)
-            .all(|chunk| self.read(&chunk).is_some_and(|read| read == filling[..chunk.len()]))
+        let word = pattern.word_at(bytes.start);
+        chunks(bytes).all(|chunk| {
+            // Data that starts with the word, and equals itself shifted by one, is all such words.
+            let rest = chunk.len().saturating_sub(word.len());
+            self.read(&chunk).is_some_and(|read| {
+                let (first, others) = read.split_at(chunk.len() - rest);
+                word.starts_with(first) && *others == read[..rest]
+            })
+        })
     }
 
     /// The rest of its first page and of its last.

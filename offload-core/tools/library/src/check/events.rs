@@ -15,7 +15,7 @@ use plugin_abi::Address;
 
 use super::buffer::{Buffer, BufferKey, Role};
 use super::choice::Input;
-use super::construct::{Argument, Construct, site_of_kernel, this_thread};
+use super::construct::{Argument, Construct, site_of, site_of_kernel, this_thread};
 use super::contents::Contents;
 use super::leaks::lost_at_unmap;
 use super::log::FindingBuilder;
@@ -59,6 +59,7 @@ pub fn handle(device: usize, phase: Phase, event: &Event) {
                 checker.buffers.remove(&key);
             });
         }
+        (_, Event::ImageUnloaded) if !is_busy() => with(|checker| checker.sites.clear()),
         // A signal handler may fork or exit while its thread is in the checker.
         (_, Event::BeforeFork) if !is_busy() => fork::before(),
         (_, &Event::AfterFork { is_child }) => fork::after(is_child),
@@ -73,11 +74,18 @@ pub fn handle(device: usize, phase: Phase, event: &Event) {
 fn begin_construct(device: usize, directive: Directive, nowait: bool, location: Location) {
     // The runtime's work is no access of the program's.
     watcher().inspect(|watcher| (watcher.enter)());
-    let mut construct = Construct::new(directive, location);
+    let known = with(|checker| checker.sites.get(&location).cloned());
+    let site = known.unwrap_or_else(|| site_of(location).into());
     with(|checker| {
         checker.last_device = device;
-        construct.id = if nowait { checker.begin_deferred() } else { 0 };
-        construct.follows_unordered = checker.unfinished.has_unordered();
+        // A site that needs the stack may differ next time.
+        if site.frames.is_empty() {
+            checker.sites.entry(location).or_insert_with(|| site.clone());
+        }
+        let id = if nowait { checker.begin_deferred() } else { 0 };
+        let (directive, follows_unordered) = (Some(directive), checker.unfinished.has_unordered());
+        let construct =
+            Construct { site, directive, id, follows_unordered, ..Construct::default() };
         checker.constructs.insert(this_thread(), construct);
     });
 }
@@ -170,8 +178,7 @@ impl Checker {
                 Passed::Copy(start) => start,
                 Passed::Literal(value) | Passed::Unmatched(value) => {
                     let is_literal = matches!(item.passed, Passed::Literal(_));
-                    let name = runtime::text_of(item.name);
-                    construct.untranslated.push(Argument { value, name, is_literal });
+                    construct.untranslated.push(Argument { value, name: item.name, is_literal });
                     continue;
                 }
             };

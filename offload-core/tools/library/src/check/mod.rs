@@ -42,10 +42,10 @@ mod unordered;
 mod wild_accesses;
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
-use offload_formats::findings::{Limit, VIRTUAL_GPU, is_for_virtual_gpu};
-use offload_formats::observer::{CHECK_VARIABLE, Event, Needs, Phase, ROption};
+use offload_formats::findings::{Limit, Site, VIRTUAL_GPU, is_for_virtual_gpu};
+use offload_formats::observer::{CHECK_VARIABLE, Event, Location, Needs, Phase, ROption};
 use once_cell::race::OnceBox;
 use plugin_abi::strict::InspectorBox;
 use rustc_hash::FxHashMap;
@@ -77,6 +77,8 @@ struct Checker {
     buffers: BTreeMap<BufferKey, Buffer>,
     /// By thread, the construct that it is running.
     constructs: FxHashMap<libc::pthread_t, Construct>,
+    /// Where each construct is, until a library is closed.
+    sites: FxHashMap<Location, Arc<Site>>,
     /// By thread, the buffer to which it is copying.
     copy_targets: FxHashMap<libc::pthread_t, BufferKey>,
     /// By thread, what it is copying for an `_async` routine.

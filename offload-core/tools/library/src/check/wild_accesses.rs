@@ -13,6 +13,7 @@ use super::construct::{Construct, this_thread};
 use super::contents::{Bytes, is_poison};
 use super::log::FindingBuilder;
 use super::{Checker, host};
+use crate::runtime;
 
 const NULL_PAGES: usize = 64 << 10;
 /// An access is taken to go through a pointer if it lies at most this far before or after it.
@@ -130,7 +131,7 @@ impl Checker {
                 .note(format!("the pointer is at byte {offset}; mapping copies a pointer, but not what it points to"))
                 .help(deep_copy(buffer));
         }
-        let name = passed.and_then(|(_, value)| value.name.clone());
+        let name = passed.and_then(|(_, value)| runtime::text_of(value.name));
         let through = name.as_ref().map(|name| format!(" through `{name}`")).unwrap_or_default();
         let mut finding = FindingBuilder::new(Kind::HostMemory, device, message(&through));
         let pointer =

@@ -83,7 +83,13 @@ pub fn handle(thread: &Thread, context: &mut Context, address: Address) -> bool 
     } else if thread.step.get().is_some() {
         state.pages.exempt(thread, Term::Step, &byte, writes);
     } else if thread.is_in_checker() {
-        let bytes = context.rest_of_copy().filter(|_| !writes).unwrap_or(byte);
+        let (source, page) = (context.rest_of_copy().filter(|_| !writes), pages_of(&byte));
+        // Otherwise the runtime's own heap or stack is the neighbour.
+        let is_data = source.is_some() || thread.copying.get().range().contains(&address);
+        if !is_data && state.faults.is_too_busy(page.start) {
+            state.pages.give_up(&page);
+        }
+        let bytes = source.unwrap_or(byte);
         state.pages.exempt(thread, Term::Loan, &bytes, writes);
         thread.has_loans.set(true);
     } else {

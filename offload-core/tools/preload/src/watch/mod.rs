@@ -25,8 +25,10 @@
 
 mod arguments;
 mod breakpoints;
+mod direct_calls;
 mod faults;
 mod memory_map;
+pub mod own_heap;
 mod pages;
 mod peers;
 mod requests;

@@ -10,8 +10,10 @@ use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, Ordering};
 
 use libc::c_long;
 use plugin_abi::Address;
+use plugin_abi::strict::Extent;
 use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous};
 
+use super::own_heap::FreeLists;
 use super::pages::Term;
 use super::system_calls::Call;
 use super::x86_64::{self, ADDRESS_SPACE, Context, system_call};
@@ -28,9 +30,14 @@ static VITAL_BELOW: OnceLock<usize> = OnceLock::new();
 /// Whether each thread has a record.
 static HAS_RECORDS: AtomicBool = AtomicBool::new(false);
 
-/// Never zero. It tells threads apart once the process has been taken over, which is before it has two.
+/// The calling thread's record, once the process has been taken over, which is before it has two.
+pub fn current() -> Option<&'static Thread> {
+    HAS_RECORDS.load(Ordering::Relaxed).then(x86_64::current_thread)
+}
+
+/// Never zero.
 pub fn current_id() -> Address {
-    if HAS_RECORDS.load(Ordering::Relaxed) { x86_64::current_thread().id() } else { 1 }
+    current().map_or(1, Thread::id)
 }
 
 /// It lies just above its signal stack. Only its own thread changes it while that lives.
@@ -42,6 +49,9 @@ pub struct Thread {
     /// How many times it has entered the checker and not left.
     pub depth: AtomicU32,
     pub has_loans: Cell<bool>,
+    /// The host's side of its last short copy of mapped data.
+    pub copying: Cell<Extent>,
+    pub free_blocks: FreeLists,
     /// During a step, the signals that the program has blocked.
     pub step: Cell<Option<u64>>,
     /// The signal stack that the program believes it has.
@@ -74,15 +84,20 @@ impl Threads {
         };
         let none =
             libc::stack_t { ss_sp: std::ptr::null_mut(), ss_flags: libc::SS_DISABLE, ss_size: 0 };
-        let (is_dispatching, depth, has_loans, step, answer, is_borrowing) = Default::default();
+        let (is_dispatching, depth, has_loans, copying, step, answer, is_borrowing) =
+            Default::default();
         let (own_address, programs_stack) = (address, Cell::new(none));
-        // SAFETY: the memory is never unmapped, and no thread is using it.
+        // SAFETY: the memory is never unmapped, and no thread is using it. The free blocks of its last
+        // thread are kept, and in a new mapping, zeroes are empty lists.
         unsafe {
+            let free_blocks = (&raw const (*(address as *const Thread)).free_blocks).read();
             (address as *mut Thread).write(Thread {
                 own_address,
                 is_dispatching,
                 depth,
                 has_loans,
+                copying,
+                free_blocks,
                 step,
                 programs_stack,
                 answer,

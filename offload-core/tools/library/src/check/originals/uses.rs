@@ -3,7 +3,7 @@
 use offload_formats::findings::{Kind, Limit, Site};
 use offload_formats::host::HostAccess;
 use plugin_abi::Address;
-use plugin_abi::strict::PAGE;
+use plugin_abi::strict::{Extent, PAGE};
 
 use crate::check::budget::{Account, HOST_STEP};
 use crate::check::buffer::Buffer;
@@ -65,10 +65,9 @@ impl Checker {
                 given_up = buffer.on_host(&buffer.bytes());
             }
             let reach = buffer.watch.reach.max(PAGE);
-            let around = overlap(
-                &(used.start & !(PAGE - 1)..used.end.saturating_add(reach)),
-                &buffer.bytes(),
-            );
+            // Whole pages of the host's, since a watched byte would keep its page slow.
+            let around = Extent::from(buffer.on_host(&(used.start..used.end + reach)));
+            let around = buffer.on_device(&around.pages().range());
             if access.code != 0 {
                 self.budget.spend(buffer.account(), HOST_STEP);
                 if !self.budget.allows(buffer.account()) {
