@@ -85,12 +85,13 @@ pub trait Inspector: Send + Sync {
     fn finish(&self);
 }
 
-/// Runs where the kernels do, with [`Plan::context`], and calls `kernel(data)`.
+/// Runs where the kernels do, with [`Plan::context`], and calls `kernel(data)`. Returns whether the
+/// kernel's threads have left a processor free, on which the program can wait without sleeping.
 pub type Wrapper = unsafe extern "C" fn(
     context: RSlice<'_, u64>,
     kernel: unsafe extern "C" fn(*mut c_void),
     data: *mut c_void,
-);
+) -> bool;
 
 #[repr(C)]
 #[derive(StableAbi, Serialize, Deserialize, Clone, Copy, Debug, Default, PartialEq, Eq)]

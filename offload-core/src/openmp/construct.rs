@@ -328,6 +328,9 @@ fn launch_on_initial_thread(
         true => flang::run_teams(device, teams, threads, || queue_kernel(queue, kernel, launch)),
         false => queue_kernel(queue, kernel, launch),
     };
+    if cpu.reach == cpu::Reach::OtherProcess {
+        cpu::other_process::count_launch(trips);
+    }
     // Clauses that name teams or threads are followed, however short the loop.
     match cpu.short_loop.allows(device, trips) && (teams, threads) == (0, 0) {
         true => cpu.short_loop.run(device, trips, &mut call),

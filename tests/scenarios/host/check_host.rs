@@ -63,6 +63,15 @@ fn copies_that_race_with_other_constructs_are_found() -> Result<()> {
 }
 
 #[test]
+fn many_short_kernels_leave_a_processor_and_are_still_watched() -> Result<()> {
+    let checked = check(&[], &compile("short_kernels.c", "-O1")?, &[])?;
+    checked.finds_what_is_marked(&source("short_kernels.c"))?;
+    let all: usize =
+        checked.outcome.stdout.split_whitespace().last().unwrap_or_default().parse()?;
+    checked.outcome.stdout_has(&format!("{all} {} {all} of", (all - 1).max(1))).map(drop)
+}
+
+#[test]
 fn a_forgotten_update_is_found_after_the_budget_has_run_out() -> Result<()> {
     let checked = check(&[], &compile("over_budget.c", "-O2")?, &[])?;
     checked.finds_what_is_marked(&source("over_budget.c"))?;

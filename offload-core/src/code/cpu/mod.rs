@@ -18,6 +18,7 @@
 mod cost;
 mod icvs;
 mod loops;
+pub mod other_process;
 pub mod queries;
 mod reach;
 pub mod routines;
@@ -44,7 +45,8 @@ pub struct Request {
     pub thread_limit: i32,
     /// How many kernels share the processors, this one included.
     pub sharers: i32,
-    /// It leaves a processor to the host thread, which goes on beside a `nowait` construct.
+    /// It leaves a processor to the host thread, which goes on beside a `nowait` construct, or waits in
+    /// another process.
     pub spares_host: bool,
 }
 
@@ -101,7 +103,10 @@ fn run_with_icvs(
     let (own, inherited) = (icvs::thread_limit(), libomp::omp_get_thread_limit());
     let wanted = if threads > 0 { threads.max(inherited).min(own) } else { own };
     let request = Request::new(device, if wanted < own { wanted } else { 0 });
-    REQUEST.set(request);
+    // A clause that names a number of threads is followed.
+    let may_spare = threads <= 0;
+    let spares_host = reach == Reach::OtherProcess && may_spare && other_process::spares_host();
+    REQUEST.set(Request { spares_host, ..request });
     // The model checker's threads take turns on one of the system's, which libomp would take for one.
     if reach == Reach::OtherProcess || cfg!(test) {
         return kernel();
@@ -117,8 +122,7 @@ fn run_with_icvs(
     }
     // It tells a kernel's threads which `dyn_groupprivate` memory is theirs.
     let default_device = libomp::omp_get_default_device();
-    // A clause that names a number of threads is followed.
-    let spares_host = threads <= 0 && libomp::is_on_helper();
+    let spares_host = may_spare && libomp::is_on_helper();
     threads::run(&mut |sharers| {
         libomp::omp_set_default_device(default_device);
         run_here(Request { sharers, spares_host, ..request }, &mut *kernel)

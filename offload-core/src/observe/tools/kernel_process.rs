@@ -2,7 +2,7 @@
 //!
 //! That process loads a copy of the runtime to serve the calls that device code makes. The copy has
 //! seen no construct, so each launch brings a *context*: a list of words with the device's number,
-//! the Fortran team, the processors that the program may use, and the table for virtual calls.
+//! its limits on threads, the Fortran team, the processors that the program may use, and the table for virtual calls.
 
 use std::ffi::c_void;
 use std::sync::Once;
@@ -10,6 +10,7 @@ use std::sync::Once;
 use offload_formats::observer::RVec;
 use plugin_abi::{Address, RSlice};
 
+use crate::base::libomp;
 use crate::code::cpu::{self, Request};
 use crate::code::flang::Team;
 use crate::code::groupprivate;
@@ -20,7 +21,7 @@ type Processors = [u64; 16];
 /// Runs in the program's process, on the thread that launches the kernel.
 pub extern "C" fn save_context(device: usize) -> RVec<u64> {
     let mut context = vec![device as u64, groupprivate::current_word()];
-    context.push(Request::current().thread_limit as u64);
+    context.extend([Request::current().thread_limit as u64, Request::current().spares_host.into()]);
     context.extend(Team::to_words(Team::current()));
     // SAFETY: a set of processors is plain data of this size.
     let words = |&set| unsafe { std::mem::transmute::<libc::cpu_set_t, Processors>(set) };
@@ -34,12 +35,13 @@ pub unsafe extern "C" fn run_in_context(
     context: RSlice<'_, u64>,
     kernel: unsafe extern "C" fn(*mut c_void),
     data: *mut c_void,
-) {
-    let &[device, memory, clause, number, count, thread_limit, ref rest @ ..] = context.as_slice()
+) -> bool {
+    let &[device, memory, clause, spares_host, number, count, thread_limit, ref rest @ ..] =
+        context.as_slice()
     else {
-        return;
+        return false;
     };
-    let Some((processors, pairs)) = rest.split_first_chunk() else { return };
+    let Some((processors, pairs)) = rest.split_first_chunk() else { return false };
     widen_affinity(processors);
     let pairs: Vec<_> =
         pairs.as_chunks().0.iter().map(|pair| pair.map(|word| word as Address)).collect();
@@ -50,8 +52,10 @@ pub unsafe extern "C" fn run_in_context(
     }
     // SAFETY: the plugin passes a function and its argument.
     let run = || groupprivate::on_cpu_by_word(memory, || unsafe { kernel(data) });
-    let request = Request::new(device as usize, clause as i32);
+    let request =
+        Request { spares_host: spares_host != 0, ..Request::new(device as usize, clause as i32) };
     cpu::run_here(request, || Team::within(Team::from_words([number, count, thread_limit]), run));
+    request.spares_host || cpu::default_threads() < libomp::processors()
 }
 
 /// The thread that started this process may have been bound to one processor, by `OMP_PROC_BIND`.

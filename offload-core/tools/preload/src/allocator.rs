@@ -1,7 +1,7 @@
 //! This library's own memory, which must not pass through its `malloc`.
 //!
-//! It comes straight from glibc, except for the watcher's state. That is used in signal handlers,
-//! which may have interrupted glibc's allocator or closed its pages, and so has a heap of its own.
+//! It comes from `watch::own_heap`, or else straight from glibc. The exception is the watcher's state.
+//! That is used in signal handlers, which may have interrupted either, and so has a heap of its own.
 
 use std::alloc::{GlobalAlloc, Layout};
 use std::ptr::null_mut;
@@ -29,6 +29,10 @@ unsafe impl GlobalAlloc for Allocator {
         if layout.align() > align_of::<libc::max_align_t>() {
             return null_mut();
         }
+        #[cfg(target_arch = "x86_64")]
+        if let Some(block) = crate::watch::own_heap::allocate(layout.size()) {
+            return block.cast();
+        }
         // SAFETY: any size may be asked for.
         unsafe { __libc_malloc(layout.size()) }
     }
@@ -38,6 +42,11 @@ unsafe impl GlobalAlloc for Allocator {
         if crate::watch::is_locked_by_caller() {
             // SAFETY: it came from `alloc`.
             return unsafe { dlmalloc::GlobalDlmalloc.dealloc(memory, _layout) };
+        }
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: it came from `alloc`.
+        if unsafe { crate::watch::own_heap::free(memory.cast()) } {
+            return;
         }
         // SAFETY: it came from `alloc`.
         unsafe { __libc_free(memory) }

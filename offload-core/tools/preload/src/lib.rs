@@ -119,7 +119,7 @@ fn usable_size(memory: *mut c_void) -> usize {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn malloc(size: usize) -> *mut c_void {
     #[cfg(target_arch = "x86_64")]
-    if let Some(block) = own_heap::allocate(size) {
+    if let Some(block) = own_heap::allocate_in_checker(size) {
         return block;
     }
     allocated(call_next!(c"malloc", fn(usize) -> *mut c_void, padded(size, 1)), size)
@@ -129,7 +129,7 @@ unsafe extern "C" fn malloc(size: usize) -> *mut c_void {
 unsafe extern "C" fn calloc(count: usize, size: usize) -> *mut c_void {
     let size = count.saturating_mul(size);
     #[cfg(target_arch = "x86_64")]
-    if let Some(block) = own_heap::allocate(size) {
+    if let Some(block) = own_heap::allocate_in_checker(size) {
         // SAFETY: the block has that size.
         return unsafe { libc::memset(block, 0, size) };
     }

@@ -84,6 +84,8 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     command.env(EXACT_VARIABLE, options.exact.to_string());
     command.env(KERNEL_VARIABLE, options.kernel.as_deref().unwrap_or_default());
     command.env(LAUNCH_VARIABLE, options.launch.map(|range| range.to_string()).unwrap_or_default());
+    // The program and its kernels have separate teams. By default, an idle one would spin for 200 ms.
+    command.env("KMP_BLOCKTIME", std::env::var_os("KMP_BLOCKTIME").unwrap_or("1".into()));
     add_support(&mut command, &lib)?;
     fix_addresses();
     let status = launch::supervise(command)?;

@@ -44,6 +44,7 @@ impl Account {
 #[derive(Default)]
 pub struct Budget {
     work: i64,
+    launches: i64,
     /// For each account that has been used, how much work will have made up for that.
     repaid_at: FxHashMap<Account, i64>,
 }
@@ -56,6 +57,7 @@ pub fn comparison(bytes: usize) -> i64 {
 impl Budget {
     /// `bytes` is the size of the kernel's data. It may use only a little of that, hence the limit.
     pub fn note_launch(&mut self, bytes: usize) {
+        self.launches += 1;
         self.note_work(2_000 + (bytes as i64 / 32).min(MILLISECOND / 2));
     }
 
@@ -70,10 +72,16 @@ impl Budget {
         self.work += work;
     }
 
+    /// The work from which an account earns. However short the kernels, each pays for one essential.
+    fn work_for(&self, account: Account) -> i64 {
+        self.work + if account == Account::Essentials { self.launches * HOST_STEP } else { 0 }
+    }
+
     /// How much of its first credit an account has, in per cent.
     pub fn share_left(&self, account: Account) -> i64 {
         let (first, divisor) = account.terms();
-        let spent = self.repaid_at.get(&account).map_or(0, |at| (at - self.work).max(0) / divisor);
+        let work = self.work_for(account);
+        let spent = self.repaid_at.get(&account).map_or(0, |at| (at - work).max(0) / divisor);
         100 - 100 * spent / first
     }
 
@@ -89,8 +97,9 @@ impl Budget {
     }
 
     pub fn spend(&mut self, account: Account, cost: i64) {
+        let work = self.work_for(account);
         let repaid_at = self.repaid_at.entry(account).or_default();
-        *repaid_at = (*repaid_at).max(self.work).saturating_add(cost * account.terms().1);
+        *repaid_at = (*repaid_at).max(work).saturating_add(cost * account.terms().1);
         if let Account::Original(_) = account {
             self.spend(Account::Host, cost);
         }

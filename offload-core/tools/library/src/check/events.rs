@@ -211,7 +211,9 @@ impl Checker {
         }
         let Some(construct) = self.constructs.get_mut(&this_thread()) else { return };
         construct.kernel = kernel.into();
-        if let Some(site) = site_of_kernel(kernel).filter(|_| construct.site.line.is_none()) {
+        if construct.site.line.is_none()
+            && let Some(site) = site_of_kernel(kernel)
+        {
             construct.site = Site { frames: construct.site.frames.clone(), ..site }.into();
             for key in &construct.created {
                 self.buffers

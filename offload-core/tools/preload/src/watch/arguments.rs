@@ -110,6 +110,7 @@ pub fn visit(call: &Call, visit: &mut dyn FnMut(Bytes, Use)) {
         libc::SYS_connect => &[(1, PEER)],
         libc::SYS_openat | libc::SYS_unlinkat => &[(1, PATH)],
         libc::SYS_open | libc::SYS_access | libc::SYS_unlink => &[(0, PATH)],
+        libc::SYS_readlink => &[(0, PATH), (1, count(2, 1))],
         libc::SYS_stat | libc::SYS_lstat => &[(0, PATH), (1, STATUS)],
         libc::SYS_fstat => &[(1, STATUS)],
         libc::SYS_newfstatat => &[(1, PATH), (2, STATUS)],

@@ -22,7 +22,7 @@ use super::{Bytes, CHECKER, State, breakpoints, lock, memory_map, signals};
 const STEPS_OF_PAGE: usize = 4096;
 /// Without any limit, a loop beside a variable on the stack could take days.
 const EXACT_STEPS_OF_PAGE: usize = 64 * STEPS_OF_PAGE;
-const MOST_STEPS: usize = 4 * STEPS_OF_PAGE;
+const MOST_STEPS: usize = 2 * STEPS_OF_PAGE;
 
 /// How many steps the neighbours on all pages may still take.
 static STEPS: AtomicUsize = AtomicUsize::new(MOST_STEPS);

@@ -1,4 +1,4 @@
-//! The small blocks that the runtime and the checker ask `malloc` for. In the program's heap they would
+//! The small blocks of the runtime, the checker and this library. In the program's heap they would
 //! lie beside its arrays, and each construct would fault on the pages that are closed for those.
 //!
 //! Each power of two has an area, so a block's address tells its size. A thread keeps the blocks that it
@@ -29,9 +29,14 @@ static USED: [AtomicUsize; CLASSES] = [const { AtomicUsize::new(0) }; CLASSES];
 #[derive(Default)]
 pub struct FreeLists([Cell<*mut c_void>; CLASSES]);
 
-/// `None` if the block is for the program, or too large.
+/// For a call of `malloc`. `None` if it is the program's.
+pub fn allocate_in_checker(size: usize) -> Option<*mut c_void> {
+    threads::current()?.is_in_checker().then(|| allocate(size))?
+}
+
+/// `None` if there is no room, or the process has not been taken over.
 pub fn allocate(size: usize) -> Option<*mut c_void> {
-    let thread = threads::current().filter(|thread| thread.is_in_checker())?;
+    let thread = threads::current()?;
     let class = (size.max(SMALLEST).checked_next_power_of_two()? / SMALLEST).ilog2() as usize;
     let list = thread.free_blocks.0.get(class)?;
     if !list.get().is_null() {

@@ -26,6 +26,8 @@ const ROOM: usize = 4000;
 
 /// About what it costs to sleep and be woken.
 const PATIENCE: Duration = Duration::from_micros(60);
+/// The same while kernels leave a processor free, so that watching holds none of their threads up.
+const PATIENCE_WITH_ROOM: Duration = Duration::from_micros(300);
 /// A watch that took this long has given the processor to other work.
 const TOO_LONG: Duration = Duration::from_micros(500);
 const MOST_RESTS: u32 = 1024;
@@ -35,6 +37,8 @@ struct Slot {
     state: AtomicU8,
     /// In the plugin's slot: the kernel process has printed something.
     has_output: AtomicBool,
+    /// Likewise: the last kernel left a processor free.
+    has_room: AtomicBool,
     message: UnsafeCell<[u8; ROOM]>,
 }
 
@@ -80,6 +84,10 @@ impl Mailbox {
         &self.slot(Side::Plugin as usize).has_output
     }
 
+    pub fn set_room(&self, has_room: bool) {
+        self.slot(Side::Plugin as usize).has_room.store(has_room, Relaxed);
+    }
+
     /// Returns false if the message must go through the socket.
     pub fn put(&mut self, message: &[u8]) -> bool {
         let slot = self.slot(1 - self.side);
@@ -111,8 +119,9 @@ impl Mailbox {
 
     /// Returns whether watching has paid.
     fn watch(&self) -> bool {
-        let (state, start) = (&self.slot(self.side).state, Instant::now());
-        while start.elapsed() < PATIENCE {
+        let (Slot { state, has_room, .. }, start) = (self.slot(self.side), Instant::now());
+        let patience = if has_room.load(Relaxed) { PATIENCE_WITH_ROOM } else { PATIENCE };
+        while start.elapsed() < patience {
             // The sender may be waiting for this very processor.
             std::thread::yield_now();
             if state.load(Relaxed) != EMPTY {

@@ -13,7 +13,7 @@ use strict_plugin::shared::message::Reply;
 
 use self::protection::PROTECTION;
 pub use self::signals::install as start;
-use crate::{lock, modules};
+use crate::{PLUGIN, lock, modules};
 
 pub fn unload(module: u64) -> Reply {
     modules::unload(module);
@@ -32,6 +32,8 @@ pub fn launch(kernel: Address, arguments: &[u64], plan: &Plan, freed: &[Address]
     lock(&PROTECTION).begin(plan, freed);
     let mut call = (kernel, arguments);
     // SAFETY: the context comes from the library that holds the wrapper.
-    unsafe { modules::wrapper()(plan.context.as_rslice(), run, (&raw mut call).cast()) };
+    let has_room =
+        unsafe { modules::wrapper()(plan.context.as_rslice(), run, (&raw mut call).cast()) };
+    lock(&PLUGIN).iter().flat_map(|plugin| &plugin.mailbox).for_each(|it| it.set_room(has_room));
     Reply::Launched(lock(&PROTECTION).end())
 }
