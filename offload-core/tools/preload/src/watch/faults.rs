@@ -43,13 +43,18 @@ impl History {
     }
 
     /// Counts a step that was of no use, and returns whether its page has had enough of them.
-    fn is_too_busy(&mut self, page: Address) -> bool {
-        let is_exact = CHECKER.wait().is_exact;
+    fn has_had_enough(&mut self, page: Address) -> bool {
+        let most = if CHECKER.wait().is_exact { EXACT_STEPS_OF_PAGE } else { STEPS_OF_PAGE };
         let steps = self.steps.entry(page).or_default();
-        *steps = (*steps + 1) % if is_exact { EXACT_STEPS_OF_PAGE } else { STEPS_OF_PAGE };
+        *steps = (*steps + 1) % most;
+        *steps == 0
+    }
+
+    /// The same for a step of the program's, which also counts against the limit for all pages.
+    fn is_too_busy(&mut self, page: Address) -> bool {
         let take = |left: usize| left.checked_sub(1);
         let has_run_out = STEPS.fetch_update(Ordering::Relaxed, Ordering::Relaxed, take).is_err();
-        *steps == 0 || has_run_out && !is_exact
+        self.has_had_enough(page) || has_run_out && !CHECKER.wait().is_exact
     }
 
     pub fn forget(&mut self, pages: Bytes) {
@@ -86,7 +91,7 @@ pub fn handle(thread: &Thread, context: &mut Context, address: Address) -> bool 
         let (source, page) = (context.rest_of_copy().filter(|_| !writes), pages_of(&byte));
         // Otherwise the runtime's own heap or stack is the neighbour.
         let is_data = source.is_some() || thread.copying.get().range().contains(&address);
-        if !is_data && state.faults.is_too_busy(page.start) {
+        if !is_data && state.faults.has_had_enough(page.start) {
             state.pages.give_up(&page);
         }
         let bytes = source.unwrap_or(byte);

@@ -16,6 +16,9 @@
 //! 5. A page whose other data is too busy is left open. A few of its words can still be watched, by
 //!    the processor itself (`breakpoints`).
 //!
+//! Two things save signals: the checker's own data is kept away from the program's (`own_heap`), and a
+//! few system calls are made directly (`direct_calls`).
+//!
 //! # Rules
 //!
 //! Any of the program's memory may be closed, including its stack and the heap's bookkeeping. So
