@@ -324,13 +324,16 @@ fn launch_on_initial_thread(
 ) -> Result<()> {
     let (teams, threads) = (asked.blocks[0] as i32, asked.threads[0] as i32);
     let Some(cpu) = &kernel.cpu else { return queue_kernel(queue, kernel, launch) };
-    let mut call = || match cpu.is_one_team {
-        true => flang::run_teams(device, teams, threads, || queue_kernel(queue, kernel, launch)),
-        false => queue_kernel(queue, kernel, launch),
+    let mut call_team = || {
+        if cpu.reach == cpu::Reach::OtherProcess {
+            observe::tools::save_context(device, trips);
+        }
+        queue_kernel(queue, kernel, launch)
     };
-    if cpu.reach == cpu::Reach::OtherProcess {
-        cpu::other_process::count_launch(trips);
-    }
+    let mut call = || match cpu.is_one_team {
+        true => flang::run_teams(device, teams, threads, &mut call_team),
+        false => call_team(),
+    };
     // Clauses that name teams or threads are followed, however short the loop.
     match cpu.short_loop.allows(device, trips) && (teams, threads) == (0, 0) {
         true => cpu.short_loop.run(device, trips, &mut call),

@@ -69,6 +69,11 @@ pub fn default_threads() -> i32 {
     .min(thread_limit())
 }
 
+/// Whether the user has left that to the runtime.
+pub fn has_no_thread_count() -> bool {
+    INITIAL.threads.load(Relaxed) == 0
+}
+
 /// Whether a league of one team may have that many.
 pub fn team_has_all_threads() -> bool {
     default_threads() <= libomp::processors().min(INITIAL.league_limit.unwrap_or(i32::MAX))

@@ -45,8 +45,7 @@ pub struct Request {
     pub thread_limit: i32,
     /// How many kernels share the processors, this one included.
     pub sharers: i32,
-    /// It leaves a processor to the host thread, which goes on beside a `nowait` construct, or waits in
-    /// another process.
+    /// It leaves a processor to the host thread, which goes on beside a `nowait` construct.
     pub spares_host: bool,
 }
 
@@ -103,10 +102,7 @@ fn run_with_icvs(
     let (own, inherited) = (icvs::thread_limit(), libomp::omp_get_thread_limit());
     let wanted = if threads > 0 { threads.max(inherited).min(own) } else { own };
     let request = Request::new(device, if wanted < own { wanted } else { 0 });
-    // A clause that names a number of threads is followed.
-    let may_spare = threads <= 0;
-    let spares_host = reach == Reach::OtherProcess && may_spare && other_process::spares_host();
-    REQUEST.set(Request { spares_host, ..request });
+    REQUEST.set(request);
     // The model checker's threads take turns on one of the system's, which libomp would take for one.
     if reach == Reach::OtherProcess || cfg!(test) {
         return kernel();
@@ -122,7 +118,8 @@ fn run_with_icvs(
     }
     // It tells a kernel's threads which `dyn_groupprivate` memory is theirs.
     let default_device = libomp::omp_get_default_device();
-    let spares_host = may_spare && libomp::is_on_helper();
+    // A clause that names a number of threads is followed.
+    let spares_host = threads <= 0 && libomp::is_on_helper();
     threads::run(&mut |sharers| {
         libomp::omp_set_default_device(default_device);
         run_here(Request { sharers, spares_host, ..request }, &mut *kernel)
@@ -130,7 +127,7 @@ fn run_with_icvs(
 }
 
 /// Runs `kernel` on a thread that does nothing but run kernels.
-pub fn run_here<R>(request: Request, kernel: impl FnOnce() -> R) -> R {
+fn run_here<R>(request: Request, kernel: impl FnOnce() -> R) -> R {
     REQUEST.set(request);
     let _task = InitialTask::begin(request);
     kernel()

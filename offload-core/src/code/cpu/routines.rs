@@ -89,7 +89,7 @@ unsafe extern "C" fn push_num_threads_strict(
     unsafe { libomp::__kmpc_push_num_threads_strict(location, thread, count, severity, message) }
 }
 
-extern "C" fn set_num_threads(count: i32) {
+pub(super) extern "C" fn set_num_threads(count: i32) {
     libomp::omp_set_num_threads(count.min(available_threads(icvs::thread_limit())));
     if libomp::omp_get_level() == 0 {
         libomp::correct_team_size();

@@ -2,32 +2,50 @@
 //!
 //! That process loads a copy of the runtime to serve the calls that device code makes. The copy has
 //! seen no construct, so each launch brings a *context*: a list of words with the device's number,
-//! its limits on threads, the Fortran team, the processors that the program may use, and the table for virtual calls.
+//! its limits on threads, the Fortran team, the processors that the program may use, and the table for
+//! virtual calls.
 
+use std::cell::Cell;
 use std::ffi::c_void;
+use std::mem::ManuallyDrop;
 use std::sync::Once;
 
 use offload_formats::observer::RVec;
 use plugin_abi::{Address, RSlice};
 
-use crate::base::libomp;
-use crate::code::cpu::{self, Request};
+use crate::code::cpu::{Request, other_process};
 use crate::code::flang::Team;
 use crate::code::groupprivate;
 use crate::code::image::indirect;
 
 type Processors = [u64; 16];
 
-/// Runs in the program's process, on the thread that launches the kernel.
-pub extern "C" fn save_context(device: usize) -> RVec<u64> {
+thread_local! {
+    /// Has no destructor, because registering one takes the loader's lock.
+    static SAVED: Cell<ManuallyDrop<Vec<u64>>> = const { Cell::new(ManuallyDrop::new(Vec::new())) };
+}
+
+fn swap_saved(context: Vec<u64>) -> Vec<u64> {
+    ManuallyDrop::into_inner(SAVED.replace(ManuallyDrop::new(context)))
+}
+
+/// Runs in the program's process, just before the plugin is called. It takes locks that a `fork` takes
+/// before those of the plugin, so it cannot wait until the plugin asks.
+#[cold]
+pub fn save_context(device: usize, trips: u64) {
     let mut context = vec![device as u64, groupprivate::current_word()];
-    context.extend([Request::current().thread_limit as u64, Request::current().spares_host.into()]);
+    context
+        .extend([Request::current().thread_limit as u64, other_process::spares_host(trips).into()]);
     context.extend(Team::to_words(Team::current()));
     // SAFETY: a set of processors is plain data of this size.
     let words = |&set| unsafe { std::mem::transmute::<libc::cpu_set_t, Processors>(set) };
     context.extend(words(plugin_abi::processors::of_process()));
     context.extend(indirect::pairs_of(device).iter().flatten().map(|&address| address as u64));
-    context.into()
+    swap_saved(context);
+}
+
+pub extern "C" fn take_context() -> RVec<u64> {
+    swap_saved(Vec::new()).into()
 }
 
 /// Runs in the kernel process.
@@ -52,10 +70,9 @@ pub unsafe extern "C" fn run_in_context(
     }
     // SAFETY: the plugin passes a function and its argument.
     let run = || groupprivate::on_cpu_by_word(memory, || unsafe { kernel(data) });
-    let request =
-        Request { spares_host: spares_host != 0, ..Request::new(device as usize, clause as i32) };
-    cpu::run_here(request, || Team::within(Team::from_words([number, count, thread_limit]), run));
-    request.spares_host || cpu::default_threads() < libomp::processors()
+    let request = Request::new(device as usize, clause as i32);
+    let team = Team::from_words([number, count, thread_limit]);
+    other_process::run(request, spares_host != 0, || Team::within(team, run))
 }
 
 /// The thread that started this process may have been bound to one processor, by `OMP_PROC_BIND`.

@@ -12,6 +12,7 @@ use offload_formats::observer::{
 };
 use plugin_abi::client;
 
+pub use self::kernel_process::save_context;
 use super::Observer;
 use crate::base::libomp::target_tasks::RUN_AT_ONCE;
 use crate::base::sync::{self, Once};

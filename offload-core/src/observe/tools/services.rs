@@ -24,7 +24,7 @@ pub static RUNTIME: Runtime = Runtime {
     call_stack,
     object_at,
     exit_now,
-    kernel_context: kernel_process::save_context,
+    kernel_context: kernel_process::take_context,
     kernel_wrapper: kernel_process::run_in_context,
 };
 

@@ -39,7 +39,7 @@ pub struct Watcher {
     /// Between these two calls, which nest, the calling thread's accesses are not the program's.
     pub enter: extern "C" fn(),
     pub leave: extern "C" fn(),
-    /// Comes before a copy of mapped data, and makes its bytes quick to use until the calling thread leaves.
+    /// Makes bytes quick to use until the calling thread leaves.
     pub lend: extern "C" fn(bytes: Extent, for_writing: bool),
     /// Copies memory for a thread that has entered, and returns whether it could.
     pub read: extern "C" fn(Address, RSliceMut<u8>) -> bool,

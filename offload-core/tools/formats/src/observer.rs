@@ -147,8 +147,8 @@ pub struct Runtime {
     pub object_at: extern "C" fn(Address) -> ROption<ObjectAddress>,
     /// Flushes the program's standard output, and ends the process without running exit handlers.
     pub exit_now: extern "C" fn(status: i32) -> !,
-    /// The state that the calling thread's next kernel needs if it runs in another process.
-    pub kernel_context: extern "C" fn(device: usize) -> RVec<u64>,
+    /// The state that the calling thread's kernel needs in another process. Each launch gives it once.
+    pub kernel_context: extern "C" fn() -> RVec<u64>,
     /// Restores that state in the other process, and runs the kernel.
     pub kernel_wrapper: Wrapper,
 }

@@ -85,8 +85,8 @@ pub fn exit_now(status: i32) -> ! {
     (table().exit_now)(status)
 }
 
-pub fn kernel_context(device: usize) -> RVec<u64> {
-    (table().kernel_context)(device)
+pub fn kernel_context() -> RVec<u64> {
+    (table().kernel_context)()
 }
 
 pub fn kernel_wrapper() -> Address {

@@ -22,7 +22,7 @@ mod watch;
 
 use std::ffi::{CStr, c_int, c_void};
 use std::ptr::null_mut;
-use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use offload_formats::host::{Hooks, Listeners};
@@ -32,6 +32,23 @@ use plugin_abi::strict::{Extent, PAGE};
 use self::watch::own_heap;
 
 static LISTENERS: AtomicPtr<Listeners> = AtomicPtr::new(null_mut());
+/// The allocator is glibc's. Others may be told a block's size when it is freed, and rely on that.
+static MAY_PAD: AtomicBool = AtomicBool::new(false);
+
+#[used]
+#[unsafe(link_section = ".init_array")]
+static CHOOSE_PADDING: extern "C" fn() = {
+    extern "C" fn choose() {
+        // SAFETY: it only finds the library that has an address.
+        let library = |name| unsafe {
+            let mut found: libc::Dl_info = std::mem::zeroed();
+            libc::dladdr(symbol(libc::RTLD_NEXT, name) as _, &raw mut found);
+            found.dli_fbase
+        };
+        MAY_PAD.store(library(c"malloc") == library(c"gnu_get_libc_version"), Ordering::Relaxed);
+    }
+    choose
+};
 
 #[unsafe(no_mangle)]
 static OFFLOAD_HOOKS: Hooks = Hooks {
@@ -109,7 +126,8 @@ fn allocated(memory: Option<*mut c_void>, size: usize) -> *mut c_void {
 /// The size to allocate. An array gets a spare page at its end, so that watching it does not slow down
 /// the use of the next block.
 fn padded(size: usize, alignment: usize) -> usize {
-    if size < 4 * PAGE { size } else { size.saturating_add(PAGE.max(alignment)) }
+    let is_padded = size >= 4 * PAGE && MAY_PAD.load(Ordering::Relaxed);
+    size.saturating_add(if is_padded { PAGE.max(alignment) } else { 0 })
 }
 
 fn usable_size(memory: *mut c_void) -> usize {

@@ -6,19 +6,27 @@
 volatile int size = 5001;
 volatile double sink;
 
+// The compiler cannot pass this clause with the launch.
+__attribute__((noinline)) static int threads_asked_for(int count) {
+  int given = 0;
+#pragma omp parallel num_threads(count) reduction(+ : given)
+  given++;
+  return given;
+}
+
 // Prints the threads of the first launch, and those of a late one without and with a clause.
 void threads(void) {
   int first = 0, late = 0, asked = 0, all = omp_get_num_procs();
   for (int step = 0; step < 1100; step++) {
+    late = 0;
 #pragma omp target teams distribute parallel for reduction(max : late)
     for (int i = 0; i < 100; i++)
       late = omp_get_num_threads();
     first = first ? first : late;
-    late = step < 1099 ? 0 : late;
   }
-#pragma omp target teams distribute parallel for reduction(max : asked) num_threads(all)
+#pragma omp target teams distribute reduction(max : asked)
   for (int i = 0; i < 100; i++)
-    asked = omp_get_num_threads();
+    asked = threads_asked_for(all);
   printf("%d %d %d of %d\n", first, late, asked, all);
 }
 
@@ -39,13 +47,13 @@ void beside_a_busy_block(void) {
 
 // Long after every first budget has been spent.
 void not_fetched_in_a_long_run(void) {
-  int n = size;
+  int n = size, steps = 100000;
   volatile double *p = calloc(n, sizeof *p);
 #pragma omp target data map(tofrom : p[0 : n])
-  for (int step = 0; step < 100000; step++) {
+  for (int step = 0; step < steps; step++) {
 #pragma omp target
     p[n / 2] += 1;
-#pragma omp target update from(p[n / 4 : n / 2]) if (step != 99992)
+#pragma omp target update from(p[n / 4 : n / 2]) if (step != steps - 8)
     sink = p[n / 2]; // FINDS: stale-host
   }
   free((double *)p);

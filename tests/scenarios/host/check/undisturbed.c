@@ -8,6 +8,7 @@
 #include <fenv.h>
 #include <poll.h>
 #include <pthread.h>
+#include <sched.h>
 #include <setjmp.h>
 #include <signal.h>
 #include <spawn.h>
@@ -223,6 +224,50 @@ void processes(void) {
   fetch(page.stale, 8), fetch(cells, 3);
 }
 
+static void *launch_and_fork(void *unused) {
+  for (int round = 0; round < 5; round++) {
+    for (int i = 0; i < 10; i++) {
+#pragma omp target
+      ;
+    }
+    int status;
+    pid_t child = fork();
+    if (child == 0)
+      _exit(3);
+    CHECK(waitpid(child, &status, 0) == child && WEXITSTATUS(status) == 3);
+  }
+  return unused;
+}
+
+static void *allocate(void *unused) {
+  void *volatile blocks[200];
+  for (int round = 0; round < 100; round++) {
+    for (int i = 0; i < 200; i++)
+      blocks[i] = malloc(64);
+    for (int i = 0; i < 200; i++)
+      free(blocks[i]);
+  }
+  return unused;
+}
+
+static int in_three_threads(void *routine) {
+  pthread_t threads[3];
+  for (int i = 0; i < 3; i++)
+    CHECK_EQ(pthread_create(&threads[i], NULL, routine, NULL), 0);
+  for (int i = 0; i < 3; i++)
+    CHECK_EQ(pthread_join(threads[i], NULL), 0);
+  return 3;
+}
+
+void forks_during_launches(void) { in_three_threads(launch_and_fork); }
+
+// The checker does not follow such a child, whose threads still use its `malloc`.
+void threads_after_clone(void) {
+  static char stack[1 << 18] __attribute__((aligned(16)));
+  CHECK(clone(in_three_threads, stack + sizeof stack, SIGCHLD, allocate) > 0);
+  exits_with(3);
+}
+
 // The program's own protection of a page outlasts the checker's.
 void own_protection(void) {
   double *p = mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -237,4 +282,5 @@ void own_protection(void) {
 }
 
 MAIN(CASE(system_calls), CASE(stack_and_heap), CASE(overwritten_by_the_host),
-     CASE(attached_pointers), CASE(threads), CASE(signals), CASE(processes), CASE(own_protection))
+     CASE(attached_pointers), CASE(threads), CASE(signals), CASE(processes),
+     CASE(forks_during_launches), CASE(threads_after_clone), CASE(own_protection))

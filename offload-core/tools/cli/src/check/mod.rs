@@ -85,7 +85,9 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     command.env(KERNEL_VARIABLE, options.kernel.as_deref().unwrap_or_default());
     command.env(LAUNCH_VARIABLE, options.launch.map(|range| range.to_string()).unwrap_or_default());
     // The program and its kernels have separate teams. By default, an idle one would spin for 200 ms.
-    command.env("KMP_BLOCKTIME", std::env::var_os("KMP_BLOCKTIME").unwrap_or("1".into()));
+    if ["KMP_BLOCKTIME", "OMP_WAIT_POLICY"].iter().all(|name| std::env::var_os(name).is_none()) {
+        command.env("KMP_BLOCKTIME", "1");
+    }
     add_support(&mut command, &lib)?;
     fix_addresses();
     let status = launch::supervise(command)?;

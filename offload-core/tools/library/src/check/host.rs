@@ -2,7 +2,7 @@
 
 use offload_formats::findings::{Site, StackFrame};
 use plugin_abi::Address;
-use plugin_abi::strict::Extent;
+use plugin_abi::strict::{Extent, PAGE};
 
 use super::contents::Bytes;
 use super::preloaded::watcher;
@@ -31,6 +31,10 @@ pub fn is_readable(address: Address) -> bool {
 /// Whether a part of these bytes is not in the address space at all.
 pub fn has_hole(bytes: &Bytes) -> bool {
     let pages = Extent::from(bytes.clone()).pages().range();
+    // For a scalar, that is quicker than a system call.
+    if pages.len() == PAGE && is_readable(bytes.start) {
+        return false;
+    }
     // SAFETY: with this flag, the system only checks the addresses.
     let result = unsafe { libc::msync(pages.start as *mut _, pages.len(), libc::MS_ASYNC) };
     result != 0 && std::io::Error::last_os_error().raw_os_error() == Some(libc::ENOMEM)

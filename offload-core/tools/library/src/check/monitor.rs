@@ -29,7 +29,7 @@ impl Monitor for CheckerMonitor {
     }
 
     fn plan(&self, device: usize) -> Plan {
-        Plan { context: runtime::kernel_context(device), ..with(|checker| checker.plan(device)) }
+        Plan { context: runtime::kernel_context(), ..with(|checker| checker.plan(device)) }
     }
 
     fn kernel_fault(&self, device: usize, access: &Access) -> Verdict {

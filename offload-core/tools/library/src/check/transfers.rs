@@ -12,7 +12,6 @@ use super::construct::this_thread;
 use super::contents::{Bytes, overlap};
 use super::leaks::lost_result;
 use super::log::FindingBuilder;
-use super::preloaded::watcher;
 use super::wild_accesses::{host_misuse, misuse};
 use super::{Checker, heap, host};
 
@@ -45,7 +44,7 @@ impl Checker {
         });
         if let Some((bytes, _)) = &on_host {
             self.budget.note_copy(rows * width);
-            watcher().inspect(|it| (it.lend)(bytes.clone().into(), direction == Direction::ToHost));
+            self.lend(bytes, direction == Direction::ToHost);
         }
         if let Some((bytes, what_happened)) = on_host
             && let Some(finding) = host_overrun(device, &bytes, what_happened)

@@ -134,6 +134,7 @@ pub fn visit(call: &Call, visit: &mut dyn FnMut(Bytes, Use)) {
         | libc::SYS_fallocate
         | libc::SYS_flock
         | libc::SYS_pause
+        | libc::SYS_sched_yield
         | libc::SYS_getpid
         | libc::SYS_getppid
         | libc::SYS_gettid

@@ -43,18 +43,13 @@ impl History {
     }
 
     /// Counts a step that was of no use, and returns whether its page has had enough of them.
-    fn has_had_enough(&mut self, page: Address) -> bool {
-        let most = if CHECKER.wait().is_exact { EXACT_STEPS_OF_PAGE } else { STEPS_OF_PAGE };
-        let steps = self.steps.entry(page).or_default();
-        *steps = (*steps + 1) % most;
-        *steps == 0
-    }
-
-    /// The same for a step of the program's, which also counts against the limit for all pages.
     fn is_too_busy(&mut self, page: Address) -> bool {
+        let is_exact = CHECKER.wait().is_exact;
+        let steps = self.steps.entry(page).or_default();
+        *steps = (*steps + 1) % if is_exact { EXACT_STEPS_OF_PAGE } else { STEPS_OF_PAGE };
         let take = |left: usize| left.checked_sub(1);
         let has_run_out = STEPS.fetch_update(Ordering::Relaxed, Ordering::Relaxed, take).is_err();
-        self.has_had_enough(page) || has_run_out && !CHECKER.wait().is_exact
+        *steps == 0 || has_run_out && !is_exact
     }
 
     pub fn forget(&mut self, pages: Bytes) {
@@ -88,13 +83,7 @@ pub fn handle(thread: &Thread, context: &mut Context, address: Address) -> bool 
     } else if thread.step.get().is_some() {
         state.pages.exempt(thread, Term::Step, &byte, writes);
     } else if thread.is_in_checker() {
-        let (source, page) = (context.rest_of_copy().filter(|_| !writes), pages_of(&byte));
-        // Otherwise the runtime's own heap or stack is the neighbour.
-        let is_data = source.is_some() || thread.copying.get().range().contains(&address);
-        if !is_data && state.faults.has_had_enough(page.start) {
-            state.pages.give_up(&page);
-        }
-        let bytes = source.unwrap_or(byte);
+        let bytes = context.rest_of_copy().filter(|_| !writes).unwrap_or(byte);
         state.pages.exempt(thread, Term::Loan, &bytes, writes);
         thread.has_loans.set(true);
     } else {

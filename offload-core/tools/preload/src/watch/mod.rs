@@ -16,8 +16,7 @@
 //! 5. A page whose other data is too busy is left open. A few of its words can still be watched, by
 //!    the processor itself (`breakpoints`).
 //!
-//! Two things save signals: the checker's own data is kept away from the program's (`own_heap`), and a
-//! few system calls are made directly (`direct_calls`).
+//! The checker's own data would be such other data, so it has pages of its own (`own_heap`).
 //!
 //! # Rules
 //!
@@ -28,7 +27,6 @@
 
 mod arguments;
 mod breakpoints;
-mod direct_calls;
 mod faults;
 mod memory_map;
 pub mod own_heap;

@@ -8,7 +8,7 @@ use std::cell::{Cell, UnsafeCell};
 use std::ffi::c_void;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use super::threads;
+use super::threads::{self, Thread};
 
 const SMALLEST: usize = 16;
 const CLASSES: usize = 11;
@@ -36,9 +36,8 @@ pub fn allocate_in_checker(size: usize) -> Option<*mut c_void> {
 
 /// `None` if there is no room, or the process has not been taken over.
 pub fn allocate(size: usize) -> Option<*mut c_void> {
-    let thread = threads::current()?;
     let class = (size.max(SMALLEST).checked_next_power_of_two()? / SMALLEST).ilog2() as usize;
-    let list = thread.free_blocks.0.get(class)?;
+    let list = threads::current()?.free_blocks()?.0.get(class)?;
     if !list.get().is_null() {
         // SAFETY: a free block is this thread's, and starts with the link.
         return Some(list.replace(unsafe { list.get().cast::<*mut c_void>().read() }));
@@ -61,10 +60,10 @@ pub fn size_of(block: *mut c_void) -> Option<usize> {
 /// # Safety
 /// The caller owns the block, and gives it up.
 pub unsafe fn free(block: *mut c_void) -> bool {
-    let Some((class, thread)) = class_of(block).zip(threads::current()) else { return false };
-    let list = &thread.free_blocks.0[class];
-    // SAFETY: the caller's promise.
-    unsafe { block.cast::<*mut c_void>().write(list.get()) };
-    list.set(block);
+    let Some(class) = class_of(block) else { return false };
+    if let Some(FreeLists(lists)) = threads::current().and_then(Thread::free_blocks) {
+        // SAFETY: the caller's promise.
+        unsafe { block.cast::<*mut c_void>().write(lists[class].replace(block)) };
+    }
     true
 }

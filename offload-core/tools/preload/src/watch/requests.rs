@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering;
 use offload_formats::host::Reason;
 use offload_formats::observer::RSliceMut;
 use plugin_abi::Address;
-use plugin_abi::strict::{Extent, PAGE};
+use plugin_abi::strict::Extent;
 
 use super::lock;
 use super::pages::{HAS_LAPSES, Term};
@@ -80,11 +80,7 @@ pub extern "C" fn leave() {
 }
 
 pub extern "C" fn lend(bytes: Extent, for_writing: bool) {
-    // A few pages are lent as they fault, which they mostly do not.
-    match bytes.range().len() > 2 * PAGE {
-        true => _ = send(LEND, bytes, for_writing.into()),
-        false => current_thread().copying.set(bytes),
-    }
+    send(LEND, bytes, for_writing.into());
 }
 
 pub extern "C" fn read(address: Address, mut bytes: RSliceMut<u8>) -> bool {

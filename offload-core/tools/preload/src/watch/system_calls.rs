@@ -28,8 +28,6 @@ pub fn handle(thread: &Thread, context: &mut Context) {
     let status = |result: Result<(), isize>| result.err().unwrap_or_default();
     let result = match number {
         requests::NUMBER => return context.set_result(requests::serve(&call)),
-        // Threads that spin make this one often.
-        libc::SYS_sched_yield => return context.set_result(call.make()),
         libc::SYS_rt_sigreturn => return context.jump(x86_64::signal_return().start),
         libc::SYS_rt_sigaction => status(signals::change_action(&call)),
         libc::SYS_rt_sigprocmask => status(signals::change_mask(&call, context)),
@@ -56,6 +54,15 @@ pub fn handle(thread: &Thread, context: &mut Context) {
     };
     lock().pages.end(thread, call.term);
     context.set_result(result);
+}
+
+/// Threads that spin call this often, and so does the checker while a kernel runs. It uses no memory, so
+/// it can do without the signal.
+#[unsafe(no_mangle)]
+extern "C" fn sched_yield() -> libc::c_int {
+    // SAFETY: it has no precondition.
+    let call = || unsafe { system_call(libc::SYS_sched_yield, &[0; 6]) } as _;
+    threads::current().map_or_else(call, |thread| thread.with_dispatch(false, call))
 }
 
 impl Call<'_> {

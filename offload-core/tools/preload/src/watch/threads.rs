@@ -10,7 +10,6 @@ use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, Ordering};
 
 use libc::c_long;
 use plugin_abi::Address;
-use plugin_abi::strict::Extent;
 use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous};
 
 use super::own_heap::FreeLists;
@@ -49,9 +48,7 @@ pub struct Thread {
     /// How many times it has entered the checker and not left.
     pub depth: AtomicU32,
     pub has_loans: Cell<bool>,
-    /// The host's side of its last short copy of mapped data.
-    pub copying: Cell<Extent>,
-    pub free_blocks: FreeLists,
+    free_blocks: FreeLists,
     /// During a step, the signals that the program has blocked.
     pub step: Cell<Option<u64>>,
     /// The signal stack that the program believes it has.
@@ -84,8 +81,7 @@ impl Threads {
         };
         let none =
             libc::stack_t { ss_sp: std::ptr::null_mut(), ss_flags: libc::SS_DISABLE, ss_size: 0 };
-        let (is_dispatching, depth, has_loans, copying, step, answer, is_borrowing) =
-            Default::default();
+        let (is_dispatching, depth, has_loans, step, answer, is_borrowing) = Default::default();
         let (own_address, programs_stack) = (address, Cell::new(none));
         // SAFETY: the memory is never unmapped, and no thread is using it. The free blocks of its last
         // thread are kept, and in a new mapping, zeroes are empty lists.
@@ -96,7 +92,6 @@ impl Threads {
                 is_dispatching,
                 depth,
                 has_loans,
-                copying,
                 free_blocks,
                 step,
                 programs_stack,
@@ -115,6 +110,11 @@ impl Thread {
 
     pub fn is_in_checker(&self) -> bool {
         self.depth.load(Ordering::Relaxed) > 0
+    }
+
+    /// `None` in a borrowing child, whose own threads would share this record.
+    pub fn free_blocks(&self) -> Option<&FreeLists> {
+        (!self.is_borrowing.get()).then_some(&self.free_blocks)
     }
 
     /// Runs `work` with system calls becoming signals, or not. It may never return.

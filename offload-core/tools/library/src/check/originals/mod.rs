@@ -297,6 +297,13 @@ impl Checker {
         }
     }
 
+    /// Spares a construct's copy a fault on each page.
+    pub(super) fn lend(&self, host: &Bytes, for_writing: bool) {
+        watcher()
+            .filter(|_| host.len() > SMALL)
+            .inspect(|it| (it.lend)(host.clone().into(), for_writing));
+    }
+
     /// Returns whether any of these host bytes was watched.
     fn note_released(&mut self, host: &Bytes) -> bool {
         let mut was_watched = false;
