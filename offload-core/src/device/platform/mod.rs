@@ -66,7 +66,7 @@ impl Numbered {
         if self.opened.get().is_none() {
             observe::start();
         }
-        let opened = self.opened.get_or_init(|| {
+        let open = || {
             let device = Device::open(listing, COUNT.load(Ordering::Acquire))?;
             observe::tools::attach(listing.number, &device.driver);
             shutdown::watch();
@@ -74,7 +74,8 @@ impl Numbered {
                 observe::Event::DeviceOpened(listing.identity, &device.facts)
             });
             Ok(device)
-        });
+        };
+        let opened = self.opened.get_or_init(|| observe::tools::during_setup(open));
         opened.as_ref().map_err(|error| anyhow!("cannot initialise {listing}: {error:#}"))
     }
 
@@ -152,7 +153,7 @@ fn survey() {
             let gpu_images =
                 is_any(&binaries, |descriptor| descriptor.gpu_images().next().is_some());
             match plugins.usable_for(gpu_images).find(needed) {
-                Some(plugin) => plugin.start(),
+                Some(plugin) => observe::tools::during_setup(|| plugin.start()),
                 None if generation == registry::generation() => break,
                 None => {}
             }

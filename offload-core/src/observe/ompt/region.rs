@@ -53,7 +53,7 @@ pub fn begin(tool: &Tool, device: c_int, kind: Construct, nowait: bool) {
     let generating = nowait.then(|| unsafe { libomp::parent_data(running) }).flatten();
     let region = Rc::new(Region {
         kind,
-        caller: caller::caller(),
+        caller: if tool.wants_callers() { caller::caller() } else { 0 },
         task: generating.unwrap_or(running),
         target_task: generating.map_or_else(|| (tool.target_task_data)(), |_| running),
         data: Cell::new(if tool.target_emi().is_some() { 0 } else { new_id() }),

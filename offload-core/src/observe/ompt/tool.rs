@@ -106,6 +106,20 @@ macro_rules! callbacks {
     };
 }
 
+impl Tool {
+    /// Finding a construct's caller takes a microsecond, which a tool for host code alone is spared.
+    /// A trace can be started only from `device_initialize`.
+    pub fn wants_callers(&self) -> bool {
+        self.target().is_some()
+            || self.target_emi().is_some()
+            || self.data_op().is_some()
+            || self.data_op_emi().is_some()
+            || self.map().is_some()
+            || self.map_emi().is_some()
+            || self.device_initialize().is_some()
+    }
+}
+
 callbacks! {
     target = 8 (kind: c_int, endpoint: c_int, device: c_int, task: Data, id: u64, caller: Address);
     target_emi = 33 (

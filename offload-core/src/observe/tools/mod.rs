@@ -8,7 +8,8 @@ mod services;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use offload_formats::observer::{
-    CHECK_VARIABLE, LIBRARY, Needs, PROFILE_VARIABLE, TOOLS_SYMBOL, Tools, VERSION, VERSION_SYMBOL,
+    CHECK_VARIABLE, Event, LIBRARY, Needs, PROFILE_VARIABLE, Phase, TOOLS_SYMBOL, Tools, VERSION,
+    VERSION_SYMBOL,
 };
 use plugin_abi::client;
 
@@ -111,6 +112,15 @@ pub fn required_plugin() -> Option<&'static str> {
 /// What the tools ask of the runtime. It is final before the first device is opened.
 pub fn needs() -> Needs {
     loaded().map(|library| library.needs).unwrap_or_default()
+}
+
+/// Runs `work` as the tools' [`Event::Setup`].
+pub fn during_setup<T>(work: impl FnOnce() -> T) -> T {
+    let tools = loaded().map(|library| library.tools);
+    tools.inspect(|tools| (tools.observe)(0, Phase::Begin, &Event::Setup));
+    let result = work();
+    tools.inspect(|tools| (tools.observe)(0, Phase::End, &Event::Setup));
+    result
 }
 
 /// Offers the tools' monitor to a device that has just been opened. Only a strict one accepts.

@@ -245,8 +245,8 @@ impl Checker {
         let variable_of = (!is_in_device_range(address)).then_some(device);
         let key = BufferKey { variable_of, start: address };
         let before = self.buffers.range(..=key).next_back();
-        let after =
-            self.buffers.range(BufferKey { start: address.saturating_add(1), ..key }..).next();
+        let later = BufferKey { start: address.saturating_add(1), ..key }..;
+        let after = std::iter::once_with(|| self.buffers.range(later).next()).flatten();
         let is_near = move |(other, buffer): &(BufferKey, &Buffer)| {
             other.variable_of == variable_of
                 && (variable_of.is_none() || buffer.distance(address) == 0)
@@ -256,7 +256,9 @@ impl Checker {
 
     /// The buffer that holds an address, or else the allocated one that lies closest to it.
     pub(super) fn nearest(&self, device: usize, address: Address) -> Option<(BufferKey, &Buffer)> {
-        self.around(device, address).min_by_key(|(_, buffer)| buffer.distance(address))
+        let mut around = self.around(device, address).peekable();
+        let holder = around.next_if(|(_, buffer)| buffer.distance(address) == 0);
+        holder.or_else(|| around.min_by_key(|(_, buffer)| buffer.distance(address)))
     }
 
     /// Adds an allocated buffer, in place of those that were freed from the same pages.

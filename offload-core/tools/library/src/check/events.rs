@@ -30,6 +30,9 @@ pub fn handle(device: usize, phase: Phase, event: &Event) {
             begin_construct(device, directive, nowait, location);
         }
         (Phase::End, Event::Construct { .. }) => end_construct(),
+        // What the runtime allocates here is then kept away from the program's arrays.
+        (Phase::Begin, Event::Setup) => _ = watcher().inspect(|watcher| (watcher.enter)()),
+        (Phase::End, Event::Setup) => _ = watcher().inspect(|watcher| (watcher.leave)()),
         (Phase::End, &Event::Allocate { host, device: start }) if start != 0 => {
             let is_shared = INSPECTOR.get().is_none_or(|inspector| inspector.adopt(start));
             with(|checker| checker.allocated(device, host, start, is_shared));
