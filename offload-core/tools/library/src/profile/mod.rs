@@ -84,6 +84,7 @@ pub fn start() -> bool {
 pub fn observe(device: usize, phase: Phase, event: &Event) {
     let Some(profiler) = PROFILER.get() else { return };
     match (phase, event) {
+        (_, Event::Setup) => {}
         (Phase::Begin, _) => call::with_current(|current| profiler.begin(current, device, event)),
         (Phase::End, _) => call::with_current(|current| profiler.end(current, event)),
         (_, Event::Mapped(mapping)) => call::note(Action::Mapped, mapping),
