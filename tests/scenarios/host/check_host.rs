@@ -64,11 +64,17 @@ fn copies_that_race_with_other_constructs_are_found() -> Result<()> {
 
 #[test]
 fn many_short_kernels_leave_a_processor_and_are_still_watched() -> Result<()> {
-    let checked = check(&[], &compile("short_kernels.c", "-O1")?, &[])?;
+    let program = compile("short_kernels.c", "-O1")?;
+    let checked = check(&[], &program, &[])?;
     checked.finds_what_is_marked(&source("short_kernels.c"))?;
     let all: usize =
         checked.outcome.stdout.split_whitespace().last().unwrap_or_default().parse()?;
-    checked.outcome.stdout_has(&format!("{all} {} {all} of", (all - 1).max(1))).map(drop)
+    checked.outcome.stdout_has(&format!("{all} {} {all} of", (all - 1).max(1)))?;
+
+    let runtime = Runtime::with_plugins(&["host"])?;
+    let command = runtime.offload("check")?.env("OMP_NUM_THREADS", all.to_string());
+    let checked = Checked::run(command, |run| run.arg(&program).arg("threads"))?;
+    checked.outcome.stdout_has(&format!("{all} {all} {all} of")).map(drop)
 }
 
 #[test]

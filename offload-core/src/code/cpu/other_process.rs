@@ -33,7 +33,7 @@ pub fn run(request: Request, spares_host: bool, kernel: impl FnOnce()) -> bool {
         spares_host && icvs::has_no_thread_count() && teams_of(request.device).are_unset();
     super::run_here(request, || {
         if spares_host {
-            routines::set_num_threads((libomp::processors() - 1).max(1));
+            routines::set_num_threads(Request { spares_host, ..request }.processors());
         }
         kernel();
     });

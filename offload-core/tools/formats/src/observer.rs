@@ -232,7 +232,7 @@ pub enum Event<'a> {
     },
     /// A library is being closed, so each [`Location`] and [`Name`] seen so far may get a new meaning.
     ImageUnloaded,
-    /// The runtime starts a plugin or opens a device, outside any construct. It has both phases.
+    /// The runtime starts a plugin or opens a device. It has both phases.
     Setup,
     Mapped(Mapping),
     /// A mapping has lost its last reference. Any copy back follows, and then `Unmapped`.

@@ -6,6 +6,8 @@
 use std::alloc::{GlobalAlloc, Layout};
 use std::ptr::null_mut;
 
+use crate::watch::{is_locked_by_caller, own_heap};
+
 struct Allocator;
 
 #[global_allocator]
@@ -21,31 +23,27 @@ unsafe extern "C" {
 // watcher's lock is freed without it, nor the other way round.
 unsafe impl GlobalAlloc for Allocator {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        #[cfg(target_arch = "x86_64")]
-        if crate::watch::is_locked_by_caller() {
+        if is_locked_by_caller() {
             // SAFETY: the caller's promise.
             return unsafe { dlmalloc::GlobalDlmalloc.alloc(layout) };
         }
         if layout.align() > align_of::<libc::max_align_t>() {
             return null_mut();
         }
-        #[cfg(target_arch = "x86_64")]
-        if let Some(block) = crate::watch::own_heap::allocate(layout.size()) {
+        if let Some(block) = own_heap::allocate(layout.size()) {
             return block.cast();
         }
         // SAFETY: any size may be asked for.
         unsafe { __libc_malloc(layout.size()) }
     }
 
-    unsafe fn dealloc(&self, memory: *mut u8, _layout: Layout) {
-        #[cfg(target_arch = "x86_64")]
-        if crate::watch::is_locked_by_caller() {
+    unsafe fn dealloc(&self, memory: *mut u8, layout: Layout) {
+        if is_locked_by_caller() {
             // SAFETY: it came from `alloc`.
-            return unsafe { dlmalloc::GlobalDlmalloc.dealloc(memory, _layout) };
+            return unsafe { dlmalloc::GlobalDlmalloc.dealloc(memory, layout) };
         }
-        #[cfg(target_arch = "x86_64")]
         // SAFETY: it came from `alloc`.
-        if unsafe { crate::watch::own_heap::free(memory.cast()) } {
+        if unsafe { own_heap::free(memory.cast()) } {
             return;
         }
         // SAFETY: it came from `alloc`.

@@ -17,7 +17,7 @@ mod blocks;
 mod mpi;
 mod sanitizers;
 mod tasks;
-#[cfg(target_arch = "x86_64")]
+#[cfg_attr(not(target_arch = "x86_64"), path = "no_watch.rs")]
 mod watch;
 
 use std::ffi::{CStr, c_int, c_void};
@@ -28,7 +28,6 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use offload_formats::host::{Hooks, Listeners};
 use plugin_abi::strict::{Extent, PAGE};
 
-#[cfg(target_arch = "x86_64")]
 use self::watch::own_heap;
 
 static LISTENERS: AtomicPtr<Listeners> = AtomicPtr::new(null_mut());
@@ -136,7 +135,6 @@ fn usable_size(memory: *mut c_void) -> usize {
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn malloc(size: usize) -> *mut c_void {
-    #[cfg(target_arch = "x86_64")]
     if let Some(block) = own_heap::allocate_in_checker(size) {
         return block;
     }
@@ -146,7 +144,6 @@ unsafe extern "C" fn malloc(size: usize) -> *mut c_void {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn calloc(count: usize, size: usize) -> *mut c_void {
     let size = count.saturating_mul(size);
-    #[cfg(target_arch = "x86_64")]
     if let Some(block) = own_heap::allocate_in_checker(size) {
         // SAFETY: the block has that size.
         return unsafe { libc::memset(block, 0, size) };
@@ -180,7 +177,6 @@ unsafe extern "C" fn posix_memalign(out: *mut *mut c_void, alignment: usize, siz
 /// a bound.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn malloc_usable_size(memory: *mut c_void) -> usize {
-    #[cfg(target_arch = "x86_64")]
     if let Some(size) = own_heap::size_of(memory) {
         return size;
     }
@@ -193,7 +189,6 @@ unsafe extern "C" fn free(memory: *mut c_void) {
     if memory.is_null() {
         return;
     }
-    #[cfg(target_arch = "x86_64")]
     // SAFETY: the caller gives it up.
     if unsafe { own_heap::free(memory) } {
         return;
@@ -207,7 +202,6 @@ unsafe extern "C" fn free(memory: *mut c_void) {
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn realloc(memory: *mut c_void, size: usize) -> *mut c_void {
-    #[cfg(target_arch = "x86_64")]
     if let Some(old_size) = own_heap::size_of(memory) {
         // SAFETY: both blocks hold what is copied, and the caller gives up the old one.
         unsafe {

@@ -137,7 +137,7 @@ impl Buffer {
     fn holds(&self, bytes: Bytes, pattern: Pattern) -> bool {
         let word = pattern.word_at(bytes.start);
         chunks(bytes).all(|chunk| {
-            // Data that starts with the word, and equals itself shifted by one, is all such words.
+            // Data that starts with the word, and equals itself shifted by a word, is all such words.
             let rest = chunk.len().saturating_sub(word.len());
             self.read(&chunk).is_some_and(|read| {
                 let (first, others) = read.split_at(chunk.len() - rest);

@@ -26,7 +26,6 @@ static AREAS: Areas = Areas(UnsafeCell::new([[0; AREA]; CLASSES]));
 static USED: [AtomicUsize; CLASSES] = [const { AtomicUsize::new(0) }; CLASSES];
 
 /// For each size, the first free block, which starts with the address of the next.
-#[derive(Default)]
 pub struct FreeLists([Cell<*mut c_void>; CLASSES]);
 
 /// For a call of `malloc`. `None` if it is the program's.
