@@ -84,7 +84,8 @@ impl Decoded {
     }
 }
 
-fn decode(code: Address) -> Instruction {
+/// `code` must be one that a running thread has reached or can reach.
+pub fn decode(code: Address) -> Instruction {
     let attempt = |size| {
         // SAFETY: it is code that a running thread has reached or can reach. The next page is read
         // only if the instruction goes on there.

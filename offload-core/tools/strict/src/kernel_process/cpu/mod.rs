@@ -1,9 +1,10 @@
-//! Runs a CPU's kernels, whose accesses are found by their faults. That takes decoding and running
-//! single instructions, which is written only for x86-64.
+//! Runs a CPU's kernels, whose accesses are found by their faults. That takes decoding and translating
+//! machine code, which is written only for x86-64.
 
 mod protection;
+mod shadow;
 mod signals;
-mod trampoline;
+mod translation;
 
 use std::ffi::c_void;
 

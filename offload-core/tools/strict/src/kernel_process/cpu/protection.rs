@@ -3,9 +3,10 @@
 //! 1. Every page of device memory starts closed, so a kernel's first use of an allocation faults. The
 //!    monitor answers with a *grant*: the valid bytes, and the *watched* ones among them, whose
 //!    reading it wants to hear of. Pages that hold only valid, unwatched bytes are opened.
-//! 2. An access to one of the other pages faults each time, and is a *step*. It is checked to the
-//!    byte, reported if it is out of bounds or reads watched bytes, and then made through the open
-//!    view (`trampoline`), so that the page stays closed.
+//! 2. An access to one of the other pages faults, and is a *step*. It is checked to the byte, reported
+//!    if it is out of bounds or reads watched bytes, and then made through the open view, so that the
+//!    page stays closed. The thread goes on in a `translation` of its code, which makes the harmless
+//!    accesses to such pages without a fault.
 //! 3. Steps are slow, so the monitor's plan limits them. When they run out, pages are opened as
 //!    they are used, and the kernel runs at full speed.
 //! 4. Grants last until their allocation is freed, or until the next launch that is allowed steps.
@@ -15,6 +16,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{LazyLock, Mutex};
 
 use offload_instruction::{Decoded, Operand, Registers};
@@ -23,11 +25,16 @@ use plugin_abi::strict::{Access, Action, Extent, PAGE, Plan, Tally, Verdict};
 use rangemap::RangeSet;
 use strict_plugin::shared::layout::{self, ARENA};
 
-use super::trampoline::Trampolines;
+use super::shadow::{Counter, Shadow, State};
+use super::translation::Translations;
 use crate::{ask, fail, modules, refuse, variables};
 
 /// What one exchange with the monitor costs, in steps.
 const QUESTION_STEPS: u64 = 8;
+/// How many accesses translated code makes to one part of a grant before it must take a step, and what
+/// those cost, in steps.
+const BATCH: u64 = 1024;
+const BATCH_STEPS: u64 = 32;
 /// How many of the system's memory mappings are left for libraries, stacks and `malloc`.
 const SPARE_MAPPINGS: usize = 4000;
 
@@ -38,13 +45,11 @@ pub struct Protection {
     pages: Pages,
     /// The instructions that have faulted, by address.
     code: BTreeMap<Address, Code>,
-    trampolines: Trampolines,
+    translations: Translations,
 }
 
 struct Code {
     decoded: Decoded,
-    /// A copy of the instruction that uses the open view, if it can have one.
-    trampoline: Option<Address>,
     place: Place,
 }
 
@@ -62,6 +67,7 @@ struct Pages {
     steps: u64,
     /// The watched bytes that this launch has written.
     written: RangeSet<Address>,
+    shadow: Shadow,
 }
 
 #[derive(Default)]
@@ -69,8 +75,9 @@ struct Grant {
     valid: Extent,
     watched: RangeSet<Address>,
     open_runs: usize,
-    /// The steps taken on its first page, its last page, and those between.
+    /// For its first page, its last page, and those between: the steps, and the accesses of translated code.
     steps: [u64; 3],
+    counters: [Option<&'static Counter>; 3],
     /// For reads and for writes: the monitor wants to hear of no more that are outside `valid`.
     dismissed: [bool; 2],
 }
@@ -89,6 +96,10 @@ impl Protection {
 
     pub fn end(&mut self) -> Tally {
         let pages = &mut self.pages;
+        if pages.steps > 0 {
+            pages.collect_writes(&(0..Address::MAX));
+            pages.shadow.clear();
+        }
         for watched in variables::remove_all().unwrap_or_else(|error| fail(error.to_string())) {
             pages.forget(watched);
         }
@@ -102,35 +113,36 @@ impl Protection {
 
     pub fn forget_code(&mut self) {
         self.code.clear();
+        self.translations.forget();
     }
 
     /// Handles a fault at `address`, and returns once the thread can go on.
     pub fn fault(&mut self, registers: &mut Registers, address: Option<Address>) {
-        let code = registers.code();
+        let code = self.translations.original(registers.code());
+        registers.jump(code);
         if address == Some(code) {
             refuse(access(&(code..code + 1), Action::Execute, true, &Default::default()));
         }
-        let Code { decoded, trampoline, place } = self.code.entry(code).or_insert_with(|| {
+        let Code { decoded, place } = self.code.entry(code).or_insert_with(|| {
             let place = modules::locate(code).unwrap_or_default();
-            let decoded = Decoded::new(code, !modules::is_image(&place.0));
-            Code { trampoline: self.trampolines.make(&decoded.instruction), decoded, place }
+            Code { decoded: Decoded::new(code, !modules::is_image(&place.0)), place }
         });
         let operand = decoded.faulting_operand(registers, address);
         let address = address.unwrap_or(operand.bytes.start);
         let pages = &mut self.pages;
         let key =
             pages.find(address).unwrap_or_else(|| pages.request_grant(address, &operand, place));
+        pages.collect_writes(&operand.bytes);
         pages.examine(key, &operand, place);
-        // A jump through a pointer, as in the table of an image's imports, needs no trampoline.
-        let can_step = trampoline.is_some() || decoded.instruction.is_jmp_near_indirect();
-        if !pages.keep_closed(key, address, can_step) {
-            return;
-        }
-        // SAFETY: the jump's operand lies in pages that have an open view.
-        let target = || unsafe {
-            (layout::open_view(operand.bytes.start) as *const Address).read_unaligned()
+        // A jump through a pointer, as in the table of an image's imports, needs no translation.
+        let step = || match decoded.instruction.is_jmp_near_indirect() {
+            // SAFETY: the jump's operand lies in pages that have an open view.
+            true => Some(unsafe {
+                (layout::open_view(operand.bytes.start) as *const Address).read_unaligned()
+            }),
+            false => self.translations.step(code),
         };
-        registers.jump(trampoline.unwrap_or_else(target));
+        registers.jump(pages.step_or_open(key, address, step).unwrap_or(code));
     }
 }
 
@@ -175,6 +187,19 @@ impl Pages {
         self.steps < self.allowed_steps
     }
 
+    /// Stops watching those of these bytes that translated code has written.
+    fn collect_writes(&mut self, bytes: &Range<Address>) {
+        let first = self.find(bytes.start).unwrap_or(bytes.start);
+        for grant in self.grants.range_mut(first..bytes.end).map(|(_, grant)| grant) {
+            let watched = grant.watched.overlapping(bytes);
+            let parts = watched.map(|run| run.start.max(bytes.start)..run.end.min(bytes.end));
+            for run in parts.flat_map(|part| self.shadow.written(&part)).collect::<Vec<_>>() {
+                grant.watched.remove(run.clone());
+                self.written.insert(run);
+            }
+        }
+    }
+
     /// Reports the access if it is out of bounds or reads watched bytes.
     fn examine(&mut self, key: Address, operand: &Operand, place: &Place) {
         let is_watching = self.allowed_steps > 0;
@@ -192,41 +217,68 @@ impl Pages {
         } else if is_watching && let Some(run) = grant.watched.overlapping(bytes).next().cloned() {
             let read = operand.read.filter(|&read| operand.is_exact && read != Action::ReadAndMask);
             if read.is_some_and(is_dismissed) {
+                self.shadow.set_free(&run);
                 grant.watched.remove(run);
             }
             if operand.writes {
+                grant.watched.overlapping(bytes).for_each(|run| {
+                    self.shadow.set_free(&(run.start.max(bytes.start)..run.end.min(bytes.end)));
+                });
                 grant.watched.remove(bytes.clone());
                 self.written.insert(bytes.clone());
             }
         }
     }
 
-    /// Returns true if the access is to be a step, and otherwise opens its page. Each part of a
-    /// grant has a share of the steps, so that one busy page cannot use them all up.
-    fn keep_closed(&mut self, key: Address, address: Address, can_step: bool) -> bool {
+    /// Returns where the thread goes if the access is to be a step, and otherwise opens its page. Each
+    /// part of a grant has a share of the steps, so that one busy page cannot use them all up.
+    fn step_or_open(
+        &mut self,
+        key: Address,
+        address: Address,
+        step: impl FnOnce() -> Option<Address>,
+    ) -> Option<Address> {
         let (has_steps, allowed) = (self.has_steps(), self.allowed_steps);
-        let Some(grant) = self.grants.get_mut(&key) else { return false };
-        let (valid, page) = (grant.valid, pages_of(address..address + 1));
+        let (valid, page) = (self.grants.get(&key)?.valid, pages_of(address..address + 1));
+        if !has_steps {
+            self.open(key, valid.pages().range());
+            return None;
+        }
         let part = [page.start < valid.start, valid.end < page.end, true];
         let part = part.iter().position(|&is_it| is_it).unwrap_or_default();
+        let counter = self.grants[&key].counters[part];
+        let accesses = counter.map_or(0, |counter| counter.accesses.load(Relaxed));
+        let is_batch_over = counter.is_some_and(|counter| accesses >= counter.limit.load(Relaxed));
+        if is_batch_over {
+            self.collect_writes(&page);
+        }
+        self.steps += 1 + u64::from(is_batch_over) * BATCH_STEPS;
+
+        let grant = self.grants.get_mut(&key)?;
         grant.steps[part] += 1;
-        let (is_edge, taken) = (part < 2, grant.steps[part]);
+        let is_edge = part < 2;
+        // Translated code goes on using an inner page for a while after it has written all of that.
+        let taken = grant.steps[part] + if is_edge { accesses } else { accesses / 4 };
         let is_wanted = match is_edge {
             true => taken <= allowed / 4,
             false => taken <= allowed / 8 && grant.watched.overlaps(&page),
         };
-        self.steps += u64::from(has_steps);
-        if !has_steps {
-            self.open(key, valid.pages().range());
-        } else if is_wanted && can_step {
-            return true;
-        } else if is_edge || taken <= allowed / 8 + allowed / 16 {
+        if is_wanted && let Some(step) = step() {
+            let watched = grant.watched.overlapping(&page).map(|run| (run.clone(), State::Watched));
+            let states = std::iter::once((valid.range(), State::Free)).chain(watched);
+            self.shadow.offer(page.start, states, &mut grant.counters[part]);
+            if is_batch_over || counter.is_none() {
+                grant.counters[part].inspect(|it| it.limit.store(accesses + BATCH, Relaxed));
+            }
+            return Some(step);
+        }
+        if is_edge || taken <= allowed / 8 + allowed / 16 {
             self.steps += 1;
             self.open(key, page);
         } else {
             self.open(key, valid.start.next_multiple_of(PAGE)..valid.end & !(PAGE - 1));
         }
-        false
+        None
     }
 
     fn open(&mut self, key: Address, mut pages: Range<Address>) {
@@ -241,9 +293,10 @@ impl Pages {
         }
         if layout::protect(pages.clone(), true).is_err() {
             self.close_all();
-            layout::protect(pages, true)
+            layout::protect(pages.clone(), true)
                 .unwrap_or_else(|error| fail(format!("cannot open device memory: {error}")));
         }
+        self.shadow.withdraw(&pages);
         self.open_runs += 1;
         self.grants.entry(key).and_modify(|grant| grant.open_runs += 1);
     }
