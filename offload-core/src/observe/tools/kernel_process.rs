@@ -33,13 +33,16 @@ fn swap_saved(context: Vec<u64>) -> Vec<u64> {
 /// before those of the plugin, so it cannot wait until the plugin asks.
 #[cold]
 pub fn save_context(device: usize, trips: u64) {
-    let mut context = vec![device as u64, groupprivate::current_word()];
+    let mut context = Vec::with_capacity(32);
+    context.extend([device as u64, groupprivate::current_word()]);
     context
         .extend([Request::current().thread_limit as u64, other_process::spares_host(trips).into()]);
     context.extend(Team::to_words(Team::current()));
     // SAFETY: a set of processors is plain data of this size.
     let words = |&set| unsafe { std::mem::transmute::<libc::cpu_set_t, Processors>(set) };
-    context.extend(words(plugin_abi::processors::of_process()));
+    let processors = words(plugin_abi::processors::of_process());
+    let used = processors.iter().rposition(|&word| word != 0).map_or(0, |last| last + 1);
+    context.extend([used as u64].iter().chain(&processors[..used]));
     context.extend(indirect::pairs_of(device).iter().flatten().map(|&address| address as u64));
     swap_saved(context);
 }
@@ -54,17 +57,17 @@ pub unsafe extern "C" fn run_in_context(
     kernel: unsafe extern "C" fn(*mut c_void),
     data: *mut c_void,
 ) -> bool {
-    let &[device, memory, clause, spares_host, number, count, thread_limit, ref rest @ ..] =
+    let &[device, memory, clause, spares_host, number, count, thread_limit, used, ref rest @ ..] =
         context.as_slice()
     else {
         return false;
     };
-    let Some((processors, pairs)) = rest.split_first_chunk() else { return false };
+    let Some((processors, pairs)) = rest.split_at_checked(used as usize) else { return false };
     widen_affinity(processors);
     let pairs: Vec<_> =
         pairs.as_chunks().0.iter().map(|pair| pair.map(|word| word as Address)).collect();
     let old = indirect::pairs_of(device as usize);
-    if old != pairs {
+    if !old.iter().eq(&pairs) {
         indirect::remove(device as usize, &old);
         indirect::add(device as usize, &pairs);
     }
@@ -76,7 +79,7 @@ pub unsafe extern "C" fn run_in_context(
 }
 
 /// The thread that started this process may have been bound to one processor, by `OMP_PROC_BIND`.
-fn widen_affinity(processors: &Processors) {
+fn widen_affinity(processors: &[u64]) {
     static BEFORE_LIBOMP_STARTS: Once = Once::new();
     BEFORE_LIBOMP_STARTS.call_once(|| {
         // SAFETY: it reads only the set, and refuses an empty one.

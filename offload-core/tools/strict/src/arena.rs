@@ -10,7 +10,7 @@ use std::os::unix::fs::FileExt;
 
 use host_loader::machine;
 use host_loader::module::memory_file;
-use plugin_abi::strict::Extent;
+use plugin_abi::strict::{Extent, PAGE};
 use plugin_abi::{Address, Error, Result};
 use rustix::fs::{FallocateFlags, fallocate};
 
@@ -46,6 +46,8 @@ struct Allocation {
     /// The monitor watches it. It does not watch the runtime's own memory, such as the heap of
     /// kernels.
     is_adopted: bool,
+    /// The device that made it, until [`Arena::take_new_page`] has reported that.
+    new_on: Option<usize>,
 }
 
 impl Arena {
@@ -63,7 +65,7 @@ impl Arena {
     }
 
     /// With `is_shared`, the host can use the allocation too.
-    pub fn allocate(&mut self, size: usize, is_shared: bool) -> Result<Address> {
+    pub fn allocate(&mut self, device: usize, size: usize, is_shared: bool) -> Result<Address> {
         let fits = size <= self.capacity.saturating_sub(self.live_bytes);
         let start = layout::class_for(size).filter(|_| fits).and_then(|class| self.take(class));
         let start = start.ok_or_else(|| Error::out_of_memory("this machine has no room for it"))?;
@@ -72,7 +74,10 @@ impl Arena {
             layout::protect(pages.clone(), true).map_err(Error::out_of_memory)?;
         }
         self.live_bytes += pages.len();
-        self.live.insert(start, Allocation { pages, is_shared, is_adopted: false });
+        self.live.insert(
+            start,
+            Allocation { pages, is_shared, is_adopted: false, new_on: Some(device) },
+        );
         Ok(start)
     }
 
@@ -126,6 +131,13 @@ impl Arena {
         let (_, allocation) = self.live.range(..=address).next_back()?;
         let is_it = !allocation.is_adopted && allocation.pages.contains(&address);
         is_it.then(|| allocation.pages.clone().into())
+    }
+
+    /// Whether an address lies in an allocation of one page that this device has made, and that has not
+    /// been asked about before.
+    pub fn take_new_page(&mut self, device: usize, address: Address) -> bool {
+        let allocation = self.live.get_mut(&(address & !(PAGE - 1)));
+        allocation.is_some_and(|it| it.pages.len() == PAGE && it.new_on.take() == Some(device))
     }
 
     /// The allocations that have been freed since the last call for this device.

@@ -1,12 +1,15 @@
 //! One strict device. It finishes all work in the call that asks for it.
 
 use std::ffi::{CStr, CString};
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, Ordering};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64};
 use std::sync::{Mutex, OnceLock};
 
 use host_loader::machine;
 use plugin_abi::extension::Parameter;
-use plugin_abi::strict::{Access, Extent, InspectorBox, MonitorBox, PAGE, TD_Opaque, Verdict};
+use plugin_abi::strict::{
+    Access, Action, Extent, InspectorBox, MonitorBox, PAGE, TD_Opaque, Verdict,
+};
 use plugin_abi::threads::{Hazard, ThreadMonitorBox};
 use plugin_abi::{
     Address, Device, DeviceFacts, Direction, Error, Global, KernelFacts, Launch, MemoryKind,
@@ -46,13 +49,21 @@ pub struct Module {
 }
 
 pub enum Kernel {
-    Cpu(Address),
-    Gpu { module: u64, name: CString, description: Description },
+    Cpu {
+        address: Address,
+        /// A bit for each of its first arguments, if it has had to ask for the memory there.
+        asked: AtomicU64,
+    },
+    Gpu {
+        module: u64,
+        name: CString,
+        description: Description,
+    },
 }
 
 impl Drop for Module {
     fn drop(&mut self) {
-        let (module, is_started) = (self.id, self.is_started.load(Ordering::Relaxed));
+        let (module, is_started) = (self.id, self.is_started.load(Relaxed));
         let work = match self.device.model {
             Some(_) if is_started => Work::UnloadGpu { module },
             _ => Work::Unload { module },
@@ -74,24 +85,61 @@ impl StrictDevice {
 
     pub fn control(&self) -> Result<&Control> {
         // SAFETY: it is null or leaked.
-        unsafe { self.control.load(Ordering::Acquire).as_ref() }.ok_or_else(no_process)
+        unsafe { self.control.load(Acquire).as_ref() }.ok_or_else(no_process)
     }
 
     pub fn set_control(&self, control: Option<Control>) {
         let leaked = control.map_or(std::ptr::null_mut(), |control| Box::leak(Box::new(control)));
-        self.control.store(leaked, Ordering::Release);
+        self.control.store(leaked, Release);
     }
 
     fn unadopted(&self, address: Address) -> Option<Extent> {
         self.plugin.arena().ok()?.unadopted(address)
     }
 
-    /// Has the kernel process do some work, and takes each of its faults to the monitor.
-    pub fn run(&self, worker: &mut Option<Worker>, work: &Work) -> Result<Reply> {
-        let monitor = self.plugin.monitor()?;
-        let judge = |access: &Access| match self.unadopted(access.bytes.start) {
+    fn judge(&self, monitor: &MonitorBox, access: &Access) -> Verdict {
+        match self.unadopted(access.bytes.start) {
             Some(valid) => Verdict::Grant { valid, watched: Default::default() },
             None => monitor.kernel_fault(self.number(), access),
+        }
+    }
+
+    /// Asks for the small, new allocations that a kernel is likely to use, since it used those in the
+    /// same arguments before. That spares it a fault for each, such as a reduction's variable.
+    fn grant_ahead(&self, asked: &AtomicU64, arguments: &[u64]) -> Result<Vec<Extent>> {
+        let mut granted = Vec::new();
+        for (bit, start) in bits_of(arguments).filter(|(bit, _)| asked.load(Relaxed) & bit != 0) {
+            if !self.plugin.arena()?.take_new_page(self.number(), start) {
+                asked.fetch_and(!bit, Relaxed);
+                continue;
+            }
+            let (bytes, action, file) = ((start..start + 1).into(), Action::Read, "".into());
+            let access = Access { bytes, action, is_first: true, file, code: 0 };
+            if let Verdict::Grant { valid, .. } = self.judge(self.plugin.monitor()?, &access) {
+                granted.push(valid);
+            }
+        }
+        Ok(granted)
+    }
+
+    pub fn run(&self, worker: &mut Option<Worker>, work: &Work) -> Result<Reply> {
+        self.run_noting_grants(worker, work, |_| ())
+    }
+
+    /// Has the kernel process do some work, and takes each of its faults to the monitor.
+    fn run_noting_grants(
+        &self,
+        worker: &mut Option<Worker>,
+        work: &Work,
+        note: impl Fn(Extent),
+    ) -> Result<Reply> {
+        let monitor = self.plugin.monitor()?;
+        let judge = |access: &Access| {
+            let verdict = self.judge(monitor, access);
+            if let Verdict::Grant { valid, .. } = verdict {
+                note(valid);
+            }
+            verdict
         };
         let hear = |hazard: &Hazard| {
             self.thread_monitor.get().inspect(|monitor| monitor.hazard(self.number(), hazard));
@@ -130,6 +178,11 @@ impl StrictDevice {
     }
 }
 
+/// The first arguments as addresses, each with its bit in a word.
+fn bits_of(arguments: &[u64]) -> impl Iterator<Item = (u64, Address)> {
+    (0..u64::BITS).zip(arguments).map(|(place, &argument)| (1 << place, argument as Address))
+}
+
 fn is_in_arena(address: Address, size: usize) -> bool {
     ARENA.contains(&address) && size <= ARENA.end - address
 }
@@ -166,7 +219,7 @@ impl Device for StrictDevice {
     }
 
     fn allocate(&self, kind: MemoryKind, size: usize) -> Result<Address> {
-        self.plugin.arena()?.allocate(size, kind != MemoryKind::Device)
+        self.plugin.arena()?.allocate(self.number(), size, kind != MemoryKind::Device)
     }
 
     unsafe fn free(&self, _kind: MemoryKind, address: Address, _size: usize) -> Result<()> {
@@ -178,7 +231,8 @@ impl Device for StrictDevice {
     }
 
     unsafe fn pin(&self, host: Address, size: usize) -> Result<Address> {
-        let start = self.plugin.arena()?.allocate(host % PAGE + size, false)? + host % PAGE;
+        let start =
+            self.plugin.arena()?.allocate(self.number(), host % PAGE + size, false)? + host % PAGE;
         lock(&self.pins).0.insert(host, Extent { start, end: start + size });
         Ok(start)
     }
@@ -226,7 +280,14 @@ impl Device for StrictDevice {
         let sent = lock(&self.pins).send();
         let (arguments, plan) = (launch.arguments.to_vec(), monitor.plan(number));
         let work = match kernel {
-            &Kernel::Cpu(kernel) => Work::Launch { kernel, arguments, plan, freed },
+            Kernel::Cpu { address, asked } => {
+                // An examined launch asks for everything again.
+                if plan.steps > 0 {
+                    asked.store(0, Relaxed);
+                }
+                let granted = self.grant_ahead(asked, &arguments)?;
+                Work::Launch { kernel: *address, arguments, plan, freed, granted }
+            }
             Kernel::Gpu { module, name, .. } => {
                 let concurrency = self.thread_monitor.get().map(|it| it.concurrency(number));
                 let (grid, concurrency) =
@@ -234,7 +295,12 @@ impl Device for StrictDevice {
                 Work::LaunchGrid { grid, arguments, plan, freed, concurrency }
             }
         };
-        if let Reply::Launched(tally) = self.run(&mut worker, &work)? {
+        let note = |valid: Extent| {
+            let Kernel::Cpu { asked, .. } = kernel else { return };
+            let holders = bits_of(&launch.arguments).filter(|(_, at)| valid.range().contains(at));
+            holders.for_each(|(bit, _)| _ = asked.fetch_or(bit, Relaxed));
+        };
+        if let Reply::Launched(tally) = self.run_noting_grants(&mut worker, &work, note)? {
             monitor.kernel_ended(number, &tally);
         }
         lock(&self.pins).bring_back(&sent);
@@ -242,7 +308,7 @@ impl Device for StrictDevice {
     }
 
     fn load_module(&'static self, image: &[u8]) -> Result<Module> {
-        let id = self.modules.fetch_add(1, Ordering::Relaxed);
+        let id = self.modules.fetch_add(1, Relaxed);
         Ok(Module { device: self, id, image: image.into(), is_started: AtomicBool::new(false) })
     }
 
@@ -258,14 +324,14 @@ impl Device for StrictDevice {
             self.set_control(Some(control));
             *worker = Some(started);
         }
-        if !module.is_started.load(Ordering::Relaxed) {
+        if !module.is_started.load(Relaxed) {
             let image = ByteBuf::from(module.image.clone());
             let work = match imports {
                 Some(imports) => Work::Load { module: module.id, image, imports },
                 None => Work::LoadGpu { module: module.id, image },
             };
             self.run(&mut worker, &work)?;
-            module.is_started.store(true, Ordering::Relaxed);
+            module.is_started.store(true, Relaxed);
         }
         Ok(())
     }
@@ -284,7 +350,7 @@ impl Device for StrictDevice {
     ) -> Result<Option<(Kernel, KernelFacts)>> {
         let Some(Global { address, .. }) = self.global(module, name)? else { return Ok(None) };
         if self.model.is_none() {
-            return Ok(Some((Kernel::Cpu(address), KernelFacts::default())));
+            return Ok(Some((Kernel::Cpu { address, asked: 0.into() }, KernelFacts::default())));
         }
         let contents = |name: &CStr| {
             let Global { address, size } = self.global(module, name).ok()??;
@@ -300,14 +366,14 @@ impl Device for StrictDevice {
 
     fn static_shared_bytes(&self, kernel: &Kernel) -> u32 {
         match kernel {
-            Kernel::Cpu(_) => 0,
+            Kernel::Cpu { .. } => 0,
             Kernel::Gpu { description, .. } => description.facts.static_shared_bytes,
         }
     }
 
     fn parameters(&self, kernel: &Kernel) -> Result<Vec<Parameter>> {
         match kernel {
-            Kernel::Cpu(_) => Err(Error::unsupported("a CPU's image does not list them")),
+            Kernel::Cpu { .. } => Err(Error::unsupported("a CPU's image does not list them")),
             Kernel::Gpu { description, .. } => description.parameters(),
         }
     }

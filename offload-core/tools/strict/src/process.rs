@@ -8,7 +8,6 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::sync::Mutex;
-use std::sync::atomic::Ordering::Relaxed;
 
 use host_loader::module::memory_file;
 use plugin_abi::strict::{Access, Verdict};
@@ -104,7 +103,7 @@ impl Worker {
             // The monitor may end the program.
             let is_done = !matches!(reply, Ok(Reply::Fault(_) | Reply::Hazard(_)));
             let mailbox = self.connection.mailbox.as_ref().filter(|_| reply.is_ok());
-            if mailbox.is_none_or(|mailbox| mailbox.has_output().load(Relaxed)) {
+            if mailbox.is_none_or(Mailbox::has_output) {
                 self.pass_on_output(is_done).map_err(Error::failed)?;
             }
             let verdict = match &reply {

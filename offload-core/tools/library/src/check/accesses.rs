@@ -36,17 +36,11 @@ impl Checker {
         let steps = self.choose_examination(device).steps;
         self.log.count_launch(steps > 0);
         let mut plan = Plan { steps, ..Plan::default() };
-        for key in self.variables(device).filter(|_| steps > 0).collect::<Vec<_>>() {
+        for key in self.buffers.variables(device).filter(|_| steps > 0).collect::<Vec<_>>() {
             plan.watched_variables.extend(self.doubtful_bytes(key).into_iter().map(Extent::from));
             self.take_snapshot(key);
         }
         plan
-    }
-
-    /// The `declare target` variables of a device.
-    pub(super) fn variables(&self, device: usize) -> impl Iterator<Item = BufferKey> {
-        let key = |start| BufferKey { variable_of: Some(device), start };
-        self.buffers.range(key(0)..key(usize::MAX)).map(|(&key, _)| key)
     }
 
     /// The bytes of a buffer that are stale, unwritten or being copied in, if this thread's launch is to
@@ -76,10 +70,16 @@ impl Checker {
         let is_here = |(_, buffer): &(BufferKey, &Buffer)| {
             buffer.is_usable_on(device) && buffer.extent().pages().range().contains(&bytes.start)
         };
-        let found = self.around(device, bytes.start).find(is_here).map(|(key, _)| key);
+        let found = self
+            .buffers
+            .around(device, bytes.start)
+            .into_iter()
+            .flatten()
+            .find(is_here)
+            .map(|(key, _)| key);
         // An access may start before its buffer, so try its last byte too.
         let found = found.or_else(|| {
-            let last = self.nearest(device, bytes.end - 1).filter(|_| !access.is_first);
+            let last = self.buffers.nearest(device, bytes.end - 1).filter(|_| !access.is_first);
             last.map(|(key, _)| key)
         });
         let is_code = access.action == Action::Execute;
@@ -148,7 +148,7 @@ impl Checker {
     pub(super) fn kernel_ended(&mut self, device: usize, tally: &Tally) {
         // Bytes that a kernel wrote are neither unwritten nor stale, even if their value is the old one.
         for written in tally.written.iter().map(|extent| extent.range()) {
-            let key = self.nearest(device, written.start).map(|(key, _)| key);
+            let key = self.buffers.nearest(device, written.start).map(|(key, _)| key);
             if let Some(buffer) = key.and_then(|key| self.buffers.get_mut(&key)) {
                 buffer.contents.unwritten.remove(written.clone());
                 buffer.contents.order.host_newer.remove(written);

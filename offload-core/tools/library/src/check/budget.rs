@@ -68,7 +68,7 @@ impl Budget {
     fn note_work(&mut self, work: i64) {
         let steps = |work: i64| (work / (4 * HOST_STEP)) as usize;
         let earned = steps(self.work + work) - steps(self.work);
-        preloaded::watcher().inspect(|watcher| _ = (watcher.allow_steps)(earned, 0));
+        preloaded::watcher().filter(|_| earned > 0).inspect(|it| _ = (it.allow_steps)(earned, 0));
         self.work += work;
     }
 

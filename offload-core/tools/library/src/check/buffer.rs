@@ -13,7 +13,6 @@ use rangemap::RangeSet;
 
 use super::contents::{Bytes, Contents};
 use super::originals::Watch;
-use super::{Checker, INSPECTOR};
 use crate::runtime;
 
 /// Identifies a buffer. All devices allocate from one range of addresses, so the start is enough
@@ -233,44 +232,4 @@ impl fmt::Display for Buffer {
             None => write!(f, "a mapping of {} bytes", self.span.size),
         }
     }
-}
-
-impl Checker {
-    /// The allocated buffers on either side of an address, or else the variable that holds it.
-    pub(super) fn around(
-        &self,
-        device: usize,
-        address: Address,
-    ) -> impl Iterator<Item = (BufferKey, &Buffer)> {
-        let variable_of = (!is_in_device_range(address)).then_some(device);
-        let key = BufferKey { variable_of, start: address };
-        let before = self.buffers.range(..=key).next_back();
-        let later = BufferKey { start: address.saturating_add(1), ..key }..;
-        let after = std::iter::once_with(|| self.buffers.range(later).next()).flatten();
-        let is_near = move |(other, buffer): &(BufferKey, &Buffer)| {
-            other.variable_of == variable_of
-                && (variable_of.is_none() || buffer.distance(address) == 0)
-        };
-        before.into_iter().chain(after).map(|(&key, buffer)| (key, buffer)).filter(is_near)
-    }
-
-    /// The buffer that holds an address, or else the allocated one that lies closest to it.
-    pub(super) fn nearest(&self, device: usize, address: Address) -> Option<(BufferKey, &Buffer)> {
-        let mut around = self.around(device, address).peekable();
-        let holder = around.next_if(|(_, buffer)| buffer.distance(address) == 0);
-        holder.or_else(|| around.min_by_key(|(_, buffer)| buffer.distance(address)))
-    }
-
-    /// Adds an allocated buffer, in place of those that were freed from the same pages.
-    pub(super) fn insert(&mut self, buffer: Buffer) {
-        let pages = buffer.extent().pages();
-        let same_pages = BufferKey::allocated(pages.start)..BufferKey::allocated(pages.end);
-        self.buffers.extract_if(same_pages, |_, old| old.freed_at.is_some()).for_each(drop);
-        self.buffers.insert(BufferKey::allocated(buffer.span.start), buffer);
-    }
-}
-
-/// Whether the address lies in the range from which strict devices allocate.
-pub fn is_in_device_range(address: Address) -> bool {
-    INSPECTOR.get().is_some_and(|inspector| inspector.owns(address))
 }

@@ -166,10 +166,10 @@ impl Checker {
         };
         let mut kernel = self.kernels.remove(&construct.kernel).unwrap_or_default();
         let pointers =
-            construct.untranslated.iter().filter_map(|it| self.nearest(device, it.value));
+            construct.untranslated.iter().filter_map(|it| self.buffers.nearest(device, it.value));
         let mut expected: Vec<_> = pointers.map(|(key, _)| key).collect();
         expected.extend(construct.used.iter().chain(&kernel.reaches));
-        expected.extend(self.variables(device));
+        expected.extend(self.buffers.variables(device));
         expected.sort_unstable();
         expected.dedup();
         expected.retain(|key| self.buffers.get(key).is_some_and(|it| it.is_usable_on(device)));
@@ -222,7 +222,7 @@ impl Checker {
     /// The value of a list item as an input. It holds no address, since those differ between runs.
     pub(super) fn input_value(&self, device: usize, item: &ListItem) -> u64 {
         let (Passed::Copy(value) | Passed::Literal(value) | Passed::Unmatched(value)) = item.passed;
-        match self.nearest(device, value) {
+        match self.buffers.nearest(device, value) {
             Some((_, buffer)) => {
                 let offset = value.wrapping_sub(buffer.span.start);
                 hash((buffer.description(), offset, item.host.size, buffer.contents.is_poisoned))

@@ -31,7 +31,7 @@ pub struct Construct {
     /// The values that reach its kernel as they are, among which a host pointer may be.
     pub untranslated: Vec<Argument>,
     /// The name of its kernel, once that is launched.
-    pub kernel: String,
+    pub kernel: Arc<str>,
     /// What decides whether that is examined, and the decision.
     pub inputs: Vec<(Input, u64)>,
     pub examination: Examination,
@@ -112,7 +112,7 @@ pub fn this_thread() -> libc::pthread_t {
 
 impl Checker {
     pub(super) fn current_construct(&mut self) -> Option<&mut Construct> {
-        self.constructs.get_mut(&this_thread())
+        self.constructs.get_mut(&this_thread()).map(Box::as_mut)
     }
 
     /// The host's calls, for a buffer that may be left at exit. Walking the stack takes a few

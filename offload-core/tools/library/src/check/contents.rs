@@ -10,10 +10,12 @@
 
 use std::ops::Range;
 
+use offload_formats::host::OPEN_VIEW_DISTANCE;
 use plugin_abi::Address;
 use rangemap::RangeSet;
 
 use super::buffer::{Buffer, Role};
+use super::buffers::is_in_device_range;
 use super::newer::Order;
 use super::{INSPECTOR, host};
 
@@ -136,14 +138,19 @@ impl Buffer {
 
     fn holds(&self, bytes: Bytes, pattern: Pattern) -> bool {
         let word = pattern.word_at(bytes.start);
-        chunks(bytes).all(|chunk| {
-            // Data that starts with the word, and equals itself shifted by a word, is all such words.
-            let rest = chunk.len().saturating_sub(word.len());
-            self.read(&chunk).is_some_and(|read| {
-                let (first, others) = read.split_at(chunk.len() - rest);
-                word.starts_with(first) && *others == read[..rest]
-            })
-        })
+        // Data that starts with the word, and equals itself shifted by a word, is all such words.
+        let is_pattern = |data: &[u8]| {
+            let (first, others) = data.split_at(data.len().min(word.len()));
+            first.iter().eq(&word[..first.len()]) && (others.is_empty() || data.starts_with(others))
+        };
+        if self.role == Role::Variable {
+            return chunks(bytes).all(|it| self.read(&it).is_some_and(|read| is_pattern(&read)));
+        }
+        // Redzones are checked after every launch, so they are compared where they lie.
+        let start = bytes.start.wrapping_sub(OPEN_VIEW_DISTANCE) as *const u8;
+        // SAFETY: the open view of a strict device's allocations is always mapped.
+        is_in_device_range(bytes.start)
+            && is_pattern(unsafe { std::slice::from_raw_parts(start, bytes.len()) })
     }
 
     /// The rest of its first page and of its last.

@@ -59,7 +59,7 @@ pub fn handle(device: usize, phase: Phase, event: &Event) {
             let key = BufferKey { variable_of: Some(device), start };
             with(|checker| {
                 checker.remove_original(key);
-                checker.buffers.remove(&key);
+                checker.buffers.remove_variable(key);
             });
         }
         (_, Event::ImageUnloaded) if !is_busy() => with(|checker| checker.sites.clear()),
@@ -89,14 +89,14 @@ fn begin_construct(device: usize, directive: Directive, nowait: bool, location: 
         let (directive, follows_unordered) = (Some(directive), checker.unfinished.has_unordered());
         let construct =
             Construct { site, directive, id, follows_unordered, ..Construct::default() };
-        checker.constructs.insert(this_thread(), construct);
+        checker.constructs.insert(this_thread(), construct.into());
     });
 }
 
 fn end_construct() {
     with(|checker| {
         let ended = checker.constructs.remove(&this_thread());
-        ended.into_iter().for_each(|construct| checker.end_copies(construct));
+        ended.into_iter().for_each(|construct| checker.end_copies(*construct));
     });
     watcher().inspect(|watcher| (watcher.leave)());
 }
@@ -121,7 +121,7 @@ impl Checker {
             construct.created.push(BufferKey::allocated(start));
         }
         self.unfinished.forget_buffer(BufferKey::allocated(start));
-        self.insert(buffer);
+        self.buffers.insert_allocated(buffer);
     }
 
     fn declared(&mut self, device: usize, host: Span, start: Address, name: Name) {
@@ -131,7 +131,7 @@ impl Checker {
         buffer.name = runtime::text_of(name);
         buffer.sync_variable();
         let key = BufferKey { variable_of: Some(device), start };
-        self.buffers.insert(key, buffer);
+        self.buffers.insert_variable(key, buffer);
         self.add_original(key);
     }
 
@@ -185,7 +185,7 @@ impl Checker {
                     continue;
                 }
             };
-            let Some((key, _)) = self.nearest(device, start) else { continue };
+            let Some((key, _)) = self.buffers.nearest(device, start) else { continue };
             let Some(buffer) = self.buffers.get_mut(&key) else { continue };
             construct.used.push(key);
             construct.named.push((key, item));
@@ -219,9 +219,8 @@ impl Checker {
         {
             construct.site = Site { frames: construct.site.frames.clone(), ..site }.into();
             for key in &construct.created {
-                self.buffers
-                    .entry(*key)
-                    .and_modify(|buffer| buffer.created_at = construct.site.clone());
+                let Some(buffer) = self.buffers.get_mut(key) else { continue };
+                buffer.created_at = construct.site.clone();
             }
         }
     }
@@ -245,7 +244,8 @@ impl Checker {
     /// The finding, if a routine such as `omp_target_free` must not be given this address.
     fn invalid_free(&self, device: usize, start: Address) -> Option<FindingBuilder> {
         let exact = self.buffers.get(&BufferKey::allocated(start));
-        let Some(buffer) = exact.or(self.nearest(device, start).map(|(_, buffer)| buffer)) else {
+        let Some(buffer) = exact.or(self.buffers.nearest(device, start).map(|(_, buffer)| buffer))
+        else {
             let finding = FindingBuilder::new(
                 Kind::InvalidFree,
                 device,

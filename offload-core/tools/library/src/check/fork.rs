@@ -35,7 +35,7 @@ pub fn after(is_child: bool) {
     INSPECTOR.get().inspect(|inspector| inspector.after_fork(is_child));
     if let Some(checker) = locks.checker.as_mut().filter(|_| is_child) {
         checker.log = Log::default();
-        checker.buffers.values_mut().for_each(|buffer| buffer.is_inherited = true);
+        checker.buffers.mark_inherited();
     }
     drop(locks);
     set_busy(false);

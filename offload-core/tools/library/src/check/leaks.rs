@@ -17,12 +17,8 @@ impl Checker {
                 && !buffer.is_inherited
                 && (buffer.is_allocation() || buffer.role == Role::Mapping)
         };
-        let left: Vec<_> = self
-            .buffers
-            .iter()
-            .filter(|(_, buffer)| is_left(buffer))
-            .map(|(&key, _)| key)
-            .collect();
+        let left: Vec<_> =
+            self.buffers.allocated().filter(|key| is_left(&self.buffers[key])).collect();
         left.iter().for_each(|&key| self.check_redzones(key));
         let mut left: Vec<_> = left.iter().map(|key| &self.buffers[key]).collect();
         left.sort_by_key(|it| {

@@ -6,7 +6,8 @@
 use offload_formats::findings::{Kind, Site};
 use offload_formats::host::{HostAccess, MessageBuffer, OPEN_VIEW_DISTANCE};
 
-use super::buffer::{Buffer, BufferKey, Role, is_in_device_range};
+use super::buffer::{Buffer, BufferKey, Role};
+use super::buffers::is_in_device_range;
 use super::contents::{Bytes, overlap};
 use super::log::FindingBuilder;
 use super::wild_accesses::misuse;
@@ -36,7 +37,7 @@ pub extern "C" fn on_message_ended() {
 
 impl Checker {
     fn message_on_device(&mut self, message: &MessageBuffer, who: &str) {
-        let Some((key, buffer)) = self.nearest(0, message.address) else { return };
+        let Some((key, buffer)) = self.buffers.nearest(0, message.address) else { return };
         let what_happened = format!("{who} {}", if message.writes { "writes" } else { "reads" });
         let is_known = !message.bytes.range().is_empty();
         let bytes =

@@ -2,7 +2,7 @@
 //!
 //! The command runs the program with [`CHECK_VARIABLE`] set. The checker then has the runtime use
 //! *strict* devices, whose kernels run in another process and can reach only what the checker allows.
-//! It keeps a [`Buffer`] for each piece of device memory, and learns what happens from three sides:
+//! It keeps a [`buffer::Buffer`] for each piece of device memory, and learns what happens from three sides:
 //! - the runtime reports constructs, allocations and mappings (`events`);
 //! - the strict devices report copies and memory accesses (`monitor`, `transfers`, `accesses`);
 //! - a library that the command preloads reports the host's own accesses (`originals`, `unfinished`),
@@ -14,6 +14,7 @@ mod accesses;
 mod advice;
 mod budget;
 mod buffer;
+mod buffers;
 mod busy;
 mod choice;
 mod construct;
@@ -41,7 +42,6 @@ mod unfinished;
 mod unordered;
 mod wild_accesses;
 
-use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use offload_formats::findings::{Limit, Site, VIRTUAL_GPU, is_for_virtual_gpu};
@@ -51,7 +51,8 @@ use plugin_abi::strict::InspectorBox;
 use rustc_hash::FxHashMap;
 
 use self::budget::Budget;
-use self::buffer::{Buffer, BufferKey};
+use self::buffer::BufferKey;
+use self::buffers::Buffers;
 use self::busy::{is_busy, set_busy};
 use self::choice::Kernel;
 use self::construct::Construct;
@@ -73,10 +74,9 @@ static INSPECTOR: OnceLock<InspectorBox> = OnceLock::new();
 
 #[derive(Default)]
 struct Checker {
-    /// A freed buffer stays until its addresses are used again, to explain a use after the free.
-    buffers: BTreeMap<BufferKey, Buffer>,
+    buffers: Buffers,
     /// By thread, the construct that it is running.
-    constructs: FxHashMap<libc::pthread_t, Construct>,
+    constructs: FxHashMap<libc::pthread_t, Box<Construct>>,
     /// Where each construct is, until a library is closed.
     sites: FxHashMap<Location, Arc<Site>>,
     /// By thread, the buffer to which it is copying.
@@ -86,7 +86,7 @@ struct Checker {
     originals: Originals,
     unfinished: Unfinished,
     /// By name.
-    kernels: FxHashMap<String, Kernel>,
+    kernels: FxHashMap<Arc<str>, Box<Kernel>>,
     budget: Budget,
     unexamined_launches: u64,
     /// How often the host has been found to have changed mapped data.

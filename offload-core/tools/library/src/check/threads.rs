@@ -122,7 +122,7 @@ impl Checker {
         message: impl Fn(&String) -> String,
     ) -> FindingBuilder {
         if object.storage == Storage::Granted
-            && let Some((_, buffer)) = self.nearest(device, object.bytes.start)
+            && let Some((_, buffer)) = self.buffers.nearest(device, object.bytes.start)
         {
             return FindingBuilder::about(kind, buffer, message(&buffer.to_string()));
         }
@@ -184,7 +184,8 @@ impl Checker {
         guard: Guard,
     ) -> Option<FindingBuilder> {
         let address = later.access.bytes.start;
-        let buffer = self.nearest(device, address).filter(|(_, it)| it.distance(address) == 0);
+        let buffer =
+            self.buffers.nearest(device, address).filter(|(_, it)| it.distance(address) == 0);
         if object.storage == Storage::Granted && buffer.is_none() {
             return None;
         }

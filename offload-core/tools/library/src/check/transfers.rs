@@ -7,7 +7,8 @@ use offload_formats::observer::{Directive, Span};
 use plugin_abi::{Address, Direction, Transfer};
 use rangemap::RangeSet;
 
-use super::buffer::{Buffer, BufferKey, Role, is_in_device_range};
+use super::buffer::{Buffer, BufferKey, Role};
+use super::buffers::is_in_device_range;
 use super::construct::this_thread;
 use super::contents::{Bytes, overlap};
 use super::leaks::lost_result;
@@ -81,7 +82,7 @@ impl Checker {
         bytes: &Bytes,
         what_happened: &str,
     ) -> Option<BufferKey> {
-        let finding = match self.nearest(device, bytes.start) {
+        let finding = match self.buffers.nearest(device, bytes.start) {
             Some((key, buffer))
                 if buffer.is_usable_on(device) && overlap(bytes, &buffer.bytes()) == *bytes =>
             {
@@ -103,7 +104,7 @@ impl Checker {
     /// Ends the program if the host's side of a copy lies in device memory. It returns no buffer.
     fn host_side(&mut self, bytes: &Bytes, what_happened: &str) -> Option<BufferKey> {
         let (_, buffer) =
-            self.nearest(0, bytes.start).filter(|_| is_in_device_range(bytes.start))?;
+            self.buffers.nearest(0, bytes.start).filter(|_| is_in_device_range(bytes.start))?;
         if buffer.role == Role::Shared
             && buffer.freed_at.is_none()
             && overlap(bytes, &buffer.bytes()) == *bytes

@@ -37,7 +37,7 @@ pub struct Unfinished {
 /// One kernel's use of one buffer.
 pub struct Launch {
     pub id: u64,
-    pub kernel: String,
+    pub kernel: Arc<str>,
     pub site: Arc<Site>,
     pub footprint: Arc<Footprint>,
     /// The footprint is that of an earlier launch.

@@ -12,7 +12,6 @@
 //! first. So it does not race with the copies that begin and end that mapping. Nor does a kernel
 //! race with a copy to the device if it comes after a later copy of the same bytes.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use offload_formats::findings::{Kind, Site};
@@ -20,6 +19,7 @@ use rangemap::RangeSet;
 
 use super::Checker;
 use super::buffer::{Buffer, BufferKey};
+use super::buffers::Buffers;
 use super::choice::{Input, hash};
 use super::construct::Construct;
 use super::contents::{Bytes, overlap, parts_in};
@@ -78,7 +78,7 @@ pub fn race_with_copy(buffer: &Buffer, verb: &str, copier: &Site) -> FindingBuil
 pub fn races_of_writes(
     construct: &Construct,
     footprint: &Footprint,
-    buffers: &BTreeMap<BufferKey, Buffer>,
+    buffers: &Buffers,
 ) -> impl Iterator<Item = FindingBuilder> {
     let hazards = construct.hazards.iter().filter(|hazard| hazard.key == footprint.key);
     hazards.filter(|hazard| footprint.has_changed(&hazard.bytes)).filter_map(|hazard| {

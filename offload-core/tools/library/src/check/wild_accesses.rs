@@ -8,7 +8,8 @@ use plugin_abi::strict::{Access, Action};
 
 use super::accesses::{out_of_bounds, verb};
 use super::advice::{deep_copy, pointee_clause};
-use super::buffer::{Buffer, Role, is_in_device_range};
+use super::buffer::{Buffer, Role};
+use super::buffers::is_in_device_range;
 use super::construct::{Construct, this_thread};
 use super::contents::{Bytes, is_poison};
 use super::log::FindingBuilder;
@@ -24,7 +25,8 @@ const SEARCHED_BYTES: usize = 64 << 20;
 
 impl Checker {
     pub(super) fn wild_access(&self, device: usize, access: &Access) -> FindingBuilder {
-        let (address, construct) = (access.bytes.start, self.constructs.get(&this_thread()));
+        let (address, construct) =
+            (access.bytes.start, self.constructs.get(&this_thread()).map(Box::as_ref));
         let what_happened = format!("a kernel {}", verb(access).0);
         let invalid = |what| {
             FindingBuilder::new(Kind::InvalidAddress, device, format!("{what_happened} {what}"))
@@ -52,13 +54,15 @@ impl Checker {
         let own = used
             .filter(|buffer| buffer.role != Role::Variable)
             .min_by_key(|buffer| buffer.distance(address));
-        let nearest = self.nearest(device, address).map(|(_, buffer)| buffer);
+        let nearest = self.buffers.nearest(device, address).map(|(_, buffer)| buffer);
         let hit = nearest.filter(|buffer| buffer.distance(address) < REACH_BEFORE);
         let own = own.filter(|buffer| buffer.distance(address) < REACH_AFTER);
         if let Some(buffer) = hit.or(own).or(nearest).filter(|_| access.action != Action::Execute) {
             return misuse(buffer, device, &what_happened, &access.bytes.range());
         }
-        if let Some(buffer) = self.variable_at(address).filter(|buffer| buffer.device != device) {
+        if let Some(buffer) =
+            self.buffers.variable_at(address).filter(|buffer| buffer.device != device)
+        {
             return misuse(buffer, device, &what_happened, &access.bytes.range());
         }
         if access.action == Action::Execute {
@@ -94,10 +98,7 @@ impl Checker {
             .into_iter()
             .flat_map(|construct| &construct.used)
             .filter_map(|key| self.buffers.get(key));
-        let variables = self
-            .buffers
-            .values()
-            .filter(|buffer| buffer.role == Role::Variable && buffer.device == device);
+        let variables = self.buffers.variables(device).map(|key| &self.buffers[&key]);
         let stored = used.chain(variables).filter_map(|buffer| {
             let start = buffer.span.start.next_multiple_of(8);
             let bytes =
@@ -150,19 +151,13 @@ impl Checker {
         finding
     }
 
-    fn variable_at(&self, address: Address) -> Option<&Buffer> {
-        let mut variables =
-            self.buffers.iter().rev().take_while(|(key, _)| key.variable_of.is_some());
-        variables.find(|(_, buffer)| buffer.distance(address) == 0).map(|(_, buffer)| buffer)
-    }
-
     /// Ends the program if a segmentation fault on the host lies in device memory, and otherwise
     /// returns. `code` is the instruction that faulted.
     pub(super) fn host_access(&mut self, address: Address, writes: bool, code: Address) {
         let buffer = if is_in_device_range(address) {
-            self.nearest(0, address).map(|(_, buffer)| buffer)
+            self.buffers.nearest(0, address).map(|(_, buffer)| buffer)
         } else {
-            self.variable_at(address)
+            self.buffers.variable_at(address)
         };
         let Some(buffer) = buffer else { return };
         let (what_happened, label) = if writes {

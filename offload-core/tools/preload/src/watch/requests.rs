@@ -1,7 +1,7 @@
 //! What the checker asks of this library. Whatever needs the lock is sent to the thread's own signal
 //! handler, as a system call that Linux does not have.
 
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{Ordering, compiler_fence};
 
 use offload_formats::host::Reason;
 use offload_formats::observer::RSliceMut;
@@ -11,6 +11,7 @@ use plugin_abi::strict::Extent;
 use super::lock;
 use super::pages::{HAS_LAPSES, Term};
 use super::system_calls::Call;
+use super::threads::Thread;
 use super::x86_64::{self, current_thread, system_call};
 
 pub const NUMBER: libc::c_long = 0x00ff_10ad;
@@ -68,13 +69,22 @@ pub extern "C" fn next_lapse() -> Extent {
     Extent { start, end }
 }
 
+/// Only the thread's own signal handlers share the depth, so this needs no locked instruction.
+fn change_depth(thread: &Thread, change: i32) {
+    compiler_fence(Ordering::SeqCst);
+    let depth = thread.depth.load(Ordering::Relaxed).wrapping_add_signed(change);
+    thread.depth.store(depth, Ordering::Relaxed);
+    compiler_fence(Ordering::SeqCst);
+}
+
 pub extern "C" fn enter() {
-    current_thread().depth.fetch_add(1, Ordering::SeqCst);
+    change_depth(current_thread(), 1);
 }
 
 pub extern "C" fn leave() {
     let thread = current_thread();
-    if thread.depth.fetch_sub(1, Ordering::SeqCst) == 1 && thread.has_loans.take() {
+    change_depth(thread, -1);
+    if !thread.is_in_checker() && thread.has_loans.take() {
         send(END_LOANS, Extent::default(), 0);
     }
 }

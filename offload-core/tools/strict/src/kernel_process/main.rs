@@ -19,7 +19,6 @@ use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::CommandExt;
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use plugin_abi::strict::{Access, Verdict};
@@ -52,8 +51,8 @@ fn main() -> io::Result<()> {
                 modules::load(module, image, &imports).map_or_else(failed, |()| Reply::Done)
             }
             Work::Unload { module } => cpu::unload(module),
-            Work::Launch { kernel, arguments, plan, freed } => {
-                cpu::launch(kernel, &arguments, &plan, &freed)
+            Work::Launch { kernel, arguments, plan, freed, granted } => {
+                cpu::launch(kernel, &arguments, &plan, &freed, &granted)
             }
             Work::LoadGpu { module, image } => {
                 grids::load(module, &image).map_or_else(failed, |()| Reply::Done)
@@ -158,7 +157,7 @@ fn answer_queries(mut plugin: Connection) {
 /// Sends a reply after device code has run, and spares the plugin a look at the output if there is none.
 fn send(plugin: &mut Connection, reply: &Reply) -> io::Result<()> {
     let has_output = rustix::fs::tell(rustix::stdio::stdout()) != Ok(0);
-    plugin.mailbox.iter().for_each(|mailbox| mailbox.has_output().store(has_output, Relaxed));
+    plugin.mailbox.iter().for_each(|mailbox| mailbox.set_output(has_output));
     plugin.send(reply)
 }
 

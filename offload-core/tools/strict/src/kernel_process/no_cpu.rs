@@ -1,7 +1,7 @@
 //! Takes the place of `cpu` on a processor for which that is not written.
 
 use plugin_abi::Address;
-use plugin_abi::strict::Plan;
+use plugin_abi::strict::{Extent, Plan};
 use strict_plugin::shared::message::Reply;
 
 fn refusal() -> Reply {
@@ -14,6 +14,12 @@ pub fn unload(_module: u64) -> Reply {
     refusal()
 }
 
-pub fn launch(_kernel: Address, _arguments: &[u64], _plan: &Plan, _freed: &[Address]) -> Reply {
+pub fn launch(
+    _kernel: Address,
+    _arguments: &[u64],
+    _plan: &Plan,
+    _freed: &[Address],
+    _granted: &[Extent],
+) -> Reply {
     refusal()
 }

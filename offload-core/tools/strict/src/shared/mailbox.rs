@@ -80,12 +80,16 @@ impl Mailbox {
         unsafe { &(*self.slots)[side] }
     }
 
-    pub fn has_output(&self) -> &AtomicBool {
-        &self.slot(Side::Plugin as usize).has_output
+    pub fn has_output(&self) -> bool {
+        self.slot(Side::Plugin as usize).has_output.load(Relaxed)
+    }
+
+    pub fn set_output(&self, has_output: bool) {
+        change(&self.slot(Side::Plugin as usize).has_output, has_output);
     }
 
     pub fn set_room(&self, has_room: bool) {
-        self.slot(Side::Plugin as usize).has_room.store(has_room, Relaxed);
+        change(&self.slot(Side::Plugin as usize).has_room, has_room);
     }
 
     /// Returns false if the message must go through the socket.
@@ -133,6 +137,13 @@ impl Mailbox {
 
     pub fn empty(&mut self) {
         self.slot(self.side).state.store(EMPTY, Relaxed);
+    }
+}
+
+/// A needless store would take the cache line away from the side that is watching it.
+fn change(flag: &AtomicBool, value: bool) {
+    if flag.load(Relaxed) != value {
+        flag.store(value, Relaxed);
     }
 }
 

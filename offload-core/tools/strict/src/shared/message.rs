@@ -6,7 +6,7 @@
 use std::ffi::CString;
 
 use plugin_abi::Address;
-use plugin_abi::strict::{Access, Plan, Tally, Verdict};
+use plugin_abi::strict::{Access, Extent, Plan, Tally, Verdict};
 use plugin_abi::threads::{Concurrency, Hazard};
 use serde::{Deserialize, Serialize};
 pub use serde_bytes::ByteBuf;
@@ -29,6 +29,8 @@ pub enum Work {
         plan: Plan,
         /// The allocations that have been freed since the last launch, whose pages must be closed.
         freed: Vec<Address>,
+        /// What the monitor has granted ahead, for a launch that has no steps.
+        granted: Vec<Extent>,
     },
     /// The same three for a virtual GPU.
     LoadGpu {

@@ -9,7 +9,7 @@ mod translation;
 use std::ffi::c_void;
 
 use plugin_abi::Address;
-use plugin_abi::strict::Plan;
+use plugin_abi::strict::{Extent, Plan};
 use strict_plugin::shared::message::Reply;
 
 use self::protection::PROTECTION;
@@ -22,7 +22,13 @@ pub fn unload(module: u64) -> Reply {
     Reply::Done
 }
 
-pub fn launch(kernel: Address, arguments: &[u64], plan: &Plan, freed: &[Address]) -> Reply {
+pub fn launch(
+    kernel: Address,
+    arguments: &[u64],
+    plan: &Plan,
+    freed: &[Address],
+    granted: &[Extent],
+) -> Reply {
     unsafe extern "C" fn run(call: *mut c_void) {
         // SAFETY: the wrapper passes on the pair below, for which the plugin's caller vouched.
         unsafe {
@@ -30,7 +36,7 @@ pub fn launch(kernel: Address, arguments: &[u64], plan: &Plan, freed: &[Address]
             host_loader::call::call(kernel, arguments);
         }
     }
-    lock(&PROTECTION).begin(plan, freed);
+    lock(&PROTECTION).begin(plan, freed, granted);
     let mut call = (kernel, arguments);
     // SAFETY: the context comes from the library that holds the wrapper.
     let has_room =

@@ -83,7 +83,7 @@ struct Grant {
 }
 
 impl Protection {
-    pub fn begin(&mut self, plan: &Plan, freed: &[Address]) {
+    pub fn begin(&mut self, plan: &Plan, freed: &[Address], granted: &[Extent]) {
         let pages = &mut self.pages;
         freed.iter().for_each(|&address| pages.revoke(layout::slot_of(address)));
         pages.has_too_many_grants &= pages.grants.len() > most_open_runs() / 2;
@@ -91,6 +91,11 @@ impl Protection {
         if pages.allowed_steps > 0 {
             pages.revoke(ARENA);
             pages.watch_variables(&plan.watched_variables);
+        }
+        for &valid in granted {
+            let key = valid.pages().start;
+            pages.grants.entry(key).or_insert(Grant { valid, ..Grant::default() });
+            pages.open(key, valid.pages().range());
         }
     }
 
