@@ -11,7 +11,7 @@ use super::{Request, icvs, routines, teams, teams_of};
 use crate::base::libomp;
 
 /// The first loops, of which the checker examines most, have all their threads.
-const FIRST_LOOPS: u64 = 1000;
+const FIRST_LOOPS: u64 = 200;
 /// On average. A loop of this many simple iterations takes about as long as two such turns.
 const FEW_TRIPS: u64 = 1 << 16;
 

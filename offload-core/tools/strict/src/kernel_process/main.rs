@@ -52,7 +52,10 @@ fn main() -> io::Result<()> {
             }
             Work::Unload { module } => cpu::unload(module),
             Work::Launch { kernel, arguments, plan, freed, granted } => {
-                cpu::launch(kernel, &arguments, &plan, &freed, &granted)
+                answer(&cpu::launch(kernel, &arguments, &plan, &freed, &granted));
+                // These are likely to be freed next, and nothing waits for this process now.
+                cpu::revoke(&granted);
+                continue;
             }
             Work::LoadGpu { module, image } => {
                 grids::load(module, &image).map_or_else(failed, |()| Reply::Done)
@@ -72,10 +75,14 @@ fn main() -> io::Result<()> {
             }
             Work::Exit | Work::Resume(_) => std::process::exit(0),
         };
-        // SAFETY: the stream is open.
-        unsafe { libc::fflush(stdout) };
-        with_plugin(|plugin| send(plugin, &reply));
+        answer(&reply);
     }
+}
+
+fn answer(reply: &Reply) {
+    // SAFETY: the stream is open.
+    unsafe { libc::fflush(stdout) };
+    with_plugin(|plugin| send(plugin, reply));
 }
 
 fn failed(error: plugin_abi::Error) -> Reply {

@@ -10,6 +10,8 @@ fn refusal() -> Reply {
 
 pub fn start() {}
 
+pub fn revoke(_granted: &[Extent]) {}
+
 pub fn unload(_module: u64) -> Reply {
     refusal()
 }
