@@ -78,6 +78,24 @@ fn many_short_kernels_leave_a_processor_and_are_still_watched() -> Result<()> {
 }
 
 #[test]
+fn translated_kernels_calculate_the_same_and_hide_nothing() -> Result<()> {
+    for (level, options) in [("-O0", &[][..]), ("-O2", &[]), ("-O3", &["--exact"])] {
+        let checked = check(options, &compile("translated.c", level)?, &[])?;
+        checked.finds_what_is_marked(&source("translated.c"))?;
+        checked.outcome.exits_with(1)?.stdout_has("all cases have run")?;
+    }
+    Ok(())
+}
+
+#[test]
+fn a_small_mapping_of_a_late_launch_is_guarded() -> Result<()> {
+    let program = compile("late_temporary.c", "-O1")?;
+    let checked = check(&[], &program, &[])?;
+    checked.finds_what_is_marked(&source("late_temporary.c"))?;
+    checked.outcome.stderr_has("examined to the byte")?.stdout_has("5000").map(drop)
+}
+
+#[test]
 fn a_forgotten_update_is_found_after_the_budget_has_run_out() -> Result<()> {
     let checked = check(&[], &compile("over_budget.c", "-O2")?, &[])?;
     checked.finds_what_is_marked(&source("over_budget.c"))?;
