@@ -2,9 +2,10 @@
 //!
 //! Taking turns with that thread costs about 30 µs at each launch, which is more than a short kernel
 //! gains from one more processor. The checker must find the same in each run, so the evidence is the
-//! trip counts so far, and never a clock. Only the default number of threads is lowered, so clauses and
-//! settings are followed as usual.
+//! trip counts so far, and never a clock. Only the default number of threads is lowered, so settings
+//! are followed as usual, and so are the clauses that the machine has enough processors for.
 
+use std::cell::Cell;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::{Request, icvs, routines, teams, teams_of};
@@ -14,6 +15,11 @@ use crate::base::libomp;
 const FIRST_LOOPS: u64 = 200;
 /// On average. A loop of this many simple iterations takes about as long as two such turns.
 const FEW_TRIPS: u64 = 1 << 16;
+
+thread_local! {
+    /// The running kernel is leaving a processor free.
+    static IS_SPARING: Cell<bool> = const { Cell::new(false) };
+}
 
 /// Counts a launch and decides on it, in the program's process. `trips` is zero unless the kernel is a
 /// `teams distribute` loop.
@@ -31,11 +37,20 @@ pub fn run(request: Request, spares_host: bool, kernel: impl FnOnce()) -> bool {
     teams::allow_lone_teams();
     let spares_host =
         spares_host && icvs::has_no_thread_count() && teams_of(request.device).are_unset();
+    IS_SPARING.set(spares_host);
     super::run_here(request, || {
         if spares_host {
             routines::set_num_threads(Request { spares_host, ..request }.processors());
         }
         kernel();
     });
-    spares_host || icvs::default_threads() < libomp::processors()
+    IS_SPARING.take() || icvs::default_threads() < libomp::processors()
+}
+
+/// The `thread_limit` clause to use for a league, or zero. One that is meant for a GPU is lowered.
+pub fn team_limit(teams: i32, clause: i32) -> i32 {
+    let processors = libomp::processors();
+    let is_sparing = IS_SPARING.get() && teams == 1 && clause != processors;
+    IS_SPARING.set(is_sparing);
+    if is_sparing { clause.min((processors - 1).max(1)) } else { clause }
 }

@@ -19,7 +19,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use arrayvec::ArrayVec;
 use plugin_abi::Address;
 
-use super::{Request, icvs, queries, short_loops, teams_of};
+use super::{Request, icvs, other_process, queries, short_loops, teams_of};
 use crate::base::libomp::{self, Location, TaskIcvs};
 use crate::base::processor::{ArgumentRegisters, forwarding_function};
 
@@ -115,6 +115,7 @@ unsafe extern "C" fn start_teams(
         // SAFETY: the caller's promise.
         return unsafe { with_body(registers, stack, &|_, body| run_lone_team(body)) };
     }
+    let threads = other_process::team_limit(teams, threads);
     // libomp would take what the clauses leave open from the host's ICVs.
     let threads = if threads > 0 {
         threads.min(icvs::thread_limit())

@@ -14,20 +14,24 @@ __attribute__((noinline)) static int threads_asked_for(int count) {
   return given;
 }
 
-// Prints the threads of the first launch, and those of a late one without and with a clause.
+// Prints the threads of the first launch, and those of a late one without a clause, with a GPU's limit, and
+// with a number that the machine has.
 void threads(void) {
-  int first = 0, late = 0, asked = 0, all = omp_get_num_procs();
-  for (int step = 0; step < 1100; step++) {
+  int first = 0, late = 0, limited = 0, asked = 0, all = omp_get_num_procs();
+  for (int step = 0; step < 300; step++) {
     late = 0;
 #pragma omp target teams distribute parallel for reduction(max : late)
     for (int i = 0; i < 100; i++)
       late = omp_get_num_threads();
     first = first ? first : late;
   }
+#pragma omp target teams distribute parallel for thread_limit(all + 1) reduction(max : limited)
+  for (int i = 0; i < 100; i++)
+    limited = omp_get_num_threads();
 #pragma omp target teams distribute reduction(max : asked)
   for (int i = 0; i < 100; i++)
     asked = threads_asked_for(all);
-  printf("%d %d %d of %d\n", first, late, asked, all);
+  printf("%d %d %d %d of %d\n", first, late, limited, asked, all);
 }
 
 // Without a gap between the blocks, the second would keep the last page of the first too busy to watch.

@@ -52,10 +52,7 @@ fn main() -> io::Result<()> {
             }
             Work::Unload { module } => cpu::unload(module),
             Work::Launch { kernel, arguments, plan, freed, granted } => {
-                answer(&cpu::launch(kernel, &arguments, &plan, &freed, &granted));
-                // These are likely to be freed next, and nothing waits for this process now.
-                cpu::revoke(&granted);
-                continue;
+                cpu::launch(kernel, &arguments, &plan, &freed, &granted)
             }
             Work::LoadGpu { module, image } => {
                 grids::load(module, &image).map_or_else(failed, |()| Reply::Done)
@@ -75,14 +72,10 @@ fn main() -> io::Result<()> {
             }
             Work::Exit | Work::Resume(_) => std::process::exit(0),
         };
-        answer(&reply);
+        // SAFETY: the stream is open.
+        unsafe { libc::fflush(stdout) };
+        with_plugin(|plugin| send(plugin, &reply));
     }
-}
-
-fn answer(reply: &Reply) {
-    // SAFETY: the stream is open.
-    unsafe { libc::fflush(stdout) };
-    with_plugin(|plugin| send(plugin, reply));
 }
 
 fn failed(error: plugin_abi::Error) -> Reply {

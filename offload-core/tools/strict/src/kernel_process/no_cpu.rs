@@ -10,8 +10,6 @@ fn refusal() -> Reply {
 
 pub fn start() {}
 
-pub fn revoke(_granted: &[Extent]) {}
-
 pub fn unload(_module: u64) -> Reply {
     refusal()
 }

@@ -22,10 +22,6 @@ pub fn unload(module: u64) -> Reply {
     Reply::Done
 }
 
-pub fn revoke(granted: &[Extent]) {
-    lock(&PROTECTION).revoke(granted);
-}
-
 pub fn launch(
     kernel: Address,
     arguments: &[u64],

@@ -116,10 +116,6 @@ impl Protection {
         }
     }
 
-    pub fn revoke(&mut self, granted: &[Extent]) {
-        granted.iter().for_each(|valid| self.pages.revoke(layout::slot_of(valid.start)));
-    }
-
     pub fn forget_code(&mut self) {
         self.code.clear();
         self.translations.forget();
