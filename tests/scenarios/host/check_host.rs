@@ -69,12 +69,12 @@ fn many_short_kernels_leave_a_processor_and_are_still_watched() -> Result<()> {
     checked.finds_what_is_marked(&source("short_kernels.c"))?;
     let all: usize =
         checked.outcome.stdout.split_whitespace().last().unwrap_or_default().parse()?;
-    checked.outcome.stdout_has(&format!("{all} {0} {0} {all} of", (all - 1).max(1)))?;
+    checked.outcome.stdout_has(&format!("{all} {0} {0} {all} {all} of", (all - 1).max(1)))?;
 
     let runtime = Runtime::with_plugins(&["host"])?;
     let command = runtime.offload("check")?.env("OMP_NUM_THREADS", all.to_string());
     let checked = Checked::run(command, |run| run.arg(&program).arg("threads"))?;
-    checked.outcome.stdout_has(&format!("{all} {all} {all} {all} of")).map(drop)
+    checked.outcome.stdout_has(&format!("{all} {all} {all} {all} {all} of")).map(drop)
 }
 
 #[test]

@@ -23,7 +23,7 @@ pub use self::helper_team::is_on_helper;
 pub use self::helpers::{keep_helpers_if_used, renew_helper_guard};
 pub use self::icvs::TaskIcvs;
 pub use self::target_tasks::spawn_target_task;
-pub use self::tasks::{Dependence, UndeferredTask, current_task, parent_data};
+pub use self::tasks::{Dependence, UndeferredTask, current_task, limit_threads, parent_data};
 use crate::base::config;
 use crate::base::loader::libomp::address;
 pub(crate) use crate::base::loader::libomp::{dormant, import, is_loaded};

@@ -81,12 +81,6 @@ impl UndeferredTask {
         }
     }
 
-    /// Acts as a `thread_limit` clause on `target` does.
-    pub fn limit_threads(&self, limit: i32) {
-        // SAFETY: the thread's number is libomp's.
-        unsafe { __kmpc_set_thread_limit(None, self.thread, limit) }
-    }
-
     /// Whether its team has had tasks that did not finish at once, such as `nowait` regions.
     pub fn has_deferred_company(&self) -> bool {
         // SAFETY: as above.
@@ -112,6 +106,12 @@ impl Drop for UndeferredTask {
             __kmpc_omp_task_complete_if0(None, self.thread, self.task);
         }
     }
+}
+
+/// Acts on the current task as a `thread_limit` clause on `target` does.
+pub fn limit_threads(limit: i32) {
+    // SAFETY: the thread's number is libomp's.
+    unsafe { __kmpc_set_thread_limit(None, super::global_thread(), limit) }
 }
 
 /// An OMPT tool's data for the task that generated the calling one, whose data is `own`.

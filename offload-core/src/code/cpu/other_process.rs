@@ -2,8 +2,8 @@
 //!
 //! Taking turns with that thread costs about 30 µs at each launch, which is more than a short kernel
 //! gains from one more processor. The checker must find the same in each run, so the evidence is the
-//! trip counts so far, and never a clock. Only the default number of threads is lowered, so settings
-//! are followed as usual, and so are the clauses that the machine has enough processors for.
+//! trip counts so far, and never a clock. Only the default number of threads is lowered, so clauses and
+//! settings are followed as usual.
 
 use std::cell::Cell;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -47,10 +47,17 @@ pub fn run(request: Request, spares_host: bool, kernel: impl FnOnce()) -> bool {
     IS_SPARING.take() || icvs::default_threads() < libomp::processors()
 }
 
-/// The `thread_limit` clause to use for a league, or zero. One that is meant for a GPU is lowered.
-pub fn team_limit(teams: i32, clause: i32) -> i32 {
-    let processors = libomp::processors();
-    let is_sparing = IS_SPARING.get() && teams == 1 && clause != processors;
-    IS_SPARING.set(is_sparing);
-    if is_sparing { clause.min((processors - 1).max(1)) } else { clause }
+/// Notes the clauses of a `teams` construct, and returns the league's `thread_limit`, or zero. A limit
+/// above the number of processors goes to the task instead, where it does not raise the default number of
+/// threads. Other clauses may fill every processor, and the kernel then spares none.
+pub fn begin_teams(teams: i32, limit: i32) -> i32 {
+    if (teams, limit) == (1, 0) || !IS_SPARING.get() {
+        return limit;
+    }
+    if teams == 1 && limit > libomp::processors() {
+        libomp::limit_threads(limit.min(routines::thread_limit()));
+        return 0;
+    }
+    IS_SPARING.set(teams.saturating_mul(limit) < libomp::processors() && limit > 0);
+    limit
 }

@@ -32,7 +32,7 @@ impl InitialTask {
             libomp::correct_team_size();
         }
         if request.thread_limit > 0 {
-            task.limit_threads(request.thread_limit);
+            libomp::limit_threads(request.thread_limit);
         }
         Self { task, host_allocator: inherited.allocator }
     }

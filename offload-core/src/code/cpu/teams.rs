@@ -109,13 +109,13 @@ unsafe extern "C" fn start_teams(
     let request = Request::current();
     let ((teams, threads), device) = (CLAUSES.take(), teams_of(request.device));
     let teams = if teams > 0 { teams } else { device.count().max(1) };
+    let threads = other_process::begin_teams(teams, threads);
     let (limit, gets_all) = (device.thread_limit(), request.gets_all_threads());
     let is_lone = (teams, threads, limit) == (1, 0, 0) && gets_all && icvs::team_has_all_threads();
     if is_lone && MAY_BE_LONE.load(Relaxed) {
         // SAFETY: the caller's promise.
         return unsafe { with_body(registers, stack, &|_, body| run_lone_team(body)) };
     }
-    let threads = other_process::team_limit(teams, threads);
     // libomp would take what the clauses leave open from the host's ICVs.
     let threads = if threads > 0 {
         threads.min(icvs::thread_limit())

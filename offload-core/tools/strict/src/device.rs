@@ -24,6 +24,9 @@ use crate::shared::layout::{ARENA, open_view};
 use crate::shared::message::{ByteBuf, Query, Reply, Work};
 use crate::{StrictPlugin, gpu, host_faults, imports, lock};
 
+/// A complex number.
+const LARGEST_SCALAR: usize = 16;
+
 /// The locks are taken in the order of the fields, and the arena's after them.
 pub struct StrictDevice {
     plugin: &'static StrictPlugin,
@@ -51,7 +54,7 @@ pub struct Module {
 pub enum Kernel {
     Cpu {
         address: Address,
-        /// A bit for each of its first arguments, if it has had to ask for the memory there.
+        /// A bit for each of its first arguments, if it has had to ask for a scalar there.
         asked: AtomicU64,
     },
     Gpu {
@@ -104,8 +107,9 @@ impl StrictDevice {
         }
     }
 
-    /// Asks for the small, new allocations that a kernel is likely to use, since it used those in the
-    /// same arguments before. That spares it a fault for each, such as a reduction's variable.
+    /// Asks for the new scalars that a kernel is likely to use, since it used those in the same arguments
+    /// before. That spares it a fault for each, such as a reduction's variable. An array keeps its fault,
+    /// which checks the bounds of its first access.
     fn grant_ahead(&self, asked: &AtomicU64, arguments: &[u64]) -> Result<Vec<Extent>> {
         let mut granted = Vec::new();
         for (bit, start) in bits_of(arguments).filter(|(bit, _)| asked.load(Relaxed) & bit != 0) {
@@ -297,6 +301,9 @@ impl Device for StrictDevice {
         };
         let note = |valid: Extent| {
             let Kernel::Cpu { asked, .. } = kernel else { return };
+            if valid.range().len() > LARGEST_SCALAR {
+                return;
+            }
             let holders = bits_of(&launch.arguments).filter(|(_, at)| valid.range().contains(at));
             holders.for_each(|(bit, _)| _ = asked.fetch_or(bit, Relaxed));
         };

@@ -14,10 +14,10 @@ __attribute__((noinline)) static int threads_asked_for(int count) {
   return given;
 }
 
-// Prints the threads of the first launch, and those of a late one without a clause, with a GPU's limit, and
-// with a number that the machine has.
+// Prints the threads of the first launch, and those of late ones: without a clause, with a limit that is
+// meant for a GPU, and with `num_threads` under that limit and without it.
 void threads(void) {
-  int first = 0, late = 0, limited = 0, asked = 0, all = omp_get_num_procs();
+  int first = 0, late = 0, limited = 0, both = 0, asked = 0, all = omp_get_num_procs();
   for (int step = 0; step < 300; step++) {
     late = 0;
 #pragma omp target teams distribute parallel for reduction(max : late)
@@ -27,11 +27,14 @@ void threads(void) {
   }
 #pragma omp target teams distribute parallel for thread_limit(all + 1) reduction(max : limited)
   for (int i = 0; i < 100; i++)
-    limited = omp_get_num_threads();
+    limited = omp_get_thread_limit() == all + 1 ? omp_get_num_threads() : 0;
+#pragma omp target teams distribute thread_limit(all + 1) reduction(max : both)
+  for (int i = 0; i < 100; i++)
+    both = threads_asked_for(all);
 #pragma omp target teams distribute reduction(max : asked)
   for (int i = 0; i < 100; i++)
     asked = threads_asked_for(all);
-  printf("%d %d %d %d of %d\n", first, late, limited, asked, all);
+  printf("%d %d %d %d %d of %d\n", first, late, limited, both, asked, all);
 }
 
 // Without a gap between the blocks, the second would keep the last page of the first too busy to watch.

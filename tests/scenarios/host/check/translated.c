@@ -135,21 +135,77 @@ void overwritten_with_the_old_value(void) {
   {
     for (int i = 0; i < n; i++)
       p[i] = 1;
-#pragma omp target
-    for (int i = 0; i < n - 1; i++)
-      p[i] = 0;
+#pragma omp target map(sum)
+    {
+      for (int i = 0; i < n - 1; i++)
+        p[i] = 0;
+      sum += p[n - 1]; // FINDS: stale-copy
+    }
 #pragma omp target map(sum)
     for (int i = 0; i < n - 1; i++)
       sum += p[i];
-#pragma omp target map(sum)
-    for (int i = 0; i < n; i++)
-      sum += p[i]; // FINDS: stale-copy
   }
   free((double *)p);
+}
+
+// The first read is harmless, and must not end the watch on the other unwritten cell.
+void two_unwritten_cells(void) {
+  int n = small;
+  volatile double *p = malloc(n * sizeof *p);
+  double sum = 0;
+#pragma omp target map(alloc : p[0 : n]) map(sum)
+  {
+    for (int i = 0; i < n; i++)
+      if (i != 10 && i != 200)
+        p[i] = i;
+    p[11] = p[10];
+    sum += 2 * p[200]; // FINDS: uninitialized
+  }
+  free((double *)p);
+}
+
+// Neither a loop with a call nor many sweeps may spend the launch's steps on pages that are all written.
+void written_pages_are_busy(void) {
+  int rows = 60, n = 512;
+  volatile double *p = aligned_alloc(4096, rows * n * sizeof *p);
+  double sum = 0;
+#pragma omp target map(alloc : p[0 : rows * n]) map(sum)
+  {
+    for (int row = 0; row < rows; row++) {
+      for (int i = 0; i < n - (row == rows - 2); i++)
+        p[row * n + i] = i;
+      for (int i = 0; i < (row == 1 ? 30000 : 0); i++)
+        sum += sin(p[n + 2 * i % n]);
+      for (int i = 0; i < 20 * n; i++)
+        sum += p[row * n + i % n]; // FINDS: uninitialized
+    }
+  }
+  free((double *)p);
+}
+
+#pragma omp declare target
+double three_pages[3 * 512] __attribute__((aligned(4096)));
+#pragma omp end declare target
+
+// Only the middle page is watched, and a store lies across each of its ends.
+void across_a_variables_pages(void) {
+  typedef double pair __attribute__((vector_size(16), aligned(8)));
+  double last = 0;
+  for (int i = 512; i < 1024; i++)
+    three_pages[i] = 1.1;
+#pragma omp target map(last)
+  {
+    for (int i = 1023; i > 0; i -= 2)
+      *(volatile pair *)&three_pages[i] = (pair){i, i + 1};
+    last = ((volatile double *)three_pages)[1024];
+  }
+  CHECK(last == 1024);
+#pragma omp target update from(three_pages)
 }
 
 // A failed `CHECK` ends the program before this.
 void last(void) { puts("all cases have run"); }
 
 MAIN(CASE(flags), CASE(registers_and_red_zone), CASE(many_instructions), CASE(atomics), CASE(edges),
-     CASE(one_unwritten_cell), CASE(overwritten_with_the_old_value), CASE(last))
+     CASE(one_unwritten_cell), CASE(overwritten_with_the_old_value), CASE(two_unwritten_cells),
+     CASE(written_pages_are_busy), CASE(across_a_variables_pages), CASE(last))

@@ -33,8 +33,8 @@ use crate::{ask, fail, modules, refuse, variables};
 const QUESTION_STEPS: u64 = 8;
 /// How many accesses translated code makes to one part of a grant before it must take a step, and what
 /// those cost, in steps.
-const BATCH: u64 = 1024;
-const BATCH_STEPS: u64 = 32;
+const BATCH: u64 = 256;
+const BATCH_STEPS: u64 = 2;
 /// How many of the system's memory mappings are left for libraries, stacks and `malloc`.
 const SPARE_MAPPINGS: usize = 4000;
 
@@ -75,7 +75,8 @@ struct Grant {
     valid: Extent,
     watched: RangeSet<Address>,
     open_runs: usize,
-    /// For its first page, its last page, and those between: the steps, and the accesses of translated code.
+    /// For its first page, its last page, and those between: how much of its share of the steps has
+    /// been used, and what is left of the batch.
     steps: [u64; 3],
     counters: [Option<&'static Counter>; 3],
     /// For reads and for writes: the monitor wants to hear of no more that are outside `valid`.
@@ -139,8 +140,13 @@ impl Protection {
             pages.find(address).unwrap_or_else(|| pages.request_grant(address, &operand, place));
         pages.collect_writes(&operand.bytes);
         pages.examine(key, &operand, place);
-        // A jump through a pointer, as in the table of an image's imports, needs no translation.
+        // The pages around watched variables have none.
+        let has_open_view = ARENA.contains(&key)
+            || [operand.bytes.start, operand.bytes.end - 1].map(|at| pages.find(at))
+                == [Some(key); 2];
         let step = || match decoded.instruction.is_jmp_near_indirect() {
+            _ if !has_open_view => None,
+            // A jump through a pointer, as in the table of an image's imports, needs no translation.
             // SAFETY: the jump's operand lies in pages that have an open view.
             true => Some(unsafe {
                 (layout::open_view(operand.bytes.start) as *const Address).read_unaligned()
@@ -197,7 +203,7 @@ impl Pages {
         let first = self.find(bytes.start).unwrap_or(bytes.start);
         for grant in self.grants.range_mut(first..bytes.end).map(|(_, grant)| grant) {
             let watched = grant.watched.overlapping(bytes);
-            let parts = watched.map(|run| run.start.max(bytes.start)..run.end.min(bytes.end));
+            let parts = watched.map(|run| common(run, bytes));
             for run in parts.flat_map(|part| self.shadow.written(&part)).collect::<Vec<_>>() {
                 grant.watched.remove(run.clone());
                 self.written.insert(run);
@@ -222,17 +228,26 @@ impl Pages {
         } else if is_watching && let Some(run) = grant.watched.overlapping(bytes).next().cloned() {
             let read = operand.read.filter(|&read| operand.is_exact && read != Action::ReadAndMask);
             if read.is_some_and(is_dismissed) {
-                self.shadow.set_free(&run);
-                grant.watched.remove(run);
+                self.dismiss(key, &run, bytes);
             }
             if operand.writes {
-                grant.watched.overlapping(bytes).for_each(|run| {
-                    self.shadow.set_free(&(run.start.max(bytes.start)..run.end.min(bytes.end)));
-                });
-                grant.watched.remove(bytes.clone());
+                self.unwatch(key, bytes);
                 self.written.insert(bytes.clone());
             }
         }
+    }
+
+    /// Stops watching the run in which `bytes` were read, as far as the kernel's writes have left that whole.
+    fn dismiss(&mut self, key: Address, run: &Range<Address>, bytes: &Range<Address>) {
+        self.collect_writes(run);
+        let rest = self.grants[&key].watched.overlapping(bytes).next().cloned();
+        rest.inspect(|run| self.unwatch(key, run));
+    }
+
+    fn unwatch(&mut self, key: Address, bytes: &Range<Address>) {
+        let Some(Grant { watched, .. }) = self.grants.get_mut(&key) else { return };
+        watched.overlapping(bytes).for_each(|run| self.shadow.set_free(&common(run, bytes)));
+        watched.remove(bytes.clone());
     }
 
     /// Returns where the thread goes if the access is to be a step, and otherwise opens its page. Each
@@ -244,36 +259,34 @@ impl Pages {
         step: impl FnOnce() -> Option<Address>,
     ) -> Option<Address> {
         let (has_steps, allowed) = (self.has_steps(), self.allowed_steps);
-        let (valid, page) = (self.grants.get(&key)?.valid, pages_of(address..address + 1));
+        let grant = self.grants.get_mut(&key)?;
+        let (valid, page) = (grant.valid, pages_of(address..address + 1));
         if !has_steps {
             self.open(key, valid.pages().range());
             return None;
         }
         let part = [page.start < valid.start, valid.end < page.end, true];
         let part = part.iter().position(|&is_it| is_it).unwrap_or_default();
-        let counter = self.grants[&key].counters[part];
-        let accesses = counter.map_or(0, |counter| counter.accesses.load(Relaxed));
-        let is_batch_over = counter.is_some_and(|counter| accesses >= counter.limit.load(Relaxed));
-        if is_batch_over {
-            self.collect_writes(&page);
-        }
-        self.steps += 1 + u64::from(is_batch_over) * BATCH_STEPS;
-
-        let grant = self.grants.get_mut(&key)?;
-        grant.steps[part] += 1;
         let is_edge = part < 2;
-        // Translated code goes on using an inner page for a while after it has written all of that.
-        let taken = grant.steps[part] + if is_edge { accesses } else { accesses / 4 };
-        let is_wanted = match is_edge {
-            true => taken <= allowed / 4,
-            false => taken <= allowed / 8 && grant.watched.overlaps(&page),
-        };
-        if is_wanted && let Some(step) = step() {
+        let matters =
+            is_edge || grant.watched.overlaps(&page) && !self.shadow.is_all_written(&page);
+        let left = grant.counters[part].map(|counter| counter.load(Relaxed));
+        let batches = u64::from(left == Some(0));
+        self.steps += 1 + batches * BATCH_STEPS;
+        // Inner pages are many, and their accesses count for less. A batch that ends on one that no
+        // longer matters was probably spent there, and is free.
+        let price = if is_edge { BATCH } else { u64::from(matters) * BATCH / 4 };
+        grant.steps[part] += 1 + batches * price;
+        let taken = grant.steps[part];
+        if matters
+            && taken <= if is_edge { allowed / 4 } else { allowed / 8 }
+            && let Some(step) = step()
+        {
             let watched = grant.watched.overlapping(&page).map(|run| (run.clone(), State::Watched));
             let states = std::iter::once((valid.range(), State::Free)).chain(watched);
-            self.shadow.offer(page.start, states, &mut grant.counters[part]);
-            if is_batch_over || counter.is_none() {
-                grant.counters[part].inspect(|it| it.limit.store(accesses + BATCH, Relaxed));
+            let counter = self.shadow.offer(page.start, states, &mut grant.counters[part]);
+            if left.is_none_or(|left| left == 0) {
+                counter.store(BATCH, Relaxed);
             }
             return Some(step);
         }
@@ -336,6 +349,10 @@ fn most_open_runs() -> usize {
 
 fn pages_of(bytes: Range<Address>) -> Range<Address> {
     Extent::from(bytes).pages().range()
+}
+
+fn common(one: &Range<Address>, other: &Range<Address>) -> Range<Address> {
+    one.start.max(other.start)..one.end.min(other.end)
 }
 
 fn close(pages: Range<Address>) {

@@ -48,13 +48,8 @@ struct Page {
 // SAFETY: whatever other threads do to `states`, each byte holds a valid state.
 unsafe impl Sync for Page {}
 
-/// Counts the accesses that are allowed, which end at its limit. Threads can lose each other's counts.
-#[derive(Default)]
-#[repr(C)]
-pub struct Counter {
-    pub accesses: AtomicU64,
-    pub limit: AtomicU64,
-}
+/// How many more accesses are allowed. Threads can lose each other's counts, which allows a few more.
+pub type Counter = AtomicU64;
 
 #[derive(Default)]
 pub struct Shadow {
@@ -74,30 +69,37 @@ impl Page {
         let _ = self.place().compare_exchange(this, ptr::null_mut(), Relaxed, Relaxed);
     }
 
-    /// The states of those of these bytes that it holds, and the address of the first.
-    fn states(&self, bytes: &Range<Address>) -> (*mut [u8], Address) {
+    /// Those of these bytes that it holds, and the state of the first.
+    fn part(&self, bytes: &Range<Address>) -> (Range<Address>, *mut u8) {
         let page = self.number.load(Relaxed) * PAGE;
         let [start, end] = [bytes.start, bytes.end].map(|at| at.clamp(page, page + PAGE));
-        let first = self.states.get().cast::<u8>().wrapping_add(start - page);
-        (ptr::slice_from_raw_parts_mut(first, end - start), start)
+        (start..end, self.states.get().cast::<u8>().wrapping_add(start - page))
     }
 
     fn set(&self, bytes: &Range<Address>, state: State) {
-        let (states, _) = self.states(bytes);
+        let (part, states) = self.part(bytes);
         // SAFETY: they lie in the cell, and other threads only set states to `Free`.
-        unsafe { states.cast::<u8>().write_bytes(state as u8, states.len()) };
+        unsafe { states.write_bytes(state as u8, part.len()) };
+    }
+
+    /// The first of these bytes that has a state.
+    fn find(&self, bytes: &Range<Address>, state: State) -> Option<Address> {
+        let (part, states) = self.part(bytes);
+        // SAFETY: they lie in the cell. A change that comes too late is seen by a later call.
+        let found = unsafe { libc::memchr(states.cast(), state as _, part.len()) };
+        (!found.is_null()).then(|| part.start + (found.addr() - states.addr()))
     }
 }
 
 impl Shadow {
     /// Lets translated code use a page. If that is new, the `states` are set in turn, and it gets the
-    /// `counter`, which it makes if there is none.
+    /// `counter`, which it makes if there is none. Returns that.
     pub fn offer(
         &mut self,
         address: Address,
         states: impl Iterator<Item = (Range<Address>, State)>,
         counter: &mut Option<&'static Counter>,
-    ) {
+    ) -> &'static Counter {
         let page = *self.pages.entry(address).or_insert_with(|| {
             let page = self.spare.pop().unwrap_or_else(|| {
                 let (number, counter, own_counter) = Default::default();
@@ -105,8 +107,7 @@ impl Shadow {
                 Box::leak(Box::new(Page { number, counter, own_counter, states }))
             });
             page.number.store(address / PAGE, Relaxed);
-            page.own_counter.accesses.store(0, Relaxed);
-            page.own_counter.limit.store(0, Relaxed);
+            page.own_counter.store(0, Relaxed);
             let counter = *counter.get_or_insert(&page.own_counter);
             page.counter.store(ptr::from_ref(counter).cast_mut(), Relaxed);
             page.set(&(0..Address::MAX), State::Invalid);
@@ -114,6 +115,7 @@ impl Shadow {
             page
         });
         page.place().store(ptr::from_ref(page).cast_mut(), Release);
+        counter.unwrap_or(&page.own_counter)
     }
 
     /// The opposite, for pages that have been opened.
@@ -129,19 +131,18 @@ impl Shadow {
     pub fn written(&self, watched: &Range<Address>) -> Vec<Range<Address>> {
         let mut runs = Vec::new();
         for page in self.pages_with(watched) {
-            let (states, start) = page.states(watched);
-            let copy = &mut [0; PAGE][..states.len()];
-            // SAFETY: they lie in the cell. A write that comes too late is seen by a later call.
-            unsafe { states.cast::<u8>().copy_to(copy.as_mut_ptr(), copy.len()) };
-            let find =
-                |state: State, from| Some(from + memchr::memchr(state as u8, &copy[from..])?);
-            let mut end = 0;
-            while let Some(first) = find(State::Free, end) {
-                end = find(State::Watched, first).unwrap_or(copy.len());
-                runs.push(start + first..start + end);
+            let mut rest = page.part(watched).0;
+            while let Some(first) = page.find(&rest, State::Free) {
+                rest.start = page.find(&(first + 1..rest.end), State::Watched).unwrap_or(rest.end);
+                runs.push(first..rest.start);
             }
         }
         runs
+    }
+
+    /// Whether a page has a shadow, in which no byte is watched any more.
+    pub fn is_all_written(&self, page: &Range<Address>) -> bool {
+        self.pages.get(&page.start).is_some_and(|it| it.find(page, State::Watched).is_none())
     }
 
     pub fn clear(&mut self) {
@@ -193,11 +194,10 @@ pub unsafe extern "C" fn check() {
         "and ecx, (1 << {page_bits}) - 1",
         "lea rcx, [rdx + rcx + {states}]",
         "mov rdx, [rdx + {counter}]",
-        "mov rax, [rdx + {accesses}]",
-        "cmp rax, [rdx + {limit}]",
-        "jae 6f",
-        "inc rax",
-        "mov [rdx + {accesses}], rax",
+        "mov rax, [rdx]",
+        "sub rax, 1",
+        "jb 6f",
+        "mov [rdx], rax",
         "mov rax, [rsp + 32]",
         "test rax, rax",
         "jz 6f",
@@ -247,8 +247,6 @@ pub unsafe extern "C" fn check() {
         number = const offset_of!(Page, number),
         counter = const offset_of!(Page, counter),
         states = const offset_of!(Page, states),
-        accesses = const offset_of!(Counter, accesses),
-        limit = const offset_of!(Counter, limit),
         free = const State::Free as u8,
         invalid = const State::Invalid as u8,
         most_misses = const MOST_MISSES,

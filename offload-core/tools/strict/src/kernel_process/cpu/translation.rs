@@ -66,7 +66,8 @@ impl Translations {
         self.copies.get(&code)?.step
     }
 
-    /// The instruction of which this is a part of the copy, or else itself.
+    /// The instruction of which this is a part of the copy, or else itself. A copy faults with the
+    /// original's registers, except in a step. Only a fatal error can happen there, such as misalignment.
     pub fn original(&self, code: Address) -> Address {
         let found = self.originals.range(..=code).next_back().filter(|(_, (end, _))| code < *end);
         found.map_or(code, |(_, &(_, original))| original)
