@@ -207,9 +207,28 @@ void copied_to_other_places(void) {
   omp_target_free(other, device), free(p);
 }
 
+// The host must keep its own pointer, so it neither reads a stale one nor loses a result.
+void attached_by_hand(void) {
+  int n = small;
+  struct {
+    double *volatile values;
+    volatile long count;
+  } *list = calloc(1, sizeof *list);
+  double *values = list->values = calloc(n, sizeof *values);
+#pragma omp target data map(to : list[0 : 1], values[0 : n])
+  {
+#pragma omp target
+    list->values = values, list->count = n;
+    CHECK(list->values == values);
+    sink = list->count; // FINDS: stale-host
+#pragma omp target update from(list->count)
+  }
+  free(values), free(list);
+}
+
 // The last two use up the budget for watching.
 MAIN(CASE(own_reads), CASE(to_the_byte), CASE(halos_share_pages_with_stale_data),
      CASE(on_the_stack), CASE(in_a_variable), CASE(never_copied_in), CASE(by_the_c_library),
      CASE(by_system_calls), CASE(by_other_threads_and_processes),
-     CASE(fetched_from_each_device_in_turn), CASE(copied_to_other_places),
+     CASE(fetched_from_each_device_in_turn), CASE(copied_to_other_places), CASE(attached_by_hand),
      CASE(only_once_and_late), CASE(in_a_late_checkpoint))

@@ -267,6 +267,15 @@ impl Buffer {
         self.contents.order.unrelated.insert(bytes);
     }
 
+    /// Whether a byte is part of a pointer to device memory. A kernel that stores one attaches it by
+    /// hand, and the host is right to keep its own.
+    pub fn holds_device_pointer(&self, address: Address) -> bool {
+        let start = address - address % size_of::<Address>();
+        let word = self.read(&overlap(&(start..start + size_of::<Address>()), &self.bytes()));
+        let value = word.and_then(|word| word.try_into().ok()).map(Address::from_le_bytes);
+        value.is_some_and(is_in_device_range)
+    }
+
     /// The first of these bytes that the device has changed, to a value that the host lacks.
     pub fn first_unseen_change(&self, bytes: &Bytes) -> Option<Address> {
         let synced = parts_in(&self.contents.synced, bytes);
@@ -275,7 +284,8 @@ impl Buffer {
             let copy = self.read(&chunk).filter(|copy| copy != self.baseline(&chunk))?;
             let (old, original) = (self.baseline(&chunk), self.read_original(&chunk)?);
             let is_unseen = |&at: &usize| copy[at] != old[at] && copy[at] != original[at];
-            (0..chunk.len()).find(is_unseen).map(|at| chunk.start + at)
+            let unseen = (0..chunk.len()).filter(is_unseen);
+            unseen.map(|at| chunk.start + at).find(|&at| !self.holds_device_pointer(at))
         })
     }
 }

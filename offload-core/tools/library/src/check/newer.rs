@@ -184,6 +184,7 @@ impl Buffer {
             device[at] != old_device[at]
                 && device[at] != old_host[at]
                 && !self.contents.order.unrelated.contains(address)
+                && !self.holds_device_pointer(*address)
         })
     }
 
@@ -212,6 +213,7 @@ impl Buffer {
                 && device[at] != host[at]
                 && host[word()] == old_host[word()]
                 && !self.contents.order.unrelated.contains(&(start + at))
+                && !self.holds_device_pointer(start + at)
         };
         (0..length).filter(is_newer).map(move |at| start + at)
     }
