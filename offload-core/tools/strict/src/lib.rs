@@ -9,7 +9,7 @@
 //!    two sockets (`process`). The process loads the image and the libraries that it uses (`imports`).
 //! 3. For a launch, the plugin asks the monitor for a plan, and sends that with the arguments.
 //! 4. The kernel faults on any page that it has not been given. Its process decodes the access and
-//!    sends it here, the monitor gives a verdict, and the kernel goes on (`kernel_process/protection`).
+//!    sends it here, the monitor gives a verdict, and the kernel goes on (`kernel_process/cpu`).
 //! 5. When the program forks, the memory file and each kernel process are copied for the child
 //!    (`inspector`). A kernel process ends when the program's end of its sockets closes.
 //!

@@ -183,6 +183,21 @@ void written_pages_are_busy(void) {
   free((double *)p);
 }
 
+// Far into an unwritten array, the first access to each page is still checked.
+void one_unwritten_page(void) {
+  int pages = 1000, n = 512;
+  volatile double *p = aligned_alloc(4096, pages * n * sizeof *p);
+  double sum = 0;
+#pragma omp target map(alloc : p[0 : pages * n]) map(sum)
+  {
+    for (int i = 0; i < pages * n; i++)
+      if (i / n != 900)
+        p[i] = i;
+    sum += p[900 * n]; // FINDS: uninitialized
+  }
+  free((double *)p);
+}
+
 #pragma omp declare target
 double three_pages[3 * 512] __attribute__((aligned(4096)));
 #pragma omp end declare target
@@ -208,4 +223,5 @@ void last(void) { puts("all cases have run"); }
 
 MAIN(CASE(flags), CASE(registers_and_red_zone), CASE(many_instructions), CASE(atomics), CASE(edges),
      CASE(one_unwritten_cell), CASE(overwritten_with_the_old_value), CASE(two_unwritten_cells),
-     CASE(written_pages_are_busy), CASE(across_a_variables_pages), CASE(last))
+     CASE(written_pages_are_busy), CASE(one_unwritten_page), CASE(across_a_variables_pages),
+     CASE(last))

@@ -16,7 +16,6 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{LazyLock, Mutex};
 
 use offload_instruction::{Decoded, Operand, Registers};
@@ -25,15 +24,13 @@ use plugin_abi::strict::{Access, Action, Extent, PAGE, Plan, Tally, Verdict};
 use rangemap::RangeSet;
 use strict_plugin::shared::layout::{self, ARENA};
 
-use super::shadow::{Counter, Shadow, State};
+use super::shadow::{BATCH, Counter, Shadow, State};
 use super::translation::Translations;
 use crate::{ask, fail, modules, refuse, variables};
 
 /// What one exchange with the monitor costs, in steps.
 const QUESTION_STEPS: u64 = 8;
-/// How many accesses translated code makes to one part of a grant before it must take a step, and what
-/// those cost, in steps.
-const BATCH: u64 = 256;
+/// The same for a batch of accesses by translated code.
 const BATCH_STEPS: u64 = 2;
 /// How many of the system's memory mappings are left for libraries, stacks and `malloc`.
 const SPARE_MAPPINGS: usize = 4000;
@@ -140,7 +137,7 @@ impl Protection {
             pages.find(address).unwrap_or_else(|| pages.request_grant(address, &operand, place));
         pages.collect_writes(&operand.bytes);
         pages.examine(key, &operand, place);
-        // The pages around watched variables have none.
+        // An operand may reach beyond the pages of watched variables, and only those have an open view.
         let has_open_view = ARENA.contains(&key)
             || [operand.bytes.start, operand.bytes.end - 1].map(|at| pages.find(at))
                 == [Some(key); 2];
@@ -270,8 +267,7 @@ impl Pages {
         let is_edge = part < 2;
         let matters =
             is_edge || grant.watched.overlaps(&page) && !self.shadow.is_all_written(&page);
-        let left = grant.counters[part].map(|counter| counter.load(Relaxed));
-        let batches = u64::from(left == Some(0));
+        let batches = u64::from(grant.counters[part].is_some_and(Counter::renew));
         self.steps += 1 + batches * BATCH_STEPS;
         // Inner pages are many, and their accesses count for less. A batch that ends on one that no
         // longer matters was probably spent there, and is free.
@@ -284,10 +280,7 @@ impl Pages {
         {
             let watched = grant.watched.overlapping(&page).map(|run| (run.clone(), State::Watched));
             let states = std::iter::once((valid.range(), State::Free)).chain(watched);
-            let counter = self.shadow.offer(page.start, states, &mut grant.counters[part]);
-            if left.is_none_or(|left| left == 0) {
-                counter.store(BATCH, Relaxed);
-            }
+            self.shadow.offer(page.start, states, &mut grant.counters[part]);
             return Some(step);
         }
         if is_edge || taken <= allowed / 8 + allowed / 16 {

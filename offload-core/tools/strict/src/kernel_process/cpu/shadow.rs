@@ -24,6 +24,8 @@ pub enum State {
     Free = 0xff,
 }
 
+/// After so many allowed accesses, the next one faults, so that `protection` can count them.
+pub const BATCH: u64 = 256;
 /// The widest access that can be allowed.
 const WIDEST: usize = 64;
 /// After so many accesses in a row to other pages, the original code and a new fault are quicker.
@@ -48,8 +50,17 @@ struct Page {
 // SAFETY: whatever other threads do to `states`, each byte holds a valid state.
 unsafe impl Sync for Page {}
 
-/// How many more accesses are allowed. Threads can lose each other's counts, which allows a few more.
-pub type Counter = AtomicU64;
+/// How many accesses of a batch are left. Threads can lose each other's counts, which allows a few more.
+#[derive(Default)]
+#[repr(transparent)]
+pub struct Counter(AtomicU64);
+
+impl Counter {
+    /// Starts a new batch if the last is over, and returns whether it was.
+    pub fn renew(&self) -> bool {
+        self.0.compare_exchange(0, BATCH, Relaxed, Relaxed).is_ok()
+    }
+}
 
 #[derive(Default)]
 pub struct Shadow {
@@ -93,13 +104,13 @@ impl Page {
 
 impl Shadow {
     /// Lets translated code use a page. If that is new, the `states` are set in turn, and it gets the
-    /// `counter`, which it makes if there is none. Returns that.
+    /// `counter`, which it makes if there is none.
     pub fn offer(
         &mut self,
         address: Address,
         states: impl Iterator<Item = (Range<Address>, State)>,
         counter: &mut Option<&'static Counter>,
-    ) -> &'static Counter {
+    ) {
         let page = *self.pages.entry(address).or_insert_with(|| {
             let page = self.spare.pop().unwrap_or_else(|| {
                 let (number, counter, own_counter) = Default::default();
@@ -107,7 +118,7 @@ impl Shadow {
                 Box::leak(Box::new(Page { number, counter, own_counter, states }))
             });
             page.number.store(address / PAGE, Relaxed);
-            page.own_counter.store(0, Relaxed);
+            page.own_counter.0.store(BATCH, Relaxed);
             let counter = *counter.get_or_insert(&page.own_counter);
             page.counter.store(ptr::from_ref(counter).cast_mut(), Relaxed);
             page.set(&(0..Address::MAX), State::Invalid);
@@ -115,7 +126,6 @@ impl Shadow {
             page
         });
         page.place().store(ptr::from_ref(page).cast_mut(), Release);
-        counter.unwrap_or(&page.own_counter)
     }
 
     /// The opposite, for pages that have been opened.
