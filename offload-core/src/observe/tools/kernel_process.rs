@@ -67,6 +67,7 @@ pub unsafe extern "C" fn run_in_context(
     let pairs: Vec<_> =
         pairs.as_chunks().0.iter().map(|pair| pair.map(|word| word as Address)).collect();
     let old = indirect::pairs_of(device as usize);
+    // Both are mostly empty, and `memcmp` is slow on the dangling pointers of empty vectors.
     if !old.iter().eq(&pairs) {
         indirect::remove(device as usize, &old);
         indirect::add(device as usize, &pairs);

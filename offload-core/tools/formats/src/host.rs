@@ -2,6 +2,7 @@
 //! program. The checker looks each table up by its symbol, and does without one that is missing.
 
 use std::ffi::CStr;
+use std::ops::Range;
 
 use plugin_abi::Address;
 use plugin_abi::strict::Extent;
@@ -118,4 +119,11 @@ pub struct MessageBuffer<'a> {
     pub writes_later: bool,
     pub reads: bool,
     pub writes: bool,
+}
+
+/// The addresses that are in both ranges.
+#[inline]
+pub fn overlap(one: &Range<Address>, other: &Range<Address>) -> Range<Address> {
+    let start = one.start.max(other.start);
+    start..one.end.min(other.end).max(start)
 }

@@ -20,12 +20,10 @@ use virtual_gpu_engine::{Description, Model};
 use crate::inspector::StrictInspector;
 use crate::pins::Pins;
 use crate::process::{self, Control, Worker};
+use crate::scalars::UsedScalars;
 use crate::shared::layout::{ARENA, open_view};
 use crate::shared::message::{ByteBuf, Query, Reply, Work};
 use crate::{StrictPlugin, gpu, host_faults, imports, lock};
-
-/// A complex number.
-const LARGEST_SCALAR: usize = 16;
 
 /// The locks are taken in the order of the fields, and the arena's after them.
 pub struct StrictDevice {
@@ -52,16 +50,8 @@ pub struct Module {
 }
 
 pub enum Kernel {
-    Cpu {
-        address: Address,
-        /// A bit for each of its first arguments, if it has had to ask for a scalar there.
-        asked: AtomicU64,
-    },
-    Gpu {
-        module: u64,
-        name: CString,
-        description: Description,
-    },
+    Cpu { address: Address, scalars: UsedScalars },
+    Gpu { module: u64, name: CString, description: Description },
 }
 
 impl Drop for Module {
@@ -107,23 +97,23 @@ impl StrictDevice {
         }
     }
 
-    /// Asks for the new scalars that a kernel is likely to use, since it used those in the same arguments
-    /// before. That spares it a fault for each, such as a reduction's variable. An array keeps its fault,
-    /// which checks the bounds of its first access.
-    fn grant_ahead(&self, asked: &AtomicU64, arguments: &[u64]) -> Result<Vec<Extent>> {
-        let mut granted = Vec::new();
-        for (bit, start) in bits_of(arguments).filter(|(bit, _)| asked.load(Relaxed) & bit != 0) {
-            if !self.plugin.arena()?.take_new_page(self.number(), start) {
-                asked.fetch_and(!bit, Relaxed);
-                continue;
-            }
+    /// Asks for the scalars that a launch is expected to use, as its faults would.
+    fn grant_ahead(
+        &self,
+        monitor: &MonitorBox,
+        scalars: &UsedScalars,
+        arguments: &[u64],
+    ) -> Vec<Extent> {
+        let is_new =
+            |at| self.plugin.arena().is_ok_and(|mut it| it.take_new_page(self.number(), at));
+        let ask = |start: Address| {
             let (bytes, action, file) = ((start..start + 1).into(), Action::Read, "".into());
-            let access = Access { bytes, action, is_first: true, file, code: 0 };
-            if let Verdict::Grant { valid, .. } = self.judge(self.plugin.monitor()?, &access) {
-                granted.push(valid);
+            match self.judge(monitor, &Access { bytes, action, is_first: true, file, code: 0 }) {
+                Verdict::Grant { valid, .. } => Some(valid),
+                _ => None,
             }
-        }
-        Ok(granted)
+        };
+        scalars.expect(arguments, is_new).into_iter().filter_map(ask).collect()
     }
 
     pub fn run(&self, worker: &mut Option<Worker>, work: &Work) -> Result<Reply> {
@@ -180,11 +170,6 @@ impl StrictDevice {
             self.control()?.ask(&Query::Write { address, bytes }).map(drop)
         }
     }
-}
-
-/// The first arguments as addresses, each with its bit in a word.
-fn bits_of(arguments: &[u64]) -> impl Iterator<Item = (u64, Address)> {
-    (0..u64::BITS).zip(arguments).map(|(place, &argument)| (1 << place, argument as Address))
 }
 
 fn is_in_arena(address: Address, size: usize) -> bool {
@@ -284,12 +269,12 @@ impl Device for StrictDevice {
         let sent = lock(&self.pins).send();
         let (arguments, plan) = (launch.arguments.to_vec(), monitor.plan(number));
         let work = match kernel {
-            Kernel::Cpu { address, asked } => {
+            Kernel::Cpu { address, scalars } => {
                 // An examined launch asks for everything again.
                 if plan.steps > 0 {
-                    asked.store(0, Relaxed);
+                    scalars.forget();
                 }
-                let granted = self.grant_ahead(asked, &arguments)?;
+                let granted = self.grant_ahead(monitor, scalars, &arguments);
                 Work::Launch { kernel: *address, arguments, plan, freed, granted }
             }
             Kernel::Gpu { module, name, .. } => {
@@ -300,12 +285,9 @@ impl Device for StrictDevice {
             }
         };
         let note = |valid: Extent| {
-            let Kernel::Cpu { asked, .. } = kernel else { return };
-            if valid.range().len() > LARGEST_SCALAR {
-                return;
+            if let Kernel::Cpu { scalars, .. } = kernel {
+                scalars.note(&launch.arguments, valid);
             }
-            let holders = bits_of(&launch.arguments).filter(|(_, at)| valid.range().contains(at));
-            holders.for_each(|(bit, _)| _ = asked.fetch_or(bit, Relaxed));
         };
         if let Reply::Launched(tally) = self.run_noting_grants(&mut worker, &work, note)? {
             monitor.kernel_ended(number, &tally);
@@ -357,7 +339,8 @@ impl Device for StrictDevice {
     ) -> Result<Option<(Kernel, KernelFacts)>> {
         let Some(Global { address, .. }) = self.global(module, name)? else { return Ok(None) };
         if self.model.is_none() {
-            return Ok(Some((Kernel::Cpu { address, asked: 0.into() }, KernelFacts::default())));
+            let kernel = Kernel::Cpu { address, scalars: UsedScalars::default() };
+            return Ok(Some((kernel, KernelFacts::default())));
         }
         let contents = |name: &CStr| {
             let Global { address, size } = self.global(module, name).ok()??;

@@ -23,6 +23,7 @@ mod imports;
 mod inspector;
 mod pins;
 mod process;
+mod scalars;
 pub mod shared;
 
 use std::ffi::OsString;

@@ -70,13 +70,7 @@ impl Checker {
         let is_here = |(_, buffer): &(BufferKey, &Buffer)| {
             buffer.is_usable_on(device) && buffer.extent().pages().range().contains(&bytes.start)
         };
-        let found = self
-            .buffers
-            .around(device, bytes.start)
-            .into_iter()
-            .flatten()
-            .find(is_here)
-            .map(|(key, _)| key);
+        let found = self.buffers.around(device, bytes.start).find(is_here).map(|(key, _)| key);
         // An access may start before its buffer, so try its last byte too.
         let found = found.or_else(|| {
             let last = self.buffers.nearest(device, bytes.end - 1).filter(|_| !access.is_first);

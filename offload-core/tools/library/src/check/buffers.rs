@@ -49,28 +49,30 @@ impl Buffers {
     }
 
     /// The allocated buffers on either side of an address, or else the variable that holds it.
-    pub fn around(&self, device: usize, address: Address) -> [Option<(BufferKey, &Buffer)>; 2] {
-        let entry = |key| (key, &self[&key]);
-        if is_in_device_range(address) {
+    pub fn around(
+        &self,
+        device: usize,
+        address: Address,
+    ) -> impl Iterator<Item = (BufferKey, &Buffer)> {
+        let keys = if is_in_device_range(address) {
             let before = self.allocated.range(..=address).next_back();
             let after = self.allocated.range(address + 1..).next();
-            return [before, after].map(|start| Some(entry(BufferKey::allocated(*start?))));
-        }
-        let key = |start| BufferKey { variable_of: Some(device), start };
-        let before = self.variables.range(key(0)..=key(address)).next_back().copied();
-        [before.map(entry).filter(|(_, buffer)| buffer.distance(address) == 0), None]
+            [before, after].map(|start| start.copied().map(BufferKey::allocated))
+        } else {
+            let key = |start| BufferKey { variable_of: Some(device), start };
+            let before = self.variables.range(key(0)..=key(address)).next_back().copied();
+            [before.filter(|key| self[key].distance(address) == 0), None]
+        };
+        keys.into_iter().flatten().map(|key| (key, &self[&key]))
     }
 
     /// The buffer that holds an address, or else the allocated one that lies closest to it.
     pub fn nearest(&self, device: usize, address: Address) -> Option<(BufferKey, &Buffer)> {
         let key = BufferKey::allocated(address);
-        if !is_in_device_range(address) {
-            return self.variables.first().and_then(|_| self.around(device, address)[0]);
+        match self.get(&key) {
+            Some(buffer) if is_in_device_range(address) => Some((key, buffer)),
+            _ => self.around(device, address).min_by_key(|(_, buffer)| buffer.distance(address)),
         }
-        self.get(&key).map(|buffer| (key, buffer)).or_else(|| {
-            let around = self.around(device, address).into_iter().flatten();
-            around.min_by_key(|(_, buffer)| buffer.distance(address))
-        })
     }
 
     /// Adds an allocated buffer, in place of those that were freed from the same pages.

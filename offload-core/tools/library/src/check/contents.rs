@@ -11,6 +11,7 @@
 use std::ops::Range;
 
 use offload_formats::host::OPEN_VIEW_DISTANCE;
+pub use offload_formats::host::overlap;
 use plugin_abi::Address;
 use rangemap::RangeSet;
 
@@ -81,11 +82,6 @@ pub fn chunks(bytes: Bytes) -> impl Iterator<Item = Bytes> {
 pub fn words(bytes: Bytes, size: usize) -> impl Iterator<Item = Bytes> {
     let starts = (bytes.start / size * size..bytes.end).step_by(size);
     starts.map(move |start| overlap(&(start..start + size), &bytes))
-}
-
-pub fn overlap(one: &Bytes, other: &Bytes) -> Bytes {
-    let start = one.start.max(other.start);
-    start..one.end.min(other.end).max(start)
 }
 
 /// The parts of `bytes` that are in the set.

@@ -3,7 +3,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use offload_formats::host::Reason;
+use offload_formats::host::{Reason, overlap};
 use plugin_abi::Address;
 use plugin_abi::strict::PAGE;
 use rangemap::{RangeMap, RangeSet};
@@ -59,10 +59,6 @@ pub enum Term {
 pub fn pages_of(bytes: &Bytes) -> Bytes {
     let end = bytes.end.min(ADDRESS_SPACE.end).next_multiple_of(PAGE);
     (bytes.start & !(PAGE - 1)).min(end)..end
-}
-
-fn common(one: &Bytes, other: &Bytes) -> Bytes {
-    one.start.max(other.start)..one.end.min(other.end)
 }
 
 impl Pages {
@@ -141,7 +137,7 @@ impl Pages {
 
     fn drop_watches(&mut self, bytes: &Bytes) {
         for watched in &mut self.watched {
-            self.lapsed.extend(watched.overlapping(bytes).map(|run| common(run, bytes)));
+            self.lapsed.extend(watched.overlapping(bytes).map(|run| overlap(run, bytes)));
             watched.remove(bytes.clone());
         }
         self.drop_idle_breakpoints();
@@ -221,23 +217,23 @@ impl Pages {
         for (watched, rights) in self.watched.iter().zip([none, none, MprotectFlags::READ]).rev() {
             for run in watched.overlapping(pages) {
                 let parts = self.breakpoints.bytes.gaps(run);
-                let parts = parts.map(|part| (common(&pages_of(&part), pages), rights));
+                let parts = parts.map(|part| (overlap(&pages_of(&part), pages), rights));
                 wanted.extend(parts.filter(|(part, _)| !part.is_empty()));
             }
         }
         for exemption in &self.exemptions {
-            let exempt = common(&exemption.pages, pages);
+            let exempt = overlap(&exemption.pages, pages);
             if !exempt.is_empty() {
                 let added = if exemption.for_writing { OPEN } else { MprotectFlags::READ };
                 let runs = wanted.overlapping(&exempt);
-                let runs = runs.map(|(run, &rights)| (common(run, &exempt), rights | added));
+                let runs = runs.map(|(run, &rights)| (overlap(run, &exempt), rights | added));
                 wanted.extend(runs.collect::<Vec<_>>());
             }
         }
         let mut changes = Vec::new();
         for (run, &rights) in wanted.iter() {
             let others = self.closed.overlapping(run).filter(|&(_, &old)| old != rights);
-            changes.extend(others.map(|(old, _)| (common(old, run), rights)));
+            changes.extend(others.map(|(old, _)| (overlap(old, run), rights)));
             if rights != OPEN {
                 changes.extend(self.closed.gaps(run).map(|gap| (gap, rights)));
             }

@@ -18,6 +18,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::{LazyLock, Mutex};
 
+use offload_formats::host::overlap;
 use offload_instruction::{Decoded, Operand, Registers};
 use plugin_abi::Address;
 use plugin_abi::strict::{Access, Action, Extent, PAGE, Plan, Tally, Verdict};
@@ -200,7 +201,7 @@ impl Pages {
         let first = self.find(bytes.start).unwrap_or(bytes.start);
         for grant in self.grants.range_mut(first..bytes.end).map(|(_, grant)| grant) {
             let watched = grant.watched.overlapping(bytes);
-            let parts = watched.map(|run| common(run, bytes));
+            let parts = watched.map(|run| overlap(run, bytes));
             for run in parts.flat_map(|part| self.shadow.written(&part)).collect::<Vec<_>>() {
                 grant.watched.remove(run.clone());
                 self.written.insert(run);
@@ -243,7 +244,7 @@ impl Pages {
 
     fn unwatch(&mut self, key: Address, bytes: &Range<Address>) {
         let Some(Grant { watched, .. }) = self.grants.get_mut(&key) else { return };
-        watched.overlapping(bytes).for_each(|run| self.shadow.set_free(&common(run, bytes)));
+        watched.overlapping(bytes).for_each(|run| self.shadow.set_free(&overlap(run, bytes)));
         watched.remove(bytes.clone());
     }
 
@@ -342,10 +343,6 @@ fn most_open_runs() -> usize {
 
 fn pages_of(bytes: Range<Address>) -> Range<Address> {
     Extent::from(bytes).pages().range()
-}
-
-fn common(one: &Range<Address>, other: &Range<Address>) -> Range<Address> {
-    one.start.max(other.start)..one.end.min(other.end)
 }
 
 fn close(pages: Range<Address>) {
